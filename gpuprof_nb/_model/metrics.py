@@ -1,0 +1,65 @@
+"""Metric descriptions, the named sets, and choosing among them."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    name: str
+    unit: str
+    description: str
+
+
+class Series(NamedTuple):
+    """One metric on one device: a row of the `metrics` table."""
+
+    device: str | None
+    metric: Metric
+    resolution_ns: int | None
+    reason: str | None = None  # why it is not available
+
+
+BUSY = Metric("device.busy", "%", "Share of the interval in which at least one command was running")
+LAUNCHES = Metric("device.launches", "1/s", "Kernels enqueued")
+COPY_BANDWIDTH = Metric("device.copy_bandwidth", "B/s", "Bytes copied, each copy spread over its duration")
+QUEUE_DEPTH = Metric("device.queue_depth", "", "Commands enqueued and not finished, mean over the interval")
+BUFFER_BYTES = Metric("device.buffer_bytes", "B", "Live buffers that profiled commands have used, peak")
+
+# Every tracer gives these: they follow from its records.
+FROM_COMMANDS = (BUSY, LAUNCHES, COPY_BANDWIDTH, QUEUE_DEPTH)
+
+SETS = {
+    "default": ("device.*", "host.*"),
+    "all": ("*",),
+    "device": ("device.*",),
+    "host": ("host.*",),
+    "memory": ("*.memory", "*.buffer_bytes", "*.page_faults", "*.copy_bandwidth"),
+    "none": (),
+}
+
+
+def split_names(names: str | Iterable[str]) -> list[str]:
+    """The distinct names in a comma-separated text, or in a list of such texts."""
+    parts = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(part, str) for part in parts):
+        raise TypeError(f"expected names as text or as a list of texts, not {names!r}")
+    return list(dict.fromkeys(" ".join(parts).replace(",", " ").split()))
+
+
+def select_metrics(wanted: str | Iterable[str] | None, known: Iterable[Metric]) -> list[Metric]:
+    """The metrics that set names, metric names and globs stand for, in the order of `known`."""
+    by_name = {metric.name: metric for metric in known}
+    folded = {name.lower(): name for name in by_name}
+    choices = f"sets: {', '.join(SETS)}; metrics: {', '.join(by_name)}"
+    words = ["default"] if wanted is None else split_names(wanted)
+    if not words:
+        raise ValueError(f"no metric was named; {choices}")
+    chosen: set[str] = set()
+    for word in words:
+        patterns = SETS.get(word.lower(), (word.lower(),))
+        matches = {name for key, name in folded.items() if any(fnmatchcase(key, p) for p in patterns)}
+        if not matches and word.lower() not in SETS:
+            raise ValueError(f"unknown metric {word!r}; {choices}")
+        chosen |= matches
+    return [metric for name, metric in by_name.items() if name in chosen]

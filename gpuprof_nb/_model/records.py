@@ -1,0 +1,34 @@
+"""What tracers report, before it becomes tables."""
+
+from typing import NamedTuple
+
+# Stands for NA in an int64 column.
+MISSING = -(2**63)
+
+KINDS = ("kernel", "copy", "fill", "map", "other")
+
+
+class Site(NamedTuple):
+    """All that repeats from one launch to the next, so that a row needs only its code.
+
+    A wait's site has just a thread and a place.
+    """
+
+    thread: int
+    file: str | None
+    line: int | None
+    name: str | None = None
+    kind: str | None = None
+    backend: str | None = None
+    device: str | None = None
+    queue: int | None = None
+    global_size: tuple[int, ...] | None = None
+    local_size: tuple[int, ...] | None = None
+
+
+class Unfinished(NamedTuple):
+    """The oldest unfinished command of a queue, or a wait that has not returned."""
+
+    site: Site
+    since_ns: int  # it cannot have started earlier
+    may_be_running: bool = True

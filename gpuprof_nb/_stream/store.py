@@ -1,0 +1,142 @@
+"""One session's data: append-only columns that any thread can read."""
+
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuprof_nb._model.metrics import Series
+from gpuprof_nb._model.records import MISSING, Site, Unfinished
+from gpuprof_nb._stream.batch import LAYOUT, Batch, Catalog, Columns
+
+
+class _Table:
+    def __init__(self, dtypes: Mapping[str, type]) -> None:
+        self._columns: Columns = {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
+        self.size = 0
+
+    def append(self, new: Columns) -> None:
+        end = self.size + len(next(iter(new.values())))
+        for name, column in self._columns.items():
+            if end > len(column):
+                grown = np.empty(max(2 * end, 1024), column.dtype)
+                grown[: self.size] = column[: self.size]
+                column = self._columns[name] = grown
+            column[self.size : end] = new[name]
+        self.size = end
+
+    def view(self) -> Columns:
+        return {name: column[: self.size] for name, column in self._columns.items()}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The store at one instant. It costs no copy: rows never change once written."""
+
+    tables: dict[str, Columns]
+    sites: list[Site]
+    series_keys: list[tuple[str, str]]
+    polled: list[Series]
+    unfinished: list[Unfinished]
+    as_of_ns: int
+    device_names: dict[str, str]
+    clock_uncertainty_ns: dict[str, int | None]
+    dropped: dict[str, int]
+    notes: list[str]
+
+
+class Store:
+    """Keeps the rows that belong to its session, with ids and times counted from the session's start."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.origin_ns = time.perf_counter_ns()
+        self._catalog = catalog
+        self._lock = threading.RLock()
+        self._tables = {name: _Table(dtypes) for name, dtypes in LAYOUT.items()}
+        self._first_id = self._end_id = np.iinfo(np.int64).max
+        self._polled: dict[tuple[str | None, str], Series] = {}
+        self._unfinished: dict[str, list[Unfinished]] = {}
+        self._as_of_ns = 0
+        self._device_names: dict[str, str] = {}
+        self._clock_uncertainty_ns: dict[str, int | None] = {}
+        self._dropped = {"samples": 0, "commands": 0, "waits": 0}
+        self._notes: dict[str, None] = {}
+
+    def open(self) -> None:
+        """Start the clock, and take new commands and waits. Call it from the consumer, like `close`."""
+        self.origin_ns = time.perf_counter_ns()
+        self._first_id = self._catalog.next_id
+
+    def close(self) -> None:
+        """Take no new commands or waits, but still the times of those in flight."""
+        self._end_id = self._catalog.next_id
+
+    @property
+    def in_flight(self) -> int:
+        with self._lock:
+            return self._tables["commands"].size - self._tables["timings"].size
+
+    def add_batch(self, backend: str, batch: Batch, tables: dict[str, Columns], as_of_ns: int | None) -> None:
+        """Append all of a batch at once, so that no reader sees a part of it."""
+        own = {name: self._own(columns) for name, columns in tables.items()}
+        with self._lock:
+            for name, columns in own.items():
+                self._tables[name].append(columns)
+            self._unfinished[backend] = [
+                item._replace(since_ns=item.since_ns - self.origin_ns) for item in batch.unfinished
+            ]
+            if as_of_ns is not None:
+                self._as_of_ns = as_of_ns - self.origin_ns
+            self._device_names.update(batch.device_names)
+            self._clock_uncertainty_ns.update(batch.clock_uncertainty_ns)
+            self._notes.update(dict.fromkeys(batch.notes))
+
+    def add_samples(self, device: str, metric: str, times: np.ndarray, values: np.ndarray) -> None:
+        series = np.full(len(times), self._catalog.series.code((device, metric)))
+        with self._lock:
+            self._tables["samples"].append(
+                {"time_ns": times - self.origin_ns, "series": series, "value": values}
+            )
+
+    def describe(self, series: Series) -> None:
+        with self._lock:
+            self._polled[series.device, series.metric.name] = series
+
+    def note(self, sentence: str) -> None:
+        with self._lock:
+            self._notes[sentence] = None
+
+    def count_lost(self, what: str, count: int) -> None:
+        with self._lock:
+            self._dropped[what] += count
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            return Snapshot(
+                tables={name: table.view() for name, table in self._tables.items()},
+                sites=self._catalog.sites.values,
+                series_keys=self._catalog.series.values,
+                polled=list(self._polled.values()),
+                unfinished=[item for items in self._unfinished.values() for item in items],
+                as_of_ns=self._as_of_ns,
+                device_names=dict(self._device_names),
+                clock_uncertainty_ns=dict(self._clock_uncertainty_ns),
+                dropped=dict(self._dropped),
+                notes=list(self._notes),
+            )
+
+    def _own(self, columns: Columns) -> Columns:
+        if "id" in columns:
+            oldest = columns.get("after", columns["id"])
+            mine = (oldest >= self._first_id) & (columns["id"] < self._end_id)
+            if not mine.all():
+                columns = {name: column[mine] for name, column in columns.items()}
+        own = dict(columns)
+        for name, column in columns.items():
+            if name in ("id", "after"):
+                own[name] = column - self._first_id
+            elif name.endswith("_ns"):
+                own[name] = np.where(column == MISSING, MISSING, column - self.origin_ns)
+        return own

@@ -1,0 +1,32 @@
+"""OpenCL, traced through pyopencl. Nothing here imports pyopencl until it is needed."""
+
+from typing import TYPE_CHECKING
+
+from gpuprof_nb._backends.opencl.runtime import register_cpu_runtime
+from gpuprof_nb._backends.protocols import Backend, Device, Record, Tracer
+from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS
+
+if TYPE_CHECKING:
+    from gpuprof_nb._stream.batch import Catalog
+    from gpuprof_nb._stream.ring import ConsumerRing
+
+
+def _devices() -> list[Device]:
+    from gpuprof_nb._backends.opencl.devices import list_devices
+
+    return list_devices()
+
+
+def _tracer(ring: "ConsumerRing[Record]", catalog: "Catalog") -> Tracer:
+    from gpuprof_nb._backends.opencl.tracer import OpenCLTracer
+
+    return OpenCLTracer(ring, catalog)
+
+
+BACKEND = Backend(
+    name="opencl",
+    metrics=(*FROM_COMMANDS, BUFFER_BYTES),
+    devices=_devices,
+    tracer=_tracer,
+    prepare=register_cpu_runtime,
+)

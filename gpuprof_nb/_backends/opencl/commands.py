@@ -1,0 +1,214 @@
+"""Wrappers for the calls that enqueue commands. They take notes and leave the rest to the consumer."""
+
+import sys
+from functools import wraps
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any
+
+import pyopencl as cl
+
+from gpuprof_nb._backends.callsite import user_place
+from gpuprof_nb._backends.opencl.buffers import BufferLedger
+from gpuprof_nb._backends.opencl.calls import BARRIER, MAPS_TO_ARRAY, MARKER, UNMAP, Arguments, Call
+from gpuprof_nb._backends.opencl.native import END, Between, Native, Timer, own_handle
+from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
+from gpuprof_nb._backends.opencl.recorder import Recorder
+from gpuprof_nb._backends.opencl.waits import Function, Waits, addresses
+from gpuprof_nb._backends.protocols import Record
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._stream.ring import ConsumerRing
+
+_MAPPING = "_gpuprof_mapping"
+
+
+def _as_list(wait_for: Any) -> list[cl.Event] | None:
+    """A wait list may be any iterable, which can be read only once."""
+    return None if wait_for is None else list(wait_for) or None
+
+
+class Commands:
+    def __init__(
+        self,
+        ring: ConsumerRing[Record],
+        recorder: Recorder,
+        queues: Queues,
+        waits: Waits,
+        buffers: BufferLedger,
+    ) -> None:
+        self._ring = ring
+        self._recorder = recorder
+        self._queues = queues
+        self._waits = waits
+        self._buffers = buffers
+        self.active = True
+
+    def wrap_launch(self, original: Function) -> Function:
+        known, find = self._queues.by_id.get, self._queues.find
+        add, on_launch, get_frame = self._ring.add, self._recorder.on_launch, sys._getframe
+
+        @wraps(original)
+        def enqueue_nd_range_kernel(
+            queue: cl.CommandQueue,
+            kernel: cl.Kernel,
+            global_work_size: Any,
+            local_work_size: Any,
+            global_work_offset: Any = None,
+            wait_for: Any = None,
+            g_times_l: bool = False,
+            allow_empty_ndrange: bool = False,
+        ) -> Any:
+            __tracebackhide__ = True
+            outer, inner, offset = global_work_size, local_work_size, global_work_offset
+            traced = (known(id(queue)) or find(queue)) if self.active else None
+            if traced is None:
+                return original(queue, kernel, outer, inner, offset, wait_for, g_times_l, allow_empty_ndrange)
+            if wait_for is not None:
+                wait_for = _as_list(wait_for)
+            before = perf_counter_ns()
+            if traced.shadow is None:
+                fence = None
+                result = event = original(
+                    queue, kernel, outer, inner, offset, wait_for, g_times_l, allow_empty_ndrange
+                )
+            else:
+                launch = _Launch(original, (kernel, outer, inner, offset), (g_times_l, allow_empty_ndrange))
+                event, result = traced.shadow.run(launch, wait_for)
+                fence = result.int_ptr
+            after = perf_counter_ns()
+            # The user may change a list of sizes before the consumer reads it.
+            shape = (tuple(outer), None if inner is None else tuple(inner), g_times_l)
+            wait_list = wait_for and addresses(wait_for)
+            place = user_place(get_frame(1))
+            add(
+                (on_launch, traced, event, fence, before, after, wait_list, get_ident(), place, kernel, shape)
+            )
+            return result
+
+        return enqueue_nd_range_kernel
+
+    def wrap_call(self, original: Function, call: Call) -> Function:
+        names = call.parameters.split()
+
+        @wraps(original)
+        def enqueue(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            arguments = dict(zip(names, args, strict=False), **kwargs)
+            well_formed = len(arguments) == len(args) + len(kwargs)
+            traced = self._queues.find(arguments.get("queue")) if self.active and well_formed else None
+            if traced is None:
+                return original(*args, **kwargs)
+            blocks = "is_blocking" in names and bool(arguments.get("is_blocking", True))
+            return self._trace(original, call, traced, arguments, blocks)
+
+        return enqueue
+
+    def wrap_unmap(self, original: Function) -> Function:
+        @wraps(original)
+        def release(mapping: cl.MemoryMap, queue: Any = None, wait_for: Any = None) -> Any:
+            __tracebackhide__ = True
+            if not self.active:
+                return original(mapping, queue, wait_for)
+            home, size = vars(mapping).get(_MAPPING, (None, MISSING))
+            arguments = {"queue": home if queue is None else queue, "wait_for": _as_list(wait_for)}
+            call = UNMAP._replace(size=lambda *_: size)
+            if (traced := self._queues.find(arguments["queue"])) is not None:
+                return self._trace(lambda **given: original(mapping, **given), call, traced, arguments, False)
+            # Only the event can tell the queue of a mapping that is older than the session.
+            before = perf_counter_ns()
+            event = original(mapping, **arguments)
+            if (traced := self._queues.find(event.command_queue)) is not None:
+                self._record(
+                    call, traced, arguments, event, event if traced.profiles else None, before, False
+                )
+            return event
+
+        return release
+
+    def _trace(
+        self, original: Function, call: Call, traced: TracedQueue, arguments: Arguments, blocks: bool
+    ) -> Any:
+        __tracebackhide__ = True
+        arguments["wait_for"] = _as_list(arguments.get("wait_for"))
+        for argument in arguments.values():
+            if isinstance(argument, cl.MemoryObjectHolder) and id(argument) not in self._buffers.known:
+                self._buffers.adopt(argument)
+        before = perf_counter_ns()
+        if blocks:
+            self._waits.under_way[get_ident()] = (before, user_place(sys._getframe(2)), (traced.lane, call))
+        try:
+            result, timer = self._enqueue(original, call, traced, arguments, blocks)
+            self._record(call, traced, arguments, result, timer, before, blocks)
+        finally:
+            if blocks:
+                self._waits.under_way.pop(get_ident(), None)
+        return result
+
+    @staticmethod
+    def _enqueue(
+        original: Function, call: Call, traced: TracedQueue, arguments: Arguments, blocks: bool
+    ) -> tuple[Any, Timer]:
+        """What the user gets back, and what times the command."""
+        __tracebackhide__ = True
+        shadow, wait_for = traced.shadow, arguments["wait_for"]
+        if call in (MARKER, BARRIER):
+            # These do no work, so they are recorded as the instant at which they complete.
+            event = original(**arguments)
+            instant = event if shadow is None else shadow.echo(event)
+            return event, Between(instant, instant, END)
+        if shadow is None:
+            result = original(**arguments)
+            return result, result[1] if call in MAPS_TO_ARRAY else own_handle(result)
+        changes = {"is_blocking": False} if call in MAPS_TO_ARRAY else {}
+
+        def enqueue(queue: cl.CommandQueue, after: list[cl.Event]) -> Any:
+            __tracebackhide__ = True
+            return original(**{**arguments, **changes, "queue": queue, "wait_for": after})
+
+        if call in MAPS_TO_ARRAY:
+            result, timer = shadow.bracket(enqueue, wait_for)
+            if blocks:
+                Native.wait(timer.closing)
+            return result, timer
+        event, fence = shadow.run(enqueue, wait_for, blocks)
+        # A host copy's own event keeps the host's array alive, so the user must get that one.
+        return event if type(event) is cl.NannyEvent else fence, own_handle(event)
+
+    def _record(
+        self,
+        call: Call,
+        traced: TracedQueue,
+        arguments: Arguments,
+        result: Any,
+        timer: Timer | None,
+        before_ns: int,
+        blocks: bool,
+    ) -> None:
+        after_ns = perf_counter_ns()
+        try:
+            size = MISSING if call.size is None else call.size(arguments, result)
+        except (TypeError, AttributeError, cl.Error):  # an SVM pointer of unknown size, for one
+            size = MISSING
+        event = result
+        if call in MAPS_TO_ARRAY:
+            array, event = result[:2]
+            vars(array.base)[_MAPPING] = (traced.handle, size)
+        elif type(event) is cl.NannyEvent and not blocks:
+            self._waits.watch_drop(event, own_handle(event))
+        wait_list = arguments["wait_for"] and addresses(arguments["wait_for"])
+        caller = (get_ident(), user_place(sys._getframe(2)))
+        timing = (timer, event.int_ptr, before_ns, after_ns)
+        self._ring.add((self._recorder.on_call, traced, *timing, wait_list, *caller, call, size, blocks))
+
+
+class _Launch:
+    """A launch waiting for its queue. A closure would slow the wrapper down on every path."""
+
+    __slots__ = ("_first", "_last", "_original")
+
+    def __init__(self, original: Function, first: tuple[Any, ...], last: tuple[Any, ...]) -> None:
+        self._original, self._first, self._last = original, first, last
+
+    def __call__(self, queue: cl.CommandQueue, after: list[cl.Event]) -> Any:
+        __tracebackhide__ = True
+        return self._original(queue, *self._first, after, *self._last)

@@ -1,0 +1,119 @@
+"""Putting the wrappers into pyopencl, and taking them out again."""
+
+import time
+from functools import wraps
+from typing import Any
+
+import pyopencl as cl
+from pyopencl import _cl
+
+from gpuprof_nb._backends.opencl.buffers import BufferLedger
+from gpuprof_nb._backends.opencl.calls import CALLS
+from gpuprof_nb._backends.opencl.commands import Commands
+from gpuprof_nb._backends.opencl.queues import Queues
+from gpuprof_nb._backends.opencl.recorder import Recorder
+from gpuprof_nb._backends.opencl.timing import Timing
+from gpuprof_nb._backends.opencl.waits import Function, Waits
+from gpuprof_nb._backends.patching import Patches
+from gpuprof_nb._backends.protocols import Record
+from gpuprof_nb._model.metrics import BUFFER_BYTES
+from gpuprof_nb._stream.batch import Batch, Catalog
+from gpuprof_nb._stream.ring import ConsumerRing
+
+
+class Hooks:
+    def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._patches = Patches()
+        self._queues = Queues()
+        self._buffers = BufferLedger()
+        self._recorder = Recorder(catalog)
+        self._timing = Timing(catalog.sites.values)
+        self._waits = Waits(ring, self._recorder, self._queues)
+        self._commands = Commands(ring, self._recorder, self._queues, self._waits, self._buffers)
+
+    def install(self) -> None:
+        commands, waits, member = self._commands, self._waits, self._patches.replace_member
+        swaps: list[tuple[object, object]] = [
+            (_cl.enqueue_nd_range_kernel, commands.wrap_launch(_cl.enqueue_nd_range_kernel)),
+            (_cl.wait_for_events, waits.wrap_wait_for_events(_cl.wait_for_events)),
+        ]
+        for name, call in CALLS.items():
+            # Which ones exist depends on the headers that pyopencl was built with.
+            if (original := getattr(_cl, name, None)) is not None:
+                swaps.append((original, commands.wrap_call(original, call)))
+        self._patches.replace_functions(swaps)
+        member(cl.MemoryMap, "release", commands.wrap_unmap)
+        member(cl.CommandQueue, "finish", waits.wrap_finish)
+        member(cl.Event, "wait", waits.wrap_wait)
+        member(cl.Event, "get_info", waits.wrap_get_info)
+        member(cl.Event, "command_execution_status", waits.wrap_status)
+        member(cl.Kernel, "_set_arg_multi", self._wrap_set_arguments)
+        member(cl.Kernel, "set_arg", self._wrap_set_argument)
+        member(cl.MemoryObject, "release", self._wrap_release)
+        member(_cl.PooledBuffer, "release", self._wrap_release)
+
+    def unpatch(self) -> None:
+        # A wrapper that a closure still holds passes its calls straight on from here.
+        self._commands.active = False
+        self._waits.active = False
+        self._patches.undo()
+
+    def remove(self) -> None:
+        self.unpatch()
+        self._waits.disarm_watches()
+        self._buffers.close()
+        self._queues.clear()
+
+    def poll(self, closing: bool) -> Batch:
+        now = time.perf_counter_ns()
+        if closing:
+            self._recorder.end_poll_runs()
+        batch = self._recorder.batch
+        for lane in list(self._queues.lanes.values()):
+            batch.device_names[lane.device] = lane.device_name
+            if lane.pending:
+                lane.last_used_ns = now
+                self._timing.resolve(lane, batch)
+        self._queues.let_go_of_idle(now)
+        batch.unfinished += self._waits.unfinished()
+        for time_ns, device, live_bytes in self._buffers.levels(now):
+            batch.rows["levels"] += (
+                time_ns,
+                self._catalog.series.code((device, BUFFER_BYTES.name)),
+                live_bytes,
+            )
+        self._recorder.batch = Batch()
+        return batch
+
+    def _wrap_set_arguments(self, original: Function) -> Function:
+        known, adopt, holder = self._buffers.known, self._buffers.adopt, cl.MemoryObjectHolder
+
+        def set_arguments(kernel: cl.Kernel, indices_and_values: tuple[Any, ...]) -> None:
+            __tracebackhide__ = True
+            original(kernel, indices_and_values)
+            for value in indices_and_values[1::2]:
+                if id(value) not in known and isinstance(value, holder):
+                    adopt(value)
+
+        return set_arguments
+
+    def _wrap_set_argument(self, original: Function) -> Function:
+        @wraps(original)
+        def set_arg(kernel: cl.Kernel, arg_index: int, arg: Any) -> None:
+            __tracebackhide__ = True
+            original(kernel, arg_index, arg)
+            unknown = isinstance(arg, cl.MemoryObjectHolder) and id(arg) not in self._buffers.known
+            if unknown and self._commands.active:
+                self._buffers.adopt(arg)
+
+        return set_arg
+
+    def _wrap_release(self, original: Function) -> Function:
+        @wraps(original)
+        def release(buffer: cl.MemoryObjectHolder) -> None:
+            __tracebackhide__ = True
+            original(buffer)
+            self._buffers.forget(buffer)
+
+        return release

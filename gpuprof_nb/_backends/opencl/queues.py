@@ -1,0 +1,103 @@
+"""The user's queues, and the commands in flight on each."""
+
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+import pyopencl as cl
+
+from gpuprof_nb._backends.callsite import Place
+from gpuprof_nb._backends.opencl.devices import full_name, label
+from gpuprof_nb._backends.opencl.native import Timer
+from gpuprof_nb._backends.opencl.shadow import OUT_OF_ORDER, PROFILING, Shadow
+from gpuprof_nb._model.records import Site
+
+_IDLE_NS = 500_000_000
+
+# Some runtimes block in the release of a queue until its work is done, which may be never.
+_never_released: list["TracedQueue"] = []
+
+
+# id, timer, the host's clock before and after the enqueue call, site, and the queue, to keep it alive.
+# A plain tuple, since one is made for every launch.
+Pending = tuple[int, Timer, int, int, int, "TracedQueue"]
+
+
+@dataclass(eq=False)
+class Lane:
+    """What the consumer remembers of a queue. When idle it holds no OpenCL object."""
+
+    number: int
+    device: str
+    device_name: str
+    on_cpu: bool
+    in_order: bool
+    pending: deque[Pending] = field(default_factory=deque)
+    tail: list[int] = field(default_factory=list)  # what a finish would wait for
+    barrier: int | None = None  # on an out-of-order queue, the newest one
+    last_end_ns: int = 0
+    last_used_ns: int = field(default_factory=time.perf_counter_ns)
+
+    def site(self, thread: int, place: Place, name: str, kind: str) -> Site:
+        return Site(thread, *place, name, kind, "opencl", self.device, self.number)
+
+
+class TracedQueue:
+    def __init__(self, queue: cl.CommandQueue, lane: Lane) -> None:
+        self.lane = lane
+        self._pinned = queue  # it is looked up by id(), which must not pass to another object
+        # The user's object warns of any use after its `with` block.
+        self.handle = cl.CommandQueue.from_int_ptr(queue.int_ptr)
+        self.profiles = bool(self.handle.properties & PROFILING)
+        self.shadow: Shadow | None = None
+        self.why_untimed: str | None = None
+        if not self.profiles:
+            try:
+                self.shadow = Shadow(self.handle)
+            except (cl.Error, NotImplementedError) as error:
+                self.why_untimed = (
+                    f"Queue {lane.number} has no device times ({error}); make it with PROFILING_ENABLE."
+                )
+
+
+class Queues:
+    def __init__(self) -> None:
+        self.by_id: dict[int, TracedQueue] = {}
+        self.lanes: dict[tuple[int, str, bool], Lane] = {}
+        self._lanes_by_id: dict[int, Lane] = {}
+        self._lock = threading.RLock()
+
+    def find(self, queue: object) -> TracedQueue | None:
+        """None for what is not a working queue: pyopencl has its own error for that."""
+        traced = self.by_id.get(id(queue))
+        if traced is not None or not isinstance(queue, cl.CommandQueue):
+            return traced
+        with self._lock:
+            try:
+                device = queue.device
+                key = (queue.int_ptr, label(device), not queue.properties & OUT_OF_ORDER)
+                if key not in self.lanes:
+                    on_cpu = bool(device.type & cl.device_type.CPU)
+                    self.lanes[key] = Lane(len(self.lanes), key[1], full_name(device), on_cpu, key[2])
+                self.lanes[key].last_used_ns = time.perf_counter_ns()
+                self._lanes_by_id[id(queue)] = self.lanes[key]
+                return self.by_id.setdefault(id(queue), TracedQueue(queue, self.lanes[key]))
+            except cl.Error:
+                return None
+
+    def lane_of(self, queue: cl.CommandQueue) -> Lane | None:
+        """The lane of a queue that was given commands. It leaves `queue` alone, which warns once closed."""
+        return self._lanes_by_id.get(id(queue))
+
+    def let_go_of_idle(self, now_ns: int) -> None:
+        """So that a queue which the user has dropped, and its context, are not kept alive."""
+        for key, traced in list(self.by_id.items()):
+            if not traced.lane.pending and now_ns - traced.lane.last_used_ns > _IDLE_NS:
+                self.by_id.pop(key, None)
+
+    def clear(self) -> None:
+        for lane in list(self.lanes.values()):
+            _never_released.extend({queue for *_, queue in lane.pending})
+            lane.pending.clear()
+        self.by_id.clear()

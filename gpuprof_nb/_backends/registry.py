@@ -1,0 +1,32 @@
+"""The back ends there are."""
+
+from collections.abc import Iterable
+
+from gpuprof_nb._backends import host, opencl
+from gpuprof_nb._backends.protocols import Backend
+from gpuprof_nb._model.metrics import Metric, split_names
+
+BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (opencl.BACKEND, host.BACKEND)}
+
+
+def select_backends(wanted: str | Iterable[str] | None) -> list[Backend]:
+    if wanted is None:
+        return list(BACKENDS.values())
+    names = [name.lower() for name in split_names(wanted)]
+    choices = f"back ends: {', '.join(sorted(BACKENDS))}"
+    if not names:
+        raise ValueError(f"no back end was named; {choices}")
+    for name in names:
+        if name not in BACKENDS:
+            raise ValueError(f"unknown back end {name!r}; {choices}")
+    return [backend for name, backend in BACKENDS.items() if name in names]
+
+
+def known_metrics() -> list[Metric]:
+    return [metric for backend in BACKENDS.values() for metric in backend.metrics]
+
+
+def prepare_all() -> None:
+    for backend in BACKENDS.values():
+        if backend.prepare is not None:
+            backend.prepare()

@@ -1,0 +1,193 @@
+"""Subscribing to the sampler process, and carrying its frames through the ring into stores."""
+
+import json
+import os
+import threading
+import time
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+
+from gpuprof_nb._backends.protocols import Backend, Handler, Record
+from gpuprof_nb._backends.registry import BACKENDS
+from gpuprof_nb._backends.sampler.process import warm_process
+from gpuprof_nb._backends.sampler.wire import HEADER, LARGEST_PAYLOAD, Kind
+from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._stream.pool import Pool, PoolExhaustedError
+from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._stream.store import Store
+
+START_TIMEOUT_S = 10.0
+SILENCE_TIMEOUT_S = 2.0
+_SAMPLE = np.dtype([("time_ns", np.int64), ("value", np.float64)])
+_ids = count(1)
+
+
+@dataclass(eq=False)
+class Subscription:
+    store: Store
+    id: int = field(default_factory=lambda: next(_ids))
+    series: list[Series] = field(default_factory=list)
+    newest_ns: dict[int, int] = field(default_factory=dict)
+    broken: set[int] = field(default_factory=set)
+    costs: dict[str, int] = field(default_factory=dict)
+    started: threading.Event = field(default_factory=threading.Event)
+    stopped: threading.Event = field(default_factory=threading.Event)
+
+    def count_missing_samples(self, end_ns: int) -> None:
+        """Count what broken series would have given, and say so where they gave nothing."""
+        for number in self.broken:
+            series = self.series[number]
+            since = self.newest_ns.get(number, self.store.origin_ns)
+            self.store.count_lost("samples", max(0, end_ns - since) // (series.resolution_ns or 1))
+            if number not in self.newest_ns:
+                self.store.describe(series._replace(reason="Its source failed; see the notes."))
+
+
+class SamplerClient:
+    """Shared by all running sessions. Its reader thread lives only as long as they do."""
+
+    def __init__(self, ring: ConsumerRing[Record]) -> None:
+        self._ring = ring
+        self._process = warm_process()
+        self._buffers = Pool(lambda: bytearray(LARGEST_PAYLOAD), batch=4, limit=64)
+        self._subscriptions: dict[int, Subscription] = {}
+        self._on_frames = Handler(self._take_frames)
+        self._reader = threading.Thread(target=self._read, name="gpuprof-reader", daemon=True)
+        self._awake = threading.Event()
+        self._frames_read = 0
+        self._failure: str | None = None
+
+    def start(self) -> None:
+        self._reader.start()
+        self._process.request(do="wake", sources=[b.sources for b in BACKENDS.values() if b.sources])
+        self._await(self._awake, START_TIMEOUT_S)
+
+    def stop(self) -> None:
+        if self._reader.is_alive():
+            self._process.request(do="rest")
+            self._reader.join(SILENCE_TIMEOUT_S)
+            if self._reader.is_alive():
+                self._give_up()
+        self._buffers.clear()
+
+    def pool_usage(self) -> dict[str, int]:
+        return self._buffers.usage()
+
+    def subscribe(
+        self, subscription: Subscription, backends: list[Backend], metrics: list[Metric], interval_ns: int
+    ) -> None:
+        self._subscriptions[subscription.id] = subscription
+        self._process.request(
+            do="start",
+            id=subscription.id,
+            pid=os.getpid(),
+            interval_ns=interval_ns,
+            metrics=[metric.name for metric in metrics],
+            sources={backend.name: backend.sources for backend in backends},
+        )
+        self._await(subscription.started, START_TIMEOUT_S)
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        """Returns once the last samples are in the store."""
+        end_ns = time.perf_counter_ns()
+        self._process.request(do="stop", id=subscription.id)
+        self._await(subscription.stopped, SILENCE_TIMEOUT_S)
+        self._ring.flush(SILENCE_TIMEOUT_S)
+        self._subscriptions.pop(subscription.id, None)
+        if not subscription.costs:
+            subscription.broken.update(range(len(subscription.series)))
+            self._report_failure(subscription)
+        subscription.count_missing_samples(end_ns)
+
+    def _await(self, answer: threading.Event, timeout_s: float) -> None:
+        # A backlog may be ahead of the answer, so only silence counts as a hang.
+        frames_read = -1
+        while self._failure is None and not answer.is_set():
+            if frames_read == self._frames_read:
+                self._give_up()
+                return
+            frames_read = self._frames_read
+            answer.wait(timeout_s)
+
+    def _give_up(self) -> None:
+        self._failure = "stopped answering and was ended"
+        self._process.kill()
+        self._reader.join(SILENCE_TIMEOUT_S)
+
+    def _report_failure(self, subscription: Subscription) -> None:
+        subscription.store.note(
+            f"The sampler process {self._failure}, so polled counters stop there. "
+            "The next profile starts a new one."
+        )
+
+    def _read(self) -> None:
+        header = bytearray(HEADER.size)
+        try:
+            while True:
+                self._process.read_exactly(memoryview(header))
+                kind, subscription_id, series, size = HEADER.unpack(header)
+                self._frames_read += 1
+                if kind == Kind.RESTING:
+                    return
+                if kind == Kind.AWAKE:
+                    self._awake.set()
+                    continue
+                buffer = self._free_buffer() if kind == Kind.SAMPLES else bytearray(size)
+                self._process.read_exactly(memoryview(buffer)[:size])
+                subscription = self._subscriptions[subscription_id]
+                self._ring.add((self._on_frames, kind, subscription, series, buffer, size))
+                if kind == Kind.STARTED:
+                    subscription.started.set()
+                elif kind == Kind.STOPPED:
+                    subscription.stopped.set()
+        except Exception:
+            self._process.kill()
+            self._failure = self._failure or f"ended unexpectedly ({self._process.last_words()})"
+            self._awake.set()
+            for subscription in list(self._subscriptions.values()):
+                self._report_failure(subscription)
+                subscription.started.set()
+                subscription.stopped.set()
+
+    def _free_buffer(self) -> bytearray:
+        while True:
+            try:
+                return self._buffers.acquire()
+            except PoolExhaustedError:
+                self._ring.flush()
+
+    def _take_frames(self, records: list[Record]) -> None:
+        for _, kind, subscription, number, buffer, size in records:
+            if kind != Kind.SAMPLES:
+                self._take_report(kind, subscription, buffer)
+                continue
+            try:
+                samples = np.frombuffer(buffer, _SAMPLE, size // _SAMPLE.itemsize)
+                series = subscription.series[number]
+                times = samples["time_ns"]
+                subscription.store.add_samples(series.device, series.metric.name, times, samples["value"])
+                subscription.newest_ns[number] = int(times[-1])
+            finally:
+                self._buffers.release(buffer)
+
+    @staticmethod
+    def _take_report(kind: Kind, subscription: Subscription, payload: bytearray) -> None:
+        store, report = subscription.store, json.loads(payload)
+        if kind == Kind.STARTED:
+            for entry in report["series"]:
+                series = Series(entry["device"], Metric(*entry["metric"]), entry["period_ns"])
+                subscription.series.append(series)
+                store.describe(series)
+            for backend, cause in report["failures"].items():
+                store.note(f"The {backend} back end could not open its counters ({cause}).")
+        elif kind == Kind.FAILED:
+            subscription.broken.update(report["series"])
+            names = " and ".join(subscription.series[number].metric.name for number in report["series"])
+            store.note(f"Sampling of {names} stopped early ({report['cause']}).")
+        elif kind == Kind.LOST:
+            store.count_lost("samples", report)
+            store.note("Samples were dropped while the process was too busy to read; use a longer interval.")
+        elif kind == Kind.STOPPED:
+            subscription.costs = report

@@ -1,0 +1,29 @@
+"""Frames from the sampler process. Requests go the other way as lines of JSON."""
+
+import json
+import struct
+from enum import IntEnum
+from typing import Any
+
+# kind, subscription, series, payload bytes
+HEADER = struct.Struct("=BIHI")
+SAMPLE = struct.Struct("=qd")
+LARGEST_PAYLOAD = 2048 * SAMPLE.size
+
+
+class Kind(IntEnum):
+    STARTED = 0  # JSON: the series, numbered by position
+    SAMPLES = 1  # packed times and values of one series
+    FAILED = 2  # JSON: a source that gave up, its series, and why
+    LOST = 3  # JSON: a count of samples
+    STOPPED = 4  # JSON: costs
+    AWAKE = 5
+    RESTING = 6  # the last frame until the next wake-up
+
+
+def frame(kind: Kind, subscription: int, payload: bytes = b"", series: int = 0) -> bytes:
+    return HEADER.pack(kind, subscription, series, len(payload)) + payload
+
+
+def json_frame(kind: Kind, subscription: int, content: Any) -> bytes:
+    return frame(kind, subscription, json.dumps(content).encode())

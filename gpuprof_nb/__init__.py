@@ -1,0 +1,42 @@
+"""A live GPU profiler for notebooks: `%load_ext gpuprof_nb`, then put `%%gpuprof` on a cell."""
+
+import typing as _typing
+from importlib import import_module as _import_module
+
+from gpuprof_nb._backends import registry as _registry
+
+if _typing.TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from gpuprof_nb._profile import Profile
+    from gpuprof_nb._session import Session, devices, last
+
+__all__ = ["Profile", "Session", "devices", "last"]
+
+# Loaded on first use: `%load_ext` and the sampler process must not pay for pandas.
+_HOMES = {"Profile": "_profile", "Session": "_session", "devices": "_session", "last": "_session"}
+
+_registry.prepare_all()
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    from gpuprof_nb._magic import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    from gpuprof_nb._magic import unload
+
+    unload(shell)

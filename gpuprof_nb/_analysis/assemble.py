@@ -1,0 +1,201 @@
+"""From a store's snapshot to the public tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.activity import (
+    NEED_DEVICE_TIMES,
+    NOT_YET,
+    Work,
+    activity,
+    known_until,
+    peak_levels,
+)
+from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
+from gpuprof_nb._model.records import KINDS, MISSING, Site
+from gpuprof_nb._model.tables import Recording, nullable, plain, table, table_of_rows
+from gpuprof_nb._stream.batch import Columns
+from gpuprof_nb._stream.store import Snapshot
+
+_Values = tuple[str, str, np.ndarray, np.ndarray]  # device, metric, times, values
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the session knows and the store does not."""
+
+    interval_ns: int
+    duration_ns: int
+    metrics: list[Metric]
+    why_absent: dict[str, str]  # by metric, for use if no device reports it
+    stats: dict[str, Any]
+
+
+def assemble(snapshot: Snapshot, run: Run) -> Recording:
+    commands, in_flight = _commands(snapshot)
+    waits = _waits(snapshot)
+    ends = np.concatenate([plain(commands["end_ns"]), snapshot.tables["samples"]["time_ns"]])
+    duration_ns = max(1, run.duration_ns, int(ends.max(initial=0)))
+    polled = list(_polled(snapshot))
+    described, derived = _derived(snapshot, run, commands, in_flight, duration_ns)
+    return Recording(
+        samples=_samples([*derived, *polled]),
+        metrics=_metrics(run, [*described, *snapshot.polled], {(v[0], v[1]) for v in (*derived, *polled)}),
+        commands=commands,
+        waits=waits,
+        dependencies=table("dependencies", {k: v.copy() for k, v in snapshot.tables["dependencies"].items()}),
+        duration_ns=duration_ns,
+        device_names={
+            device: name
+            for device, name in snapshot.device_names.items()
+            if device in commands["device"].cat.categories
+        },
+        dropped=snapshot.dropped,
+        notes=snapshot.notes,
+        stats={
+            "duration_ns": duration_ns,
+            "interval_ns": run.interval_ns,
+            **_sampling_stats(polled, snapshot.polled),
+            "clock_uncertainty_ns": snapshot.clock_uncertainty_ns,
+            **run.stats,
+        },
+    )
+
+
+def _categories(values: Sequence[str | None], rows: np.ndarray) -> pd.Categorical:
+    distinct = pd.Categorical(pd.array(list(values), dtype="string"))
+    return pd.Categorical.from_codes(distinct.codes[rows], dtype=distinct.dtype)
+
+
+class _SiteColumns:
+    """Expands site codes into one column for each field of `Site`."""
+
+    def __init__(self, sites: list[Site], codes: np.ndarray) -> None:
+        used = np.bincount(codes) > 0
+        self._sites = [sites[code] for code in np.flatnonzero(used)]
+        self._rows = (np.cumsum(used) - 1)[codes]
+
+    def text(self, field: str) -> pd.Categorical:
+        return _categories([getattr(site, field) for site in self._sites], self._rows)
+
+    def number(self, field: str) -> Any:
+        return pd.array([getattr(site, field) for site in self._sites], dtype="Int64")[self._rows]
+
+    def tuples(self, field: str) -> np.ndarray:
+        values = np.fromiter((getattr(site, field) for site in self._sites), object, len(self._sites))
+        return np.asarray(values[self._rows])
+
+
+def _commands(snapshot: Snapshot) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table, and which of its rows are still in flight."""
+    rows, timings = snapshot.tables["commands"], snapshot.tables["timings"]
+    start, end = np.full((2, len(rows["id"])), MISSING)
+    settled = np.searchsorted(rows["id"], timings["id"])
+    start[settled], end[settled] = timings["start_ns"], timings["end_ns"]
+    in_flight = np.ones(len(start), bool)
+    in_flight[settled] = False
+    sites = _SiteColumns(snapshot.sites, rows["site"])
+    columns = {
+        "id": rows["id"].copy(),
+        **{field: sites.text(field) for field in ("name", "kind", "backend", "device", "file")},
+        **{field: sites.number(field) for field in ("queue", "thread", "line")},
+        **{field: sites.tuples(field) for field in ("global_size", "local_size")},
+        "region": nullable(np.full(len(start), MISSING)),
+        "enqueued_ns": nullable(rows["enqueued_ns"].copy()),
+        "start_ns": nullable(start),
+        "end_ns": nullable(end),
+        "duration_ns": nullable(np.where(start == MISSING, MISSING, end - start)),
+        "bytes": nullable(rows["bytes"].copy()),
+    }
+    return table("commands", columns), in_flight
+
+
+def _waits(snapshot: Snapshot) -> pd.DataFrame:
+    rows = snapshot.tables["waits"]
+    sites = _SiteColumns(snapshot.sites, rows["site"])
+    places = {"thread": sites.number("thread"), "file": sites.text("file"), "line": sites.number("line")}
+    return table("waits", {**{name: column.copy() for name, column in rows.items()}, **places})
+
+
+def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[_Values]:
+    for code in np.flatnonzero(np.bincount(rows["series"])):
+        chosen = rows["series"] == code
+        yield (*keys[code], rows["time_ns"][chosen], rows["value"][chosen])
+
+
+def _polled(snapshot: Snapshot) -> Iterator[_Values]:
+    return split_by_series(snapshot.tables["samples"], snapshot.series_keys)
+
+
+def _derived(
+    snapshot: Snapshot, run: Run, commands: pd.DataFrame, in_flight: np.ndarray, duration_ns: int
+) -> tuple[list[Series], list[_Values]]:
+    # A sliver of a last window would turn one launch into a huge rate, so it joins the one before.
+    windows = max(1, round(duration_ns / run.interval_ns))
+    edges = np.append(np.arange(windows) * run.interval_ns, duration_ns)
+    levels = {v[:2]: v[2:] for v in split_by_series(snapshot.tables["levels"], snapshot.series_keys)}
+    kinds = commands["kind"].cat.set_categories(KINDS).cat.codes.to_numpy()
+    enqueued, start, end, size = (plain(commands[c]) for c in ("enqueued_ns", "start_ns", "end_ns", "bytes"))
+    columns = (kinds, enqueued, start, np.where(in_flight, NOT_YET, end), size)
+    described, derived = [], []
+    for device in commands["device"].cat.categories:
+        mine = (commands["device"] == device).to_numpy()
+        work = Work(*(column[mine] for column in columns))
+        values = activity(work, edges)
+        if (device, BUFFER_BYTES.name) in levels:
+            values[BUFFER_BYTES.name] = peak_levels(*levels[device, BUFFER_BYTES.name], edges)
+        settled = np.searchsorted(edges[1:], known_until(device, snapshot.unfinished, duration_ns), "right")
+        if not (work.start_ns != MISSING).any() and not in_flight[mine].all():
+            settled = np.intp(0)
+        for metric in run.metrics:
+            if metric.name in values:
+                count = settled if metric.name in NEED_DEVICE_TIMES else windows
+                reason = None if count else "No command on this device has times."
+                described.append(Series(device, metric, run.interval_ns, reason))
+                if count:
+                    derived.append((device, metric.name, edges[1 : count + 1], values[metric.name][:count]))
+    return described, derived
+
+
+def _samples(series: list[_Values]) -> pd.DataFrame:
+    times = np.concatenate([np.empty(0, np.int64), *(times for _, _, times, _ in series)])
+    values = np.concatenate([np.empty(0), *(values for *_, values in series)])
+    order = np.argsort(times, kind="stable")
+    rows = np.repeat(np.arange(len(series)), np.array([len(one[2]) for one in series], np.intp))[order]
+    return table(
+        "samples",
+        {
+            "time_ns": times[order],
+            "device": _categories([one[0] for one in series], rows),
+            "metric": _categories([one[1] for one in series], rows),
+            "value": values[order],
+        },
+    )
+
+
+def _metrics(run: Run, described: list[Series], with_samples: set[tuple[str, str]]) -> pd.DataFrame:
+    rows = []
+    for metric in run.metrics:
+        absent = Series(None, metric, None, run.why_absent[metric.name])
+        for device, _, resolution_ns, reason in [s for s in described if s.metric == metric] or [absent]:
+            if reason is None and (device, metric.name) not in with_samples:
+                reason = "The profile is shorter than one sample of this metric."
+            rows.append((device, *metric, resolution_ns, reason is None, reason))
+    return table_of_rows("metrics", rows)
+
+
+def _sampling_stats(polled: list[_Values], described: list[Series]) -> dict[str, Any]:
+    periods = {(series.device, series.metric.name): series.resolution_ns or 0 for series in described}
+    spanning = {(device, metric): times for device, metric, times, _ in polled if len(times) > 1}
+    fastest = min(spanning, key=periods.__getitem__, default=None)
+    return {
+        "samples_per_second": {
+            metric: 1e9 * (len(times) - 1) / int(times[-1] - times[0])
+            for (_, metric), times in spanning.items()
+        },
+        "longest_gap_ns": None if fastest is None else int(np.diff(spanning[fastest]).max()),
+    }

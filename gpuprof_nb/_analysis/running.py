@@ -1,0 +1,48 @@
+"""The counters of `activity`, worked out window by window while a session runs."""
+
+import numpy as np
+
+from gpuprof_nb._analysis.activity import NOT_YET, Work, activity, peak_levels
+from gpuprof_nb._model.metrics import BUFFER_BYTES
+from gpuprof_nb._model.records import MISSING
+
+
+class RunningActivity:
+    """For one device. It keeps only the commands that can still touch a window, so its cost stays flat."""
+
+    def __init__(self, interval_ns: int) -> None:
+        self._interval_ns = interval_ns
+        self._done_until_ns = 0
+        self._ids = np.empty(0, np.int64)
+        self._work = Work(*np.empty((len(Work._fields), 0), np.int64))
+        self._level_times, self._levels = np.empty(0, np.int64), np.empty(0)
+        self._has_times = False
+
+    def enqueued(self, ids: np.ndarray, kinds: np.ndarray, times: np.ndarray, sizes: np.ndarray) -> None:
+        new = Work(kinds, times, np.full(len(ids), MISSING), np.full(len(ids), NOT_YET), sizes)
+        self._ids = np.concatenate([self._ids, ids])
+        self._work = Work(*map(np.concatenate, zip(self._work, new, strict=True)))
+
+    def ended(self, ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
+        rows = np.searchsorted(self._ids, ids)
+        self._work.start_ns[rows], self._work.end_ns[rows] = starts, ends
+        self._has_times = self._has_times or bool((starts != MISSING).any())
+
+    def buffer_levels(self, times: np.ndarray, levels: np.ndarray) -> None:
+        self._level_times = np.concatenate([self._level_times, times])
+        self._levels = np.concatenate([self._levels, levels])
+
+    def advance(self, until_ns: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The ends of the whole windows that are new up to `until_ns`, and each metric's values in them."""
+        edges = np.arange(self._done_until_ns, until_ns + 1, self._interval_ns)
+        if len(edges) < 2 or not self._has_times:
+            return edges[:0], {}
+        values = activity(self._work, edges)
+        self._done_until_ns = int(edges[-1])
+        if len(self._levels):
+            values[BUFFER_BYTES.name] = peak_levels(self._level_times, self._levels, edges)
+            current = max(0, int(np.searchsorted(self._level_times, edges[-1], "right")) - 1)
+            self._level_times, self._levels = self._level_times[current:], self._levels[current:]
+        still_open = self._work.end_ns > edges[-1]
+        self._ids, self._work = self._ids[still_open], Work(*(column[still_open] for column in self._work))
+        return edges[1:], values

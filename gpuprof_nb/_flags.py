@@ -1,0 +1,127 @@
+"""The magic's flags."""
+
+import argparse
+import keyword
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import NoReturn
+
+from IPython.core.error import UsageError
+
+from gpuprof_nb._backends.registry import known_metrics, select_backends
+from gpuprof_nb._model.metrics import SETS, select_metrics
+from gpuprof_nb._model.units import NS_PER_UNIT, parse_interval
+
+_LONGEST_FLAGS = 4096
+# Quotes group, and nothing escapes. Word processors and web pages make them curly.
+_QUOTED = re.compile("\"([^\"]*)\"|'([^']*)'|\u201c([^\u201d]*)\u201d|\u2018([^\u2019]*)\u2019")
+_WORD = re.compile(rf"\s*((?:{_QUOTED.pattern}|\S)+)")
+_DASHES = ("-", "\u2013", "\u2014")
+
+
+@dataclass
+class Flags:
+    output: str | None = None
+    interval: str = "10ms"
+    metrics: str | None = None
+    backends: str | None = None
+    no_live: bool = False
+    quiet: bool = False
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; {' '.join(self.format_usage().split())}")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="%%gpuprof", add_help=False, allow_abbrev=False)
+    add = parser.add_argument
+    add("-o", dest="output", metavar="NAME", help="bind the Profile to NAME, also when the cell fails")
+    add("--interval", metavar="10ms", help="time between samples: 100us, 10ms, 0.5s or plain seconds")
+    add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(SETS)})")
+    add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
+    add("--no-live", action="store_true", help="show only the final result")
+    add("--quiet", action="store_true", help="show nothing")
+    return parser
+
+
+def help_text() -> str:
+    return _parser().format_help()
+
+
+class _Words:
+    """Reads a line word by word, so that what follows the flags stays exactly as it was typed."""
+
+    def __init__(self, line: str) -> None:
+        self._line = line
+        self._position = 0
+
+    @property
+    def rest(self) -> str:
+        return self._line[self._position :].strip()
+
+    def peek(self) -> str:
+        match = _WORD.match(self._line, self._position, _LONGEST_FLAGS)
+        return "" if match is None or match[1].startswith("#") else match[1]
+
+    def take(self) -> str:
+        match = _WORD.match(self._line, self._position, _LONGEST_FLAGS)
+        assert match is not None
+        if match.end() == _LONGEST_FLAGS:
+            raise UsageError(f"the flags are longer than {_LONGEST_FLAGS} characters")
+        self._position = match.end()
+        return _QUOTED.sub(lambda quoted: quoted[0][1:-1], match[1])
+
+    def at_value(self) -> bool:
+        return bool(self.peek()) and not re.match(r"-[-a-zA-Z]", self.peek())
+
+
+def _take_flag(words: _Words) -> str:
+    """A flag with its value as one word. Spaces may stand before a unit and around commas."""
+    flag, equals, value = words.take().partition("=")
+    if flag not in ("-o", "--interval", "--metrics", "--backends"):
+        return flag + equals + value
+    if not value:
+        if not words.at_value():
+            return flag
+        value = words.take()
+    if flag == "--interval":
+        if not value[-1:].isalpha() and words.peek().lower() in NS_PER_UNIT:
+            value += " " + words.take()
+    elif flag != "-o":
+        while words.at_value() and (value.endswith(",") or words.peek().startswith(",")):
+            value += words.take()
+    return f"{flag}={value}"
+
+
+def parse(line: str) -> tuple[Flags, str]:
+    """The flags at the start of a line, and the statement that follows them."""
+    words, arguments = _Words(line), []
+    while words.peek().startswith(_DASHES):
+        if (argument := _take_flag(words)) == "--":
+            break
+        arguments.append(argument)
+    parser = _parser()
+    flags, unknown = parser.parse_known_args(arguments, Flags())
+    if unknown:
+        parser.error(f"unknown flag {unknown[0]!r}")
+    if flags.output is not None:
+        flags.output = unicodedata.normalize("NFKC", flags.output)  # as Python does with names
+        if not flags.output.isidentifier() or keyword.iskeyword(flags.output):
+            raise UsageError(f"-o needs a variable name, not {flags.output!r}")
+    try:
+        parse_interval(flags.interval)
+        select_metrics(flags.metrics, known_metrics())
+        select_backends(flags.backends)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return flags, "" if words.rest.startswith("#") else words.rest
+
+
+def parse_cell_line(line: str) -> Flags:
+    flags, rest = parse(line)
+    if rest:
+        raise UsageError(f"unexpected {rest!r}; separate names with commas, and put code on the lines below")
+    return flags

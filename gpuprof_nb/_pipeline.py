@@ -1,0 +1,133 @@
+"""What all running sessions share: one ring, one consumer, and one tracer for each back end."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+
+from gpuprof_nb._backends.protocols import Backend, Handler, Record, Tracer
+from gpuprof_nb._backends.sampler.client import SamplerClient
+from gpuprof_nb._stream.batch import Catalog
+from gpuprof_nb._stream.collector import Collector
+from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._stream.store import Store
+
+FLUSH_TIMEOUT_S = 30.0
+
+
+def cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+class Pipeline:
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        self.ring: ConsumerRing[Record] = ConsumerRing(self._consume, partial(self._report, None))
+        self.sampler = Collector(lambda: SamplerClient(self.ring))
+        self._tracers: dict[str, Collector[Tracer]] = {}
+        self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
+        self._in_order = Handler(lambda records: [action() for _, action in records])
+
+    def start(self) -> None:
+        self.ring.start()
+
+    def stop(self) -> None:
+        self.ring.stop()
+
+    def attach(self, store: Store, backends: list[Backend]) -> dict[str, Tracer]:
+        """Start feeding `store`. A tracer that fails to start becomes a note."""
+        tracers = {}
+        for backend in backends:
+            if backend.tracer is not None:
+                fresh = Collector(partial(backend.tracer, self.ring, self.catalog))
+                try:
+                    tracers[backend.name] = self._tracers.setdefault(backend.name, fresh).acquire(store)
+                except Exception as error:
+                    store.note(f"The {backend.name} back end could not start ({cause(error)}).")
+
+        def open_store() -> None:
+            store.open()
+            self._stores[store] = {backend.name for backend in backends}
+
+        self._on_consumer(open_store)
+        return tracers
+
+    def close(self, store: Store) -> None:
+        """From here on, `store` gets no new commands or waits."""
+
+        def close() -> None:
+            self._deliver(closing=True)
+            store.close()
+
+        self._on_consumer(close)
+
+    def detach(self, store: Store) -> None:
+        self._on_consumer(lambda: self._stores.pop(store, None))
+        for name, tracer in list(self._tracers.items()):
+            try:
+                # Not in the middle of a pass, which may be using what the tracer lets go of.
+                with self.ring.paused():
+                    tracer.release(store)
+            except Exception as error:
+                store.note(f"The {name} back end did not stop cleanly ({cause(error)}).")
+
+    def flush(self) -> None:
+        self.ring.flush(FLUSH_TIMEOUT_S)
+
+    def _on_consumer(self, action: Callable[[], object]) -> None:
+        """Run `action` after every record so far and before any later one."""
+        self.ring.add((self._in_order, action))
+        self.flush()
+
+    def _consume(self, records: list[Record]) -> None:
+        as_of_ns = time.perf_counter_ns()
+        for handler, group in groupby(records, itemgetter(0)):
+            run = list(group)
+            try:
+                handler.handle(run)
+            except Exception as error:
+                self._report(handler.backend, error)
+                if handler.counts_as is not None:
+                    for store in self._listeners(handler.backend):
+                        store.count_lost(handler.counts_as, len(run))
+        self._deliver(closing=False, as_of_ns=as_of_ns)
+
+    def _deliver(self, closing: bool, as_of_ns: int | None = None) -> None:
+        for name, collector in list(self._tracers.items()):
+            if (tracer := collector.running) is None:
+                continue
+            try:
+                batch = tracer.poll(closing)
+                tables = batch.columns()
+                for store in self._listeners(name):
+                    store.add_batch(name, batch, tables, as_of_ns)
+            except Exception as error:
+                self._report(name, error)
+
+    def _listeners(self, backend: str | None) -> list[Store]:
+        return [store for store, names in list(self._stores.items()) if backend is None or backend in names]
+
+    def _report(self, backend: str | None, error: Exception) -> None:
+        who = "The profiler" if backend is None else f"The {backend} back end"
+        for store in self._listeners(backend):
+            store.note(f"{who} failed while recording, so data may be missing ({cause(error)}).")
+
+
+shared: Collector[Pipeline] = Collector(Pipeline)
+
+
+def _forget_after_fork() -> None:
+    """A forked child has the patches but not the threads."""
+    global shared
+    pipeline, shared = shared.running, Collector(Pipeline)
+    if pipeline is not None:
+        for collector in pipeline._tracers.values():
+            if collector.running is not None:
+                collector.running.abandon()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,96 @@
+"""Finished data, and the methods that users call on it."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from gpuprof_nb._analysis import summaries
+from gpuprof_nb._model.metrics import Metric, select_metrics
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import parse_interval
+from gpuprof_nb._views.html import as_html
+from gpuprof_nb._views.text import as_text
+
+
+class Profile:
+    """What a session measured. Times are nanoseconds since the session began; what is unknown is NA."""
+
+    def __init__(self, _recording: Recording) -> None:
+        self._recording = _recording
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """Counter values in time order: time_ns, device, metric, value."""
+        return self._recording.samples.copy(deep=False)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Each metric that was asked for: its unit and resolution, or why it is not available."""
+        return self._recording.metrics.copy(deep=False)
+
+    @property
+    def commands(self) -> pd.DataFrame:
+        """Every kernel, copy, fill and map, in the order in which they were enqueued."""
+        return self._recording.commands.copy(deep=False)
+
+    @property
+    def waits(self) -> pd.DataFrame:
+        """Each time that a host thread waited for the device."""
+        return self._recording.waits.copy(deep=False)
+
+    @property
+    def dependencies(self) -> pd.DataFrame:
+        """The command or wait `id` had to follow the command `after`."""
+        return self._recording.dependencies.copy(deep=False)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """Counts of lost records, all 0 when nothing was lost."""
+        return dict(self._recording.dropped)
+
+    @property
+    def notes(self) -> list[str]:
+        """What could not be measured, why, and the cure."""
+        return list(self._recording.notes)
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """The profiler's own rates and costs."""
+        return copy.deepcopy(self._recording.stats)
+
+    def summary(self) -> pd.DataFrame:
+        """Device time for each name, kind and device, the largest first."""
+        return summaries.summary(self._recording.commands)
+
+    def utilization(self) -> pd.DataFrame:
+        """How each device spent the time from its first command's start to its last one's end."""
+        return summaries.utilization(self._recording.commands)
+
+    def timeseries(
+        self, metrics: str | Iterable[str] | None = None, interval: str | float | None = None
+    ) -> pd.DataFrame:
+        """The samples with a column for each metric, as means over each `interval`.
+
+        By default that is the coarsest resolution among the metrics. Where several devices report a metric,
+        its columns are named `metric@device`.
+        """
+        described = self._recording.metrics
+        if metrics is not None:
+            known = (Metric(*row) for row in described[["metric", "unit", "description"]].to_numpy())
+            described = described[described["metric"].isin([m.name for m in select_metrics(metrics, known)])]
+        step_ns = None if interval is None else parse_interval(interval)
+        return summaries.timeseries(self._recording.samples, described, step_ns)
+
+    def show(self) -> None:
+        """Display the timeline, counters and summary; outside a notebook, print the summary."""
+        from gpuprof_nb._views.output import Output
+
+        Output().finish(self._recording)
+
+    def __repr__(self) -> str:
+        return as_text(self._recording)
+
+    def _repr_html_(self) -> str:
+        return as_html(self._recording)

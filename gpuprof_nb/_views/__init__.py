@@ -1,0 +1,1 @@
+"""Ways to look at a profile. Views only read."""

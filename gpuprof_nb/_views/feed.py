@@ -1,0 +1,188 @@
+"""The live view's data: it reads a store by cursor, and turns what is new into one message."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from gpuprof_nb._analysis.activity import known_until
+from gpuprof_nb._analysis.assemble import split_by_series
+from gpuprof_nb._analysis.running import RunningActivity
+from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.records import KINDS, MISSING, Site
+from gpuprof_nb._stream.batch import Codes, Columns
+from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._views import labels
+from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
+from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, WAITS, Scene, Track, as_points
+
+FOLLOWED_NS = 10 * 10**9  # the span that Follow shows, which keeps more detail than the past
+_NEW_BARS, _NEW_POINTS = 240, 60
+# Jupyter drops messages when a cell prints too fast; a full one now and then mends the plot.
+_REPLACE_EVERY = 20
+# A record reaches the ring a little after the time that it carries.
+_LATE_NS = 20_000_000
+_SITE = np.dtype([(field, np.int64) for field in ("lane", "name", "kind", "device")])
+_NO_POINTS = np.empty((0, 2))
+
+
+class Feed:
+    """The work of one update depends on what is new, not on how long the session has run."""
+
+    def __init__(self, metrics: list[Metric], interval_ns: int) -> None:
+        self._metrics = metrics
+        self._cursors: defaultdict[str, int] = defaultdict(int)
+        self._lanes: Codes[tuple[str, int]] = Codes()
+        self._names: Codes[str] = Codes()
+        self._devices: Codes[str] = Codes()
+        self._sites = np.empty(0, _SITE)
+        self._activity: defaultdict[str, RunningActivity] = defaultdict(lambda: RunningActivity(interval_ns))
+        self._totals: dict[tuple[int, int], list[float]] = {}  # by name and kind: calls, nanoseconds
+        self._bars = np.empty(0, BAR)
+        self._points: dict[tuple[str, str], np.ndarray] = {}
+        self._number = 0
+        self.replace_next = True
+
+    def update(self, snapshot: Snapshot, elapsed_ns: int) -> tuple[dict[str, Any], list[bytes]]:
+        new = {name: self._unread(name, columns) for name, columns in snapshot.tables.items()}
+        bars = merge_bars(self._new_bars(snapshot, new), _NEW_BARS)
+        points = {key: thin_points(one, _NEW_POINTS) for key, one in self._new_points(snapshot, new).items()}
+        compacted = self._remember(bars, points, elapsed_ns)
+        replace = compacted or self.replace_next or self._number % _REPLACE_EVERY == 0
+        self.replace_next = False
+        if replace:
+            bars, points = self._bars, self._points
+
+        def site_text(code: int) -> str:
+            site = snapshot.sites[code]
+            return labels.site_text(site.file, site.line, site.global_size, site.local_size)
+
+        unfinished = [self._in_flight(item.site, item.since_ns) for item in snapshot.unfinished]
+        scene = Scene(
+            elapsed_ns=elapsed_ns,
+            headline=labels.headline(elapsed_ns, self._cursors["commands"], snapshot.dropped),
+            lanes=self._lanes.values,
+            names=self._names.values,
+            site_text=site_text,
+            bars=bars,
+            tracks=[
+                Track(device, metric, points.get((device, name), _NO_POINTS))
+                for metric in self._metrics
+                for device, name in sorted(self._points)
+                if name == metric.name
+            ],
+            device_names=snapshot.device_names,
+            top=self._top(),
+            notes=snapshot.notes,
+            unfinished=unfinished,
+        )
+        content, buffers = scene.message()
+        self._number += 1
+        return {**content, "number": self._number, "replace": replace, "followed": FOLLOWED_NS}, buffers
+
+    def _unread(self, name: str, columns: Columns) -> Columns:
+        read, self._cursors[name] = self._cursors[name], len(next(iter(columns.values())))
+        return {field: column[read:] for field, column in columns.items()}
+
+    def _learn_sites(self, sites: list[Site], codes: np.ndarray) -> None:
+        """In order of appearance, which gives the colours that the final plot will have."""
+        if len(sites) > len(self._sites):
+            self._sites = np.concatenate([self._sites, np.full(2 * len(sites), -1, _SITE)])
+        for code in dict.fromkeys(codes[self._sites["lane"][codes] < 0].tolist()):
+            site: Any = sites[code]
+            lane, name = self._lanes.code((site.device, site.queue)), self._names.code(site.name)
+            self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device))
+
+    def _new_bars(self, snapshot: Snapshot, new: dict[str, Columns]) -> np.ndarray:
+        commands, timings, waits = new["commands"], new["timings"], new["waits"]
+        bars = [np.empty(0, BAR)]
+        if len(commands["id"]):
+            self._learn_sites(snapshot.sites, commands["site"])
+            sites = self._sites.take(commands["site"])
+            columns = (commands["id"], sites["kind"], commands["enqueued_ns"], commands["bytes"])
+            for code, device in enumerate(self._devices.values):
+                self._activity[device].enqueued(*(column[sites["device"] == code] for column in columns))
+        if len(timings["id"]):
+            every = snapshot.tables["commands"]
+            rows = np.searchsorted(every["id"], timings["id"])
+            site, start, end = every["site"][rows], timings["start_ns"], timings["end_ns"]
+            sites = self._sites.take(site)
+            for code, device in enumerate(self._devices.values):
+                self._activity[device].ended(
+                    *(c[sites["device"] == code] for c in (timings["id"], start, end))
+                )
+            timed = start != MISSING
+            fields = (sites["lane"], sites["name"], site, start, end, every["bytes"][rows])
+            bars.append(make_bars(*(column[timed] for column in fields)))
+            self._add_to_totals(sites["name"][timed], sites["kind"][timed], bars[-1]["busy"])
+        if len(waits["id"]):
+            none = np.full(len(waits["id"]), WAITS)
+            bars.append(make_bars(none, none, waits["site"], waits["start_ns"], waits["end_ns"], none))
+        return np.concatenate(bars)
+
+    def _new_points(self, snapshot: Snapshot, new: dict[str, Columns]) -> dict[tuple[str, str], np.ndarray]:
+        polled = split_by_series(new["samples"], snapshot.series_keys)
+        points = {(device, metric): as_points(times, values) for device, metric, times, values in polled}
+        for device, _, times, levels in split_by_series(new["levels"], snapshot.series_keys):
+            self._activity[device].buffer_levels(times, levels)
+        for device, running in self._activity.items():
+            ends, by_metric = running.advance(
+                known_until(device, snapshot.unfinished, snapshot.as_of_ns - _LATE_NS)
+            )
+            points.update({(device, metric): as_points(ends, values) for metric, values in by_metric.items()})
+        return points
+
+    def _remember(self, bars: np.ndarray, points: dict[tuple[str, str], np.ndarray], now_ns: int) -> bool:
+        """Add to what the browser holds. True if that had to be compacted, and must be sent again."""
+        compacted, recent_ns = False, now_ns - FOLLOWED_NS
+        if len(bars):
+            self._bars = np.concatenate([self._bars, bars])
+        if len(self._bars) > MOST_BARS:
+            recent = self._bars["end"] >= recent_ns
+            parts = (
+                merge_bars(self._bars[~recent], MOST_BARS // 5),
+                merge_bars(self._bars[recent], MOST_BARS // 2),
+            )
+            self._bars, compacted = np.concatenate(parts), True
+        for key, more in points.items():
+            held = np.concatenate([self._points.get(key, _NO_POINTS), more])
+            if len(held) > MOST_POINTS:
+                old, new = np.split(held, [int(np.searchsorted(held[:, 0], recent_ns))])
+                held = np.concatenate(
+                    [thin_points(old, MOST_POINTS // 4), thin_points(new, MOST_POINTS // 2)]
+                )
+                compacted = True
+            self._points[key] = held
+        return compacted
+
+    def _add_to_totals(self, names: np.ndarray, kinds: np.ndarray, durations: np.ndarray) -> None:
+        keys = names * len(KINDS) + kinds
+        calls, nanoseconds = np.bincount(keys), np.bincount(keys, durations)
+        for key in np.flatnonzero(calls).tolist():
+            totals = self._totals.setdefault(divmod(key, len(KINDS)), [0, 0.0])
+            totals[0] += calls[key]
+            totals[1] += nanoseconds[key]
+
+    def _top(self) -> list[labels.TopRow]:
+        all_ns = sum(total for _, total in self._totals.values()) or np.nan
+        largest = sorted(self._totals.items(), key=lambda item: -item[1][1])[: labels.TOP_ROWS]
+        return [
+            labels.top_row(
+                labels.colour_of(name),
+                self._names.values[name],
+                KINDS[kind],
+                int(calls),
+                total,
+                total / calls,
+                total / all_ns,
+            )
+            for (name, kind), (calls, total) in largest
+        ]
+
+    def _in_flight(self, site: Site, since_ns: int) -> dict[str, Any]:
+        lane, name, colour = WAITS, "host wait", labels.GREY
+        if site.device is not None and site.queue is not None and site.name is not None:
+            lane, name = self._lanes.code((site.device, site.queue)), labels.shorten(site.name)
+            colour = labels.colour_of(self._names.code(site.name))
+        where = labels.site_text(site.file, site.line, site.global_size, site.local_size)
+        return {"lane": lane, "name": name, "colour": colour, "since": max(0, since_ns), "site": where}

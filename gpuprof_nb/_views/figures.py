@@ -1,0 +1,90 @@
+"""The Bokeh figures, empty. The browser makes one copy for each panel and fills it."""
+
+from typing import Any, Literal
+
+from bokeh.embed import json_item
+from bokeh.models import (
+    ColumnDataSource,
+    FixedTicker,
+    HoverTool,
+    PanTool,
+    Plot,
+    Range1d,
+    WheelZoomTool,
+)
+from bokeh.plotting import figure
+
+
+def _panel(height: int, x_axis_location: Literal["above"] | None) -> Any:
+    pan = PanTool(dimensions="width")
+    # With a key, so that the wheel alone still scrolls the notebook.
+    zoom = WheelZoomTool(dimensions="width", modifiers={"ctrl": True}, zoom_on_axis=False, speed=1 / 300)
+    panel: Any = figure(
+        height=height,
+        sizing_mode="stretch_width",
+        x_range=Range1d(start=0, end=1, min_interval=1e-6),
+        y_range=Range1d(start=0, end=1),
+        x_axis_location=x_axis_location,
+        tools=[pan, zoom],
+        active_drag=pan,
+        active_scroll=zoom,
+        toolbar_location=None,
+        background_fill_color=None,
+        border_fill_color=None,
+        outline_line_color=None,
+        context_menu=None,
+        min_border=0,
+        min_border_left=84,
+        min_border_right=20,
+    )
+    panel.yaxis.ticker = FixedTicker(ticks=[])
+    panel.axis.axis_line_color = None
+    panel.axis.major_tick_line_color = None
+    panel.axis.minor_tick_line_color = None
+    panel.axis.major_label_text_font_size = "11px"
+    panel.axis.major_label_standoff = 2
+    panel.ygrid.visible = False
+    panel.xgrid.grid_line_alpha = 0.16
+    return panel
+
+
+def _source(name: str, *columns: str) -> ColumnDataSource:
+    return ColumnDataSource({column: [] for column in columns}, name=name)
+
+
+def _timeline() -> Plot:
+    panel = _panel(80, "above")
+    edges = {edge: edge for edge in ("left", "right", "top", "bottom")}
+    # The outline keeps a command that is narrower than a pixel visible.
+    finished = panel.quad(
+        source=_source("bars", *edges, "colour", "alpha"),
+        color="colour",
+        alpha="alpha",
+        line_width=0.5,
+        **edges,
+    )
+    in_flight = panel.quad(
+        source=_source("unfinished", *edges, "colour"),
+        line_color="colour",
+        line_dash="dotted",
+        fill_color="colour",
+        fill_alpha=0.15,
+        **edges,
+    )
+    panel.add_tools(
+        HoverTool(renderers=[finished, in_flight], point_policy="follow_mouse", limit=3, name="hover")
+    )
+    return panel  # type: ignore[no-any-return]
+
+
+def _counter() -> Plot:
+    panel = _panel(50, None)
+    source = _source("points", "time", "value")
+    panel.varea(source=source, x="time", y1=0, y2="value", fill_alpha=0.16, name="area")
+    line = panel.line(source=source, x="time", y="value", line_width=1.25, line_join="bevel", name="line")
+    panel.add_tools(HoverTool(renderers=[line], mode="vline", line_policy="nearest", limit=1, name="hover"))
+    return panel  # type: ignore[no-any-return]
+
+
+def templates() -> dict[str, Any]:
+    return {"timeline": json_item(_timeline())["doc"], "counter": json_item(_counter())["doc"]}

@@ -1,0 +1,166 @@
+// The Bokeh panels. Each is a document of its own, copied from a template that Python built.
+import { element, setText, swatch } from "./dom.js";
+import { ceiling, formatDuration, formatTimeTicks, formatValue } from "./format.js";
+import { BAR } from "./run.js";
+
+const SECOND = 1e9;
+const MOST_LANE_LABELS = 14;
+
+function tooltip(title, ...lines) {
+  const rest = lines.filter(Boolean).flatMap((line) => line.split("\n"));
+  // Bokeh puts this in a shadow tree on a white box, out of reach of the page's styles and theme.
+  return element(
+    "div",
+    { className: "gpuprof-tip", style: "font:12px/1.4 system-ui,sans-serif;color:#222;white-space:nowrap" },
+    element("div", { style: "font-weight:600" }, ...title),
+    ...rest.map((line) => element("div", {}, line)),
+  );
+}
+
+class Panel {
+  constructor({ Bokeh, templates }, template, onMoved) {
+    this.root = element("div", { className: "gpuprof-panel" });
+    this.document = Bokeh.require("document").Document.from_json(templates[template]);
+    [this.plot] = this.document.roots();
+    [this.yAxis] = this.plot.left;
+    this.moving = false;
+    this.plot.x_range.change.connect(() => {
+      if (!this.moving) onMoved(this.plot.x_range.start, this.plot.x_range.end);
+    });
+    this.model("hover").tooltips = (source, { index }) => this.describe(source, index);
+    this.embed = () => Bokeh.require("embed/standalone").add_document_standalone(this.document, this.root);
+    this.views = null;
+  }
+
+  model(name) {
+    return this.document.get_model_by_name(name);
+  }
+
+  show(start, end, ink) {
+    this.moving = true;
+    this.plot.x_range.setv({ start, end, reset_start: start, reset_end: end });
+    this.moving = false;
+    for (const axis of [...this.plot.left, ...this.plot.above]) axis.major_label_text_color = ink;
+    for (const grid of this.plot.center) grid.grid_line_color = ink;
+    this.views ??= this.embed();
+  }
+
+  dispose() {
+    this.root.remove();
+    this.views?.then((views) => views.clear());
+  }
+}
+
+export class Timeline extends Panel {
+  constructor(bundle, onMoved) {
+    super(bundle, "timeline", onMoved);
+    this.frame = null;
+    this.labels = [];
+    this.plot.above[0].formatter.doFormat = formatTimeTicks;
+    this.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => this.labels[Math.floor(tick)] ?? "");
+  }
+
+  draw(frame, start, end, ink) {
+    const previous = this.frame;
+    this.frame = frame;
+    if (frame !== previous) {
+      const rows = new Map(frame.lanes.map(([code], row) => [code, row]));
+      const lanesChanged = String(frame.lanes) !== String(previous?.lanes);
+      if (lanesChanged) this.layOutLanes(frame.lanes.map(([, label]) => label));
+      if (lanesChanged || frame.bars !== previous.bars) this.model("bars").data = barColumns(frame, rows);
+      const { unfinished } = frame;
+      this.model("unfinished").data = {
+        left: unfinished.map(({ since }) => since / SECOND),
+        right: unfinished.map(() => frame.elapsed / SECOND),
+        top: unfinished.map(({ lane }) => rows.get(lane) + 0.1),
+        bottom: unfinished.map(({ lane }) => rows.get(lane) + 0.9),
+        colour: unfinished.map(({ colour }) => colour),
+      };
+    }
+    this.show(start, end, ink);
+  }
+
+  layOutLanes(labels) {
+    this.labels = labels;
+    const every = Math.ceil(labels.length / MOST_LANE_LABELS);
+    this.yAxis.ticker.ticks = labels.map((_, row) => row + 0.5).filter((_, row) => row % every === 0);
+    this.plot.y_range.setv({ start: labels.length, end: 0 });
+    this.plot.height = 24 + Math.min(32 * labels.length, 364);
+  }
+
+  describe(source, index) {
+    const { frame } = this;
+    if (source.name === "unfinished") {
+      const item = frame.unfinished[index];
+      return item ? tooltip([swatch(item.colour), item.name], "not finished yet", item.site) : null;
+    }
+    const bar = frame.bars.subarray(index * BAR.width, (index + 1) * BAR.width);
+    if (!bar.length) return null;
+    const [name, colour] = frame.names[bar[BAR.name]];
+    const [count, busy, bytes] = [bar[BAR.count], bar[BAR.busy], bar[BAR.bytes]];
+    const time = count > 1
+      ? `${count.toLocaleString("en")} merged: ${formatDuration(busy)} in all, ${formatDuration(busy / count)} each`
+      : formatDuration(busy);
+    return tooltip([swatch(colour), name], time, !Number.isNaN(bytes) && formatValue(bytes, "B"), frame.sites[bar[BAR.site]]);
+  }
+}
+
+function barColumns({ bars, names }, rows) {
+  const count = bars.length / BAR.width;
+  const [left, right, top, bottom, alpha] = Array.from({ length: 5 }, () => new Float64Array(count));
+  const colour = new Array(count);
+  for (let i = 0, at = 0; i < count; i++, at += BAR.width) {
+    const row = rows.get(bars[at + BAR.lane]);
+    left[i] = bars[at + BAR.start] / SECOND;
+    right[i] = bars[at + BAR.end] / SECOND;
+    top[i] = row + 0.1 + 0.8 * bars[at + BAR.low];
+    bottom[i] = row + 0.1 + 0.8 * bars[at + BAR.high];
+    alpha[i] = 0.2 + 0.8 * bars[at + BAR.density];
+    colour[i] = names[bars[at + BAR.name]][1];
+  }
+  return { left, right, top, bottom, alpha, colour };
+}
+
+export class Counter extends Panel {
+  constructor(bundle, track, onMoved) {
+    super(bundle, "counter", onMoved);
+    this.track = track;
+    this.points = null;
+    this.name = element("span");
+    this.reading = element("b");
+    this.root.append(element("div", { className: "gpuprof-label" }, this.name, " ", this.reading));
+    this.model("line").glyph.line_color = { value: track.colour };
+    this.model("area").glyph.fill_color = { value: track.colour };
+    this.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => formatValue(tick, track.unit));
+  }
+
+  draw(track, final, start, end, ink) {
+    const source = this.model("points");
+    if (track.points !== this.points) {
+      this.points = track.points;
+      const column = (offset, unit) =>
+        new Float64Array(track.points.length / 2).map((_, i) => track.points[2 * i + offset] / unit);
+      source.data = { time: column(0, SECOND), value: column(1, 1) };
+    }
+    const { time, value } = source.data;
+    let peak = 0;
+    for (let i = 0; i < time.length; i++) {
+      // A point just outside the range still ends a line inside it.
+      if ((time[i + 1] ?? time[i]) >= start && (time[i - 1] ?? time[i]) <= end) peak = Math.max(peak, value[i]);
+    }
+    const top = track.unit === "%" ? Math.max(100, ceiling(peak)) : ceiling(peak);
+    if (this.yAxis.ticker.ticks[0] !== top) {
+      this.yAxis.ticker.ticks = [top];
+      this.plot.y_range.setv({ start: -0.03 * top, end: 1.45 * top }); // the label sits in the headroom
+    }
+    setText(this.name, track.label);
+    setText(this.reading, final ? `peak ${formatValue(peak, track.unit)}` : formatValue(value.at(-1), track.unit));
+    this.show(start, end, ink);
+  }
+
+  describe(source, index) {
+    const { time, value } = source.data;
+    if (!(index < time.length)) return null;
+    return tooltip([formatValue(value[index], this.track.unit)], `at ${formatDuration(time[index] * SECOND)}`);
+  }
+}

@@ -1,0 +1,97 @@
+"""A profile's place in a cell's output: live while the cell runs, then a result that can be saved."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import DisplayHandle
+
+from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._views.feed import Feed
+from gpuprof_nb._views.html import as_html
+from gpuprof_nb._views.scene import Scene, scene_of
+from gpuprof_nb._views.text import as_text
+
+if TYPE_CHECKING:
+    from gpuprof_nb._views.widget import Channel
+
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+class Output:
+    def __init__(self) -> None:
+        self._shell: Any = get_ipython()
+        self._in_notebook = getattr(self._shell, "kernel", None) is not None
+        self._channel: Channel | None = None
+        self._handle: DisplayHandle | None = None
+        self._publisher: Any = None
+        self._was_cleared = False
+        self._failure: str | None = None
+
+    def open_live(self) -> bool:
+        """False where there can be no live view."""
+        if not self._in_notebook or (channel := self._open_channel(live=True)) is None:
+            return False
+        view = {"version_major": 2, "version_minor": 1, "model_id": channel.model_id}
+        self._handle = DisplayHandle()
+        self._handle.display({_WIDGET_VIEW: view, "text/plain": "gpuprof: profiling…"}, raw=True)
+        if hasattr(self._shell.display_pub, "register_hook"):
+            self._publisher = self._shell.display_pub
+            self._publisher.register_hook(self._notice_clearing)
+        return True
+
+    def follow(self, metrics: list[Metric], interval_ns: int) -> Callable[[Snapshot, int], None]:
+        """The function that sends one live update."""
+        channel, feed = self._channel, Feed(metrics, interval_ns)
+        assert channel is not None
+        channel.on_late_viewer = lambda: setattr(feed, "replace_next", True)
+        return lambda snapshot, elapsed_ns: channel.post(feed.update(snapshot, elapsed_ns))
+
+    def finish(self, recording: Recording | None) -> None:
+        """Show the result. With None, as when the start was interrupted, only take the live view away."""
+        if self._publisher is not None:
+            self._publisher.unregister_hook(self._notice_clearing)
+        if recording is None:
+            self._show({"text/plain": ""})
+        elif not self._in_notebook:
+            print(as_text(recording))
+        else:
+            scene = scene_of(recording)
+            run = self._send_final(scene)
+            if self._failure is not None and self._failure not in recording.notes:
+                recording.notes.append(self._failure)
+            # No widget in this bundle: a reopened notebook would choose it, and find no model.
+            self._show({"text/html": as_html(recording, scene, run), "text/plain": as_text(recording)})
+
+    def _open_channel(self, live: bool) -> "Channel | None":
+        if self._channel is None and self._failure is None:
+            try:
+                from gpuprof_nb._views.widget import Channel
+
+                self._channel = Channel(live)
+            except Exception as error:
+                self._failure = f"The interactive view could not start ({type(error).__name__}: {error})."
+        return self._channel
+
+    def _send_final(self, scene: Scene) -> str:
+        if (channel := self._open_channel(live=False)) is None:
+            return ""
+        content, buffers = scene.message()
+        channel.finish(({**content, "replace": True, "final": True}, buffers))
+        return str(channel.run)
+
+    def _show(self, bundle: dict[str, str]) -> None:
+        if self._handle is None:
+            DisplayHandle().display(bundle, raw=True)
+        elif self._was_cleared:
+            self._handle.update({"text/plain": ""}, raw=True)
+            DisplayHandle().display(bundle, raw=True)
+        else:
+            self._handle.update(bundle, raw=True)
+
+    def _notice_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
+        """`clear_output()` in the cell takes the live view with it, so the result needs a new place."""
+        self._was_cleared = self._was_cleared or message["msg_type"] == "clear_output"
+        return message

@@ -1,0 +1,92 @@
+"""A small SVG of a scene, which is what a saved notebook keeps."""
+
+from collections import defaultdict
+from html import escape
+
+import numpy as np
+
+from gpuprof_nb._model.units import format_duration, format_value
+from gpuprof_nb._views.reduce import merge_bars, thin_points
+from gpuprof_nb._views.scene import Scene, Track, track_colour
+
+_WIDTH, _LEFT, _RIGHT = 900, 84, 12
+_PLOT = _WIDTH - _LEFT - _RIGHT
+_AXIS, _TRACK = 22, 48
+# These keep a cell's saved output under 100 KB whatever was recorded.
+_MOST_BARS, _MOST_POINTS, _MOST_TRACKS, _MOST_LABELS = 700, 2000, 16, 14
+_INK = "#7d838c"  # readable on light and dark pages alike, since an image cannot see the theme
+
+
+def as_svg(scene: Scene) -> str:
+    lanes = scene.lane_labels()
+    lane_height = min(26.0, 364 / len(lanes))
+    tracks = scene.tracks[:_MOST_TRACKS]
+    tracks_top = _AXIS + lane_height * len(lanes) + 4
+    height = round(tracks_top + _TRACK * len(tracks) + 2)
+    parts = [*_time_axis(scene.elapsed_ns, height), *_timeline(scene, lanes, lane_height)]
+    for row, track in enumerate(tracks):
+        budget = min(600, _MOST_POINTS // len(tracks))
+        parts += _track(scene, track, round(tracks_top + row * _TRACK), budget)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
+        f'viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="11" fill="{_INK}">'
+        f"{''.join(parts)}</svg>"
+    )
+
+
+def _x(times: np.ndarray, elapsed_ns: int) -> np.ndarray:
+    return np.asarray(_LEFT + _PLOT * np.clip(times / elapsed_ns, 0, 1))
+
+
+def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def _rule(path: str) -> str:
+    return f'<path d="{path}" stroke="{_INK}" stroke-opacity=".22"/>'
+
+
+def _time_axis(elapsed_ns: int, height: int) -> list[str]:
+    power = 10 ** np.floor(np.log10(elapsed_ns / 8))
+    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= elapsed_ns / 8)
+    ticks = np.arange(0, elapsed_ns * 0.98, step)
+    return [
+        _rule(f"M{x:.0f} {_AXIS - 4}V{height}")
+        + _text(x, 12, format_duration(tick) if tick else "0", "middle")
+        for tick, x in zip(ticks, _x(ticks, elapsed_ns), strict=True)
+    ]
+
+
+def _timeline(scene: Scene, lanes: list[tuple[int, str]], lane_height: float) -> list[str]:
+    tops = {code: _AXIS + row * lane_height for row, (code, _) in enumerate(lanes)}
+    labelled = lanes[:: -(-len(lanes) // _MOST_LABELS)]
+    parts = [_text(_LEFT - 8, tops[code] + lane_height / 2 + 4, label, "end") for code, label in labelled]
+    bars = merge_bars(scene.bars, _MOST_BARS)
+    bars = bars[np.argsort(-bars["busy"])[:_MOST_BARS]]
+    paths: defaultdict[tuple[str, float], list[str]] = defaultdict(list)
+    inner = 0.8 * lane_height
+    edges = (_x(bars[edge], scene.elapsed_ns).tolist() for edge in ("start", "end"))
+    fields = bars[["lane", "name", "low", "high", "density"]].tolist()
+    for left, right, (lane, name, low, high, density) in zip(*edges, fields, strict=True):
+        top, width = tops[int(lane)] + 0.1 * lane_height + low * inner, max(right - left, 0.6)
+        style = (scene.look_of(int(name))[1], round(4 * (0.3 + 0.7 * density)) / 4)
+        paths[style].append(f"M{left:.1f} {top:.1f}h{width:.1f}v{(high - low) * inner:.1f}h-{width:.1f}z")
+    return parts + [
+        f'<path fill="{colour}" opacity="{opacity}" d="{"".join(pieces)}"/>'
+        for (colour, opacity), pieces in paths.items()
+    ]
+
+
+def _track(scene: Scene, track: Track, top: int, budget: int) -> list[str]:
+    times, values = thin_points(track.points, budget).T
+    peak, base, rise = float(values.max()), top + _TRACK - 1, _TRACK - 17
+    xs, ys = _x(times, scene.elapsed_ns).round(), (base - rise * values / (peak or 1)).round()
+    line = " ".join(f"{x:.0f} {y:.0f}" for x, y in zip(xs, ys, strict=True))
+    colour = track_colour(track)
+    return [
+        _rule(f"M{_LEFT} {base}h{_PLOT}"),
+        f'<path d="M{xs[0]:.0f} {base}L{line}V{base}" fill="{colour}" fill-opacity=".16" stroke="{colour}" '
+        'stroke-linejoin="round"/>',
+        _text(_LEFT + 5, top + 12, scene.track_label(track)),
+        _text(_LEFT - 8, base - (rise - 4 if peak else 0), format_value(peak, track.metric.unit), "end"),
+    ]

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
-from gpuprof_nb._backends.protocols import Backend, Handler, Record, Tracer
+from gpuprof_nb._backends.protocols import Backend, Tracer
 from gpuprof_nb._backends.sampler.client import SamplerClient
-from gpuprof_nb._stream.batch import Catalog
+from gpuprof_nb._stream.batch import Catalog, Handler, Record
 from gpuprof_nb._stream.collector import Collector
 from gpuprof_nb._stream.ring import ConsumerRing
 from gpuprof_nb._stream.store import Store
@@ -26,10 +26,10 @@ class Pipeline:
     def __init__(self) -> None:
         self.catalog = Catalog()
         self.ring: ConsumerRing[Record] = ConsumerRing(self._consume, partial(self._report, None))
-        self.sampler = Collector(lambda: SamplerClient(self.ring))
+        self.sampler = Collector(lambda: SamplerClient(self.ring, self.catalog))
         self._tracers: dict[str, Collector[Tracer]] = {}
         self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
-        self._in_order = Handler(lambda records: [action() for _, action in records])
+        self._in_order = self.catalog.handlers.code(Handler(lambda run: [action() for _, action in run]))
 
     def start(self) -> None:
         self.ring.start()
@@ -84,8 +84,8 @@ class Pipeline:
 
     def _consume(self, records: list[Record]) -> None:
         as_of_ns = time.perf_counter_ns()
-        for handler, group in groupby(records, itemgetter(0)):
-            run = list(group)
+        for code, group in groupby(records, itemgetter(0)):
+            handler, run = self.catalog.handlers.values[code], list(group)
             try:
                 handler.handle(run)
             except Exception as error:

@@ -21,10 +21,6 @@ QUIET_BROWSER = [
     "--disable-component-update",
     "--disable-sync",
 ]
-SETTINGS = {
-    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
-}
 _numbers = count()
 
 
@@ -75,9 +71,13 @@ class Lab:
         self.folder, self.url, self.token, self.browser = folder, url, token, browser
 
     @contextmanager
-    def open(self, notebook, width=1280, height=1300, scale=1, theme="JupyterLab Light"):
-        themes = {"@jupyterlab/apputils-extension/themes": {"theme": theme}}
-        for plugin, settings in {**SETTINGS, **themes}.items():
+    def open(self, notebook, width=1280, height=1300, scale=1, theme="JupyterLab Light", windowing="none"):
+        plugins = {
+            "@jupyterlab/apputils-extension/themes": {"theme": theme},
+            "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+            "@jupyterlab/notebook-extension/tracker": {"windowingMode": windowing},
+        }
+        for plugin, settings in plugins.items():
             file = self.folder / ".JUPYTER_CONFIG_DIR/lab/user-settings" / f"{plugin}.jupyterlab-settings"
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(settings))

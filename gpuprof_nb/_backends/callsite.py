@@ -22,21 +22,24 @@ def _belongs_to_user(file: str, module: str) -> bool:
     return not installed and not file.startswith(_LIBRARY_ROOTS)
 
 
+def is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    known = _is_users.get(file)
+    if known is None:
+        known = _belongs_to_user(file, frame.f_globals.get("__name__", ""))
+        if file != "<string>":
+            _is_users[file] = known
+    return known
+
+
 def user_place(frame: FrameType | None) -> Place:
     """The file and line of the innermost frame that is the user's, from `frame` outwards."""
     timed_line = lines_below = 0
     while frame is not None:
         code = frame.f_code
         file = code.co_filename
-        is_users = _is_users.get(file)
-        if is_users:
+        if _is_users.get(file) is not False and is_users(frame):
             return file, frame.f_lineno + lines_below
-        if is_users is None:
-            is_users = _belongs_to_user(file, frame.f_globals.get("__name__", ""))
-            if file != "<string>":
-                _is_users[file] = is_users
-            if is_users:
-                return file, frame.f_lineno + lines_below
         # `%%time` compiles its body apart, counting lines from the one below the magic.
         if timed_line:
             if code.co_name == "run_cell_magic":

@@ -25,14 +25,14 @@ def _rebind(swaps: list[tuple[object, object]]) -> None:
 class Patches:
     def __init__(self) -> None:
         self._functions: list[tuple[object, object]] = []
-        self._members: list[tuple[type, str, object]] = []
+        self._members: list[tuple[object, str, object]] = []
 
     def replace_functions(self, swaps: list[tuple[object, object]]) -> None:
         """Replace functions under whatever name modules hold them, which catches `from x import f`."""
         self._functions += swaps
         _rebind(swaps)
 
-    def replace_member(self, owner: type, name: str, wrap: Callable[[Any], object]) -> None:
+    def replace_member(self, owner: object, name: str, wrap: Callable[[Any], object]) -> None:
         original = vars(owner)[name]
         self._members.append((owner, name, original))
         setattr(owner, name, wrap(original))

@@ -2,23 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gpuprof_nb._model.metrics import Metric
 
 if TYPE_CHECKING:
-    from gpuprof_nb._stream.batch import Batch, Catalog
+    from gpuprof_nb._stream.batch import Batch, Catalog, Record
     from gpuprof_nb._stream.ring import ConsumerRing
-
-# An item of the ring. Its first element is a `Handler`, which gets each run of its records in one call.
-Record = tuple[Any, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Handler:
-    handle: Callable[[list[Record]], object]
-    backend: str | None = None
-    counts_as: str | None = None  # the key of `dropped` to raise when `handle` fails
 
 
 class CounterSource(Protocol):

@@ -7,6 +7,8 @@ MISSING = -(2**63)
 
 KINDS = ("kernel", "copy", "fill", "map", "other")
 
+Sizes = tuple[int, ...] | None
+
 
 class Site(NamedTuple):
     """All that repeats from one launch to the next, so that a row needs only its code.
@@ -22,8 +24,8 @@ class Site(NamedTuple):
     backend: str | None = None
     device: str | None = None
     queue: int | None = None
-    global_size: tuple[int, ...] | None = None
-    local_size: tuple[int, ...] | None = None
+    global_size: Sizes = None
+    local_size: Sizes = None
 
 
 class Unfinished(NamedTuple):

@@ -1,8 +1,10 @@
 """What one pass of the consumer has learned, on its way to the stores."""
 
-from collections.abc import Hashable
+import threading
+from array import array
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from gpuprof_nb._model.records import Site, Unfinished
 
 T = TypeVar("T", bound=Hashable)
 Columns = dict[str, np.ndarray]
+# An item of the ring. It names its `Handler` by code: a tuple of numbers and handles costs the garbage
+# collector nothing, while one reference to a Python object would bring on full collections.
+Record = tuple[Any, ...]
 
 # A command is written when it is enqueued and timed when it ends, so no row ever changes.
 # A level is a counter's value from that time on.
@@ -24,48 +29,80 @@ LAYOUT: dict[str, dict[str, type]] = {
 
 
 class Codes(Generic[T]):
-    """Small integers for repeated values. Append-only, so other threads can read `values`."""
+    """Small integers for repeated values. Append-only, so any thread can read `values`."""
 
     def __init__(self) -> None:
         self.values: list[T] = []
         self._codes: dict[T, int] = {}
+        self._lock = threading.RLock()
 
     def code(self, value: T) -> int:
-        code = self._codes.get(value)
-        if code is None:
-            self.values.append(value)
-            code = self._codes[value] = len(self.values) - 1
-        return code
+        if value not in self._codes:
+            with self._lock:
+                if value not in self._codes:
+                    self.values.append(value)
+                    self._codes[value] = len(self.values) - 1
+        return self._codes[value]
+
+
+@dataclass(frozen=True, eq=False)
+class Handler:
+    """Takes each run of records that begin with its code, on the consumer."""
+
+    handle: Callable[[list[Record]], object]
+    backend: str | None = None
+    counts_as: str | None = None  # the key of `dropped` to raise when `handle` fails
 
 
 @dataclass
 class Catalog:
-    """Codes and ids that all tracers share. Only the consumer writes here."""
+    """Codes and ids that all producers share."""
 
+    handlers: Codes[Handler] = field(default_factory=Codes)
     sites: Codes[Site] = field(default_factory=Codes)
     series: Codes[tuple[str, str]] = field(default_factory=Codes)  # device, metric
     next_id: int = 0
 
-    def take_id(self) -> int:
-        self.next_id += 1
-        return self.next_id - 1
+    def take_ids(self, count: int) -> range:
+        """Only the consumer takes ids, so they follow the order of the ring."""
+        self.next_id += count
+        return range(self.next_id - count, self.next_id)
 
 
-@dataclass
+class Rows:
+    """Integer columns in the making, in `LAYOUT` order."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._columns = {name: array("q") for name in names}
+
+    def add(self, *row: int) -> None:
+        for column, value in zip(self._columns.values(), row, strict=True):
+            column.append(value)
+
+    def extend(self, *columns: list[int] | np.ndarray) -> None:
+        for column, values in zip(self._columns.values(), columns, strict=True):
+            column.frombytes(np.asarray(values, np.int64).tobytes())
+
+    def __len__(self) -> int:
+        return min(map(len, self._columns.values()))
+
+    def columns(self) -> Columns:
+        return {name: np.frombuffer(column, np.int64, len(self)) for name, column in self._columns.items()}
+
+
 class Batch:
-    """One tracer's news. Rows are flat lists of integers in `LAYOUT` order; times are the host clock's."""
+    """One tracer's news. Times are the host clock's."""
 
-    rows: dict[str, list[int]] = field(default_factory=lambda: {name: [] for name in LAYOUT})
-    unfinished: list[Unfinished] = field(default_factory=list)
-    device_names: dict[str, str] = field(default_factory=dict)
-    clock_uncertainty_ns: dict[str, int | None] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.commands = Rows(LAYOUT["commands"])
+        self.timings = Rows(LAYOUT["timings"])
+        self.waits = Rows(LAYOUT["waits"])
+        self.dependencies = Rows(LAYOUT["dependencies"])
+        self.levels = Rows(LAYOUT["levels"])
+        self.unfinished: list[Unfinished] = []
+        self.device_names: dict[str, str] = {}
+        self.clock_uncertainty_ns: dict[str, int | None] = {}
+        self.notes: list[str] = []
 
     def columns(self) -> dict[str, Columns]:
-        return {
-            name: dict(
-                zip(LAYOUT[name], np.array(flat, np.int64).reshape(-1, len(LAYOUT[name])).T, strict=True)
-            )
-            for name, flat in self.rows.items()
-            if flat
-        }
+        return {name: rows.columns() for name, rows in vars(self).items() if name in LAYOUT and rows}

@@ -1,11 +1,13 @@
 """The words and colours that all views share."""
 
+from math import prod
 from pathlib import PurePath
 from typing import NamedTuple
 
 import pandas as pd
 from IPython.core.getipython import get_ipython
 
+from gpuprof_nb._model.records import Sizes
 from gpuprof_nb._model.units import format_count, format_duration
 
 # Mid-tones, which stand out on both white and near-black.
@@ -62,13 +64,13 @@ def headline(elapsed_ns: int, commands: int, dropped: dict[str, int]) -> str:
     return " · ".join(parts)
 
 
-def site_text(
-    file: str | None, line: int | None, outer: tuple[int, ...] | None, inner: tuple[int, ...] | None
-) -> str:
+def site_text(file: str | None, line: int | None, outer: Sizes, inner: Sizes) -> str:
     lines = []
     if outer:
         groups = f" in groups of {' × '.join(map(str, inner))}" if inner else ""
-        lines.append(f"{' × '.join(f'{size:,}' for size in outer)} work items{groups}")
+        lines.append(
+            f"{' × '.join(f'{size:,}' for size in outer)} work item{'s' * (prod(outer) > 1)}{groups}"
+        )
     if file is not None:
         shell = get_ipython()
         cell = shell.compile.format_code_name(file) if shell is not None else None

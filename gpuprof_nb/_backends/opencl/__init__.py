@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from gpuprof_nb._backends.opencl.runtime import register_cpu_runtime
-from gpuprof_nb._backends.protocols import Backend, Device, Record, Tracer
+from gpuprof_nb._backends.protocols import Backend, Device, Tracer
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS
 
 if TYPE_CHECKING:
-    from gpuprof_nb._stream.batch import Catalog
+    from gpuprof_nb._stream.batch import Catalog, Record
     from gpuprof_nb._stream.ring import ConsumerRing
 
 

@@ -1,4 +1,4 @@
-"""Wrappers for the calls that enqueue commands. They take notes and leave the rest to the consumer."""
+"""Wrappers for the calls that enqueue anything but a kernel."""
 
 import sys
 from functools import wraps
@@ -13,79 +13,32 @@ from gpuprof_nb._backends.opencl.buffers import BufferLedger
 from gpuprof_nb._backends.opencl.calls import BARRIER, MAPS_TO_ARRAY, MARKER, UNMAP, Arguments, Call
 from gpuprof_nb._backends.opencl.native import END, Between, Native, Timer, own_handle
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
-from gpuprof_nb._backends.opencl.recorder import Recorder
-from gpuprof_nb._backends.opencl.waits import Function, Waits, addresses
-from gpuprof_nb._backends.protocols import Record
-from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._backends.opencl.recorder import Enqueued, Recorder
+from gpuprof_nb._backends.opencl.waits import Function, Waits, addresses, as_list
+from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._stream.batch import Codes, Record
 from gpuprof_nb._stream.ring import ConsumerRing
 
 _MAPPING = "_gpuprof_mapping"
-
-
-def _as_list(wait_for: Any) -> list[cl.Event] | None:
-    """A wait list may be any iterable, which can be read only once."""
-    return None if wait_for is None else list(wait_for) or None
 
 
 class Commands:
     def __init__(
         self,
         ring: ConsumerRing[Record],
+        sites: Codes[Site],
         recorder: Recorder,
         queues: Queues,
         waits: Waits,
         buffers: BufferLedger,
     ) -> None:
         self._ring = ring
+        self._sites = sites
         self._recorder = recorder
         self._queues = queues
         self._waits = waits
         self._buffers = buffers
         self.active = True
-
-    def wrap_launch(self, original: Function) -> Function:
-        known, find = self._queues.by_id.get, self._queues.find
-        add, on_launch, get_frame = self._ring.add, self._recorder.on_launch, sys._getframe
-
-        @wraps(original)
-        def enqueue_nd_range_kernel(
-            queue: cl.CommandQueue,
-            kernel: cl.Kernel,
-            global_work_size: Any,
-            local_work_size: Any,
-            global_work_offset: Any = None,
-            wait_for: Any = None,
-            g_times_l: bool = False,
-            allow_empty_ndrange: bool = False,
-        ) -> Any:
-            __tracebackhide__ = True
-            outer, inner, offset = global_work_size, local_work_size, global_work_offset
-            traced = (known(id(queue)) or find(queue)) if self.active else None
-            if traced is None:
-                return original(queue, kernel, outer, inner, offset, wait_for, g_times_l, allow_empty_ndrange)
-            if wait_for is not None:
-                wait_for = _as_list(wait_for)
-            before = perf_counter_ns()
-            if traced.shadow is None:
-                fence = None
-                result = event = original(
-                    queue, kernel, outer, inner, offset, wait_for, g_times_l, allow_empty_ndrange
-                )
-            else:
-                launch = _Launch(original, (kernel, outer, inner, offset), (g_times_l, allow_empty_ndrange))
-                event, result = traced.shadow.run(launch, wait_for)
-                fence = result.int_ptr
-            after = perf_counter_ns()
-            # The user may change a list of sizes before the consumer reads it.
-            shape = (tuple(outer), None if inner is None else tuple(inner), g_times_l)
-            wait_list = wait_for and addresses(wait_for)
-            place = user_place(get_frame(1))
-            add(
-                (on_launch, traced, event, fence, before, after, wait_list, get_ident(), place, kernel, shape)
-            )
-            return result
-
-        return enqueue_nd_range_kernel
 
     def wrap_call(self, original: Function, call: Call) -> Function:
         names = call.parameters.split()
@@ -110,7 +63,7 @@ class Commands:
             if not self.active:
                 return original(mapping, queue, wait_for)
             home, size = vars(mapping).get(_MAPPING, (None, MISSING))
-            arguments = {"queue": home if queue is None else queue, "wait_for": _as_list(wait_for)}
+            arguments = {"queue": home if queue is None else queue, "wait_for": as_list(wait_for)}
             call = UNMAP._replace(size=lambda *_: size)
             if (traced := self._queues.find(arguments["queue"])) is not None:
                 return self._trace(lambda **given: original(mapping, **given), call, traced, arguments, False)
@@ -129,7 +82,7 @@ class Commands:
         self, original: Function, call: Call, traced: TracedQueue, arguments: Arguments, blocks: bool
     ) -> Any:
         __tracebackhide__ = True
-        arguments["wait_for"] = _as_list(arguments.get("wait_for"))
+        arguments["wait_for"] = as_list(arguments.get("wait_for"))
         for argument in arguments.values():
             if isinstance(argument, cl.MemoryObjectHolder) and id(argument) not in self._buffers.known:
                 self._buffers.adopt(argument)
@@ -196,19 +149,10 @@ class Commands:
         elif type(event) is cl.NannyEvent and not blocks:
             self._waits.watch_drop(event, own_handle(event))
         wait_list = arguments["wait_for"] and addresses(arguments["wait_for"])
-        caller = (get_ident(), user_place(sys._getframe(2)))
+        site = self._sites.code(
+            traced.lane.site(get_ident(), user_place(sys._getframe(2)), call.name, call.kind)
+        )
         timing = (timer, event.int_ptr, before_ns, after_ns)
-        self._ring.add((self._recorder.on_call, traced, *timing, wait_list, *caller, call, size, blocks))
-
-
-class _Launch:
-    """A launch waiting for its queue. A closure would slow the wrapper down on every path."""
-
-    __slots__ = ("_first", "_last", "_original")
-
-    def __init__(self, original: Function, first: tuple[Any, ...], last: tuple[Any, ...]) -> None:
-        self._original, self._first, self._last = original, first, last
-
-    def __call__(self, queue: cl.CommandQueue, after: list[cl.Event]) -> Any:
-        __tracebackhide__ = True
-        return self._original(queue, *self._first, after, *self._last)
+        self._ring.add(
+            Enqueued(self._recorder.on_command, traced, site, *timing, wait_list, size, call, blocks)
+        )

@@ -10,14 +10,14 @@ from pyopencl import _cl
 from gpuprof_nb._backends.opencl.buffers import BufferLedger
 from gpuprof_nb._backends.opencl.calls import CALLS
 from gpuprof_nb._backends.opencl.commands import Commands
+from gpuprof_nb._backends.opencl.launches import Launches
 from gpuprof_nb._backends.opencl.queues import Queues
 from gpuprof_nb._backends.opencl.recorder import Recorder
 from gpuprof_nb._backends.opencl.timing import Timing
 from gpuprof_nb._backends.opencl.waits import Function, Waits
 from gpuprof_nb._backends.patching import Patches
-from gpuprof_nb._backends.protocols import Record
 from gpuprof_nb._model.metrics import BUFFER_BYTES
-from gpuprof_nb._stream.batch import Batch, Catalog
+from gpuprof_nb._stream.batch import Batch, Catalog, Record
 from gpuprof_nb._stream.ring import ConsumerRing
 
 
@@ -30,12 +30,16 @@ class Hooks:
         self._recorder = Recorder(catalog)
         self._timing = Timing(catalog.sites.values)
         self._waits = Waits(ring, self._recorder, self._queues)
-        self._commands = Commands(ring, self._recorder, self._queues, self._waits, self._buffers)
+        self._launches = Launches(ring, catalog.sites, self._recorder, self._queues)
+        self._commands = Commands(
+            ring, catalog.sites, self._recorder, self._queues, self._waits, self._buffers
+        )
 
     def install(self) -> None:
         commands, waits, member = self._commands, self._waits, self._patches.replace_member
+        launch = _cl.enqueue_nd_range_kernel
         swaps: list[tuple[object, object]] = [
-            (_cl.enqueue_nd_range_kernel, commands.wrap_launch(_cl.enqueue_nd_range_kernel)),
+            (launch, self._launches.wrap(launch, user_depth=1)),
             (_cl.wait_for_events, waits.wrap_wait_for_events(_cl.wait_for_events)),
         ]
         for name, call in CALLS.items():
@@ -43,6 +47,8 @@ class Hooks:
             if (original := getattr(_cl, name, None)) is not None:
                 swaps.append((original, commands.wrap_call(original, call)))
         self._patches.replace_functions(swaps)
+        # Calling a Kernel goes through a generated function, which finds the launch under this name.
+        member(_cl, "enqueue_nd_range_kernel", lambda _: self._launches.wrap(launch, user_depth=2))
         member(cl.MemoryMap, "release", commands.wrap_unmap)
         member(cl.CommandQueue, "finish", waits.wrap_finish)
         member(cl.Event, "wait", waits.wrap_wait)
@@ -55,14 +61,14 @@ class Hooks:
 
     def unpatch(self) -> None:
         # A wrapper that a closure still holds passes its calls straight on from here.
-        self._commands.active = False
-        self._waits.active = False
+        self._launches.active = self._commands.active = self._waits.active = False
         self._patches.undo()
 
     def remove(self) -> None:
         self.unpatch()
         self._waits.disarm_watches()
         self._buffers.close()
+        self._launches.forget_recent()
         self._queues.clear()
 
     def poll(self, closing: bool) -> Batch:
@@ -75,10 +81,11 @@ class Hooks:
             if lane.pending:
                 lane.last_used_ns = now
                 self._timing.resolve(lane, batch)
+        self._launches.forget_recent()
         self._queues.let_go_of_idle(now)
         batch.unfinished += self._waits.unfinished()
         for time_ns, device, live_bytes in self._buffers.levels(now):
-            batch.rows["levels"] += (
+            batch.levels.add(
                 time_ns,
                 self._catalog.series.code((device, BUFFER_BYTES.name)),
                 live_bytes,
@@ -92,8 +99,8 @@ class Hooks:
         def set_arguments(kernel: cl.Kernel, indices_and_values: tuple[Any, ...]) -> None:
             __tracebackhide__ = True
             original(kernel, indices_and_values)
-            for value in indices_and_values[1::2]:
-                if id(value) not in known and isinstance(value, holder):
+            for value in indices_and_values:
+                if type(value) is not int and id(value) not in known and isinstance(value, holder):
                     adopt(value)
 
         return set_arguments

@@ -2,8 +2,10 @@
 
 import threading
 import time
-from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
 
 import pyopencl as cl
 
@@ -11,7 +13,7 @@ from gpuprof_nb._backends.callsite import Place
 from gpuprof_nb._backends.opencl.devices import full_name, label
 from gpuprof_nb._backends.opencl.native import Timer
 from gpuprof_nb._backends.opencl.shadow import OUT_OF_ORDER, PROFILING, Shadow
-from gpuprof_nb._model.records import Site
+from gpuprof_nb._model.records import Site, Sizes
 
 _IDLE_NS = 500_000_000
 
@@ -19,9 +21,41 @@ _IDLE_NS = 500_000_000
 _never_released: list["TracedQueue"] = []
 
 
-# id, timer, the host's clock before and after the enqueue call, site, and the queue, to keep it alive.
-# A plain tuple, since one is made for every launch.
-Pending = tuple[int, Timer, int, int, int, "TracedQueue"]
+class Pending:
+    """Commands in flight, oldest first, as columns: a Python object for each would slow every launch."""
+
+    def __init__(self) -> None:
+        self.ids: list[int] = []
+        self.sites: list[int] = []
+        self.timers: list[Timer] = []
+        self.before_ns: list[int] = []  # the host's clock around the enqueue call
+        self.after_ns: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def columns(self) -> tuple[list[Any], ...]:
+        return self.ids, self.sites, self.timers, self.before_ns, self.after_ns
+
+    def extend(self, *columns: Iterable[Any]) -> None:
+        for column, values in zip(self.columns(), columns, strict=True):
+            column += values
+
+    def take(self, count: int) -> "Pending":
+        """Remove the oldest, and return them."""
+        taken = Pending()
+        if count == len(self):
+            self.__dict__, taken.__dict__ = taken.__dict__, self.__dict__
+        elif count:
+            taken.extend(*(column[:count] for column in self.columns()))
+            for column in self.columns():
+                del column[:count]
+        return taken
+
+    def where(self, chosen: Sequence[object]) -> "Pending":
+        some = Pending()
+        some.extend(*(compress(column, chosen) for column in self.columns()))
+        return some
 
 
 @dataclass(eq=False)
@@ -33,14 +67,17 @@ class Lane:
     device_name: str
     on_cpu: bool
     in_order: bool
-    pending: deque[Pending] = field(default_factory=deque)
+    queue: "TracedQueue | None" = None
+    pending: Pending = field(default_factory=Pending)
     tail: list[int] = field(default_factory=list)  # what a finish would wait for
     barrier: int | None = None  # on an out-of-order queue, the newest one
     last_end_ns: int = 0
     last_used_ns: int = field(default_factory=time.perf_counter_ns)
 
-    def site(self, thread: int, place: Place, name: str, kind: str) -> Site:
-        return Site(thread, *place, name, kind, "opencl", self.device, self.number)
+    def site(
+        self, thread: int, place: Place, name: str, kind: str, outer: Sizes = None, inner: Sizes = None
+    ) -> Site:
+        return Site(thread, *place, name, kind, "opencl", self.device, self.number, outer, inner)
 
 
 class TracedQueue:
@@ -82,7 +119,9 @@ class Queues:
                     self.lanes[key] = Lane(len(self.lanes), key[1], full_name(device), on_cpu, key[2])
                 self.lanes[key].last_used_ns = time.perf_counter_ns()
                 self._lanes_by_id[id(queue)] = self.lanes[key]
-                return self.by_id.setdefault(id(queue), TracedQueue(queue, self.lanes[key]))
+                traced = self.by_id.setdefault(id(queue), TracedQueue(queue, self.lanes[key]))
+                traced.lane.queue = traced
+                return traced
             except cl.Error:
                 return None
 
@@ -92,12 +131,15 @@ class Queues:
 
     def let_go_of_idle(self, now_ns: int) -> None:
         """So that a queue which the user has dropped, and its context, are not kept alive."""
-        for key, traced in list(self.by_id.items()):
-            if not traced.lane.pending and now_ns - traced.lane.last_used_ns > _IDLE_NS:
-                self.by_id.pop(key, None)
+        with self._lock:
+            for key, traced in list(self.by_id.items()):
+                if not traced.lane.pending and now_ns - traced.lane.last_used_ns > _IDLE_NS:
+                    del self.by_id[key]
+                    traced.lane.queue = None
 
     def clear(self) -> None:
-        for lane in list(self.lanes.values()):
-            _never_released.extend({queue for *_, queue in lane.pending})
-            lane.pending.clear()
-        self.by_id.clear()
+        with self._lock:
+            _never_released.extend(traced for traced in self.by_id.values() if traced.lane.pending)
+            self.by_id.clear()
+            for lane in self.lanes.values():
+                lane.queue, lane.pending = None, Pending()

@@ -24,7 +24,7 @@ class Shadow:
         self._out_of_order = bool(user.properties & OUT_OF_ORDER)
         properties: Any = PROFILING | (user.properties & OUT_OF_ORDER)
         self._queue = cl.CommandQueue(user.context, user.device, properties)
-        self._scratch: cl.Buffer | None = None
+        self._scratch = cl.Buffer(user.context, cl.mem_flags.READ_WRITE, 1)
 
     def run(
         self, enqueue: Enqueue, wait_for: Sequence[cl.Event] | None, blocking: bool = False
@@ -78,7 +78,5 @@ class Shadow:
         return fence
 
     def _touch(self, queue: cl.CommandQueue, wait_for: list[cl.Event] | None) -> cl.Event:
-        if self._scratch is None:
-            self._scratch = cl.Buffer(self._user.context, cl.mem_flags.READ_WRITE, 1)
         event: cl.Event = Native.fill(queue, self._scratch, b"\0", 0, 1, wait_for)
         return event

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from gpuprof_nb._backends.opencl import runtime
 from gpuprof_nb._backends.patching import OnImport
-from gpuprof_nb._backends.protocols import Record
-from gpuprof_nb._stream.batch import Batch, Catalog
+from gpuprof_nb._stream.batch import Batch, Catalog, Record
 from gpuprof_nb._stream.ring import ConsumerRing
 
 if TYPE_CHECKING:
@@ -37,7 +36,10 @@ class OpenCLTracer:
     def poll(self, closing: bool) -> Batch:
         if (hooks := self._hooks) is not None:
             return hooks.poll(closing)
-        return Batch(notes=[self._failure] if self._failure else [])
+        batch = Batch()
+        if self._failure:
+            batch.notes.append(self._failure)
+        return batch
 
     def explain_silence(self) -> str:
         if self._failure:

@@ -16,8 +16,8 @@ from gpuprof_nb._backends.opencl.calls import Call
 from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native, status
 from gpuprof_nb._backends.opencl.queues import Lane, Queues
 from gpuprof_nb._backends.opencl.recorder import Recorder
-from gpuprof_nb._backends.protocols import Record
 from gpuprof_nb._model.records import Site, Unfinished
+from gpuprof_nb._stream.batch import Record
 from gpuprof_nb._stream.ring import ConsumerRing
 
 Function = Callable[..., Any]
@@ -26,6 +26,11 @@ Function = Callable[..., Any]
 def addresses(events: Iterable[cl.Event]) -> list[int]:
     """User events belong to no command, and may have the address of one that is gone."""
     return [event.int_ptr for event in events if not isinstance(event, cl.UserEvent)]
+
+
+def as_list(wait_for: Any) -> list[cl.Event] | None:
+    """A wait list may be any iterable, which can be read only once."""
+    return None if wait_for is None else list(wait_for) or None
 
 
 class _DropWatch:

@@ -9,11 +9,12 @@ from itertools import count
 
 import numpy as np
 
-from gpuprof_nb._backends.protocols import Backend, Handler, Record
+from gpuprof_nb._backends.protocols import Backend
 from gpuprof_nb._backends.registry import BACKENDS
 from gpuprof_nb._backends.sampler.process import warm_process
 from gpuprof_nb._backends.sampler.wire import HEADER, LARGEST_PAYLOAD, Kind
 from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._stream.batch import Catalog, Handler, Record
 from gpuprof_nb._stream.pool import Pool, PoolExhaustedError
 from gpuprof_nb._stream.ring import ConsumerRing
 from gpuprof_nb._stream.store import Store
@@ -48,12 +49,12 @@ class Subscription:
 class SamplerClient:
     """Shared by all running sessions. Its reader thread lives only as long as they do."""
 
-    def __init__(self, ring: ConsumerRing[Record]) -> None:
+    def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
         self._ring = ring
         self._process = warm_process()
         self._buffers = Pool(lambda: bytearray(LARGEST_PAYLOAD), batch=4, limit=64)
         self._subscriptions: dict[int, Subscription] = {}
-        self._on_frames = Handler(self._take_frames)
+        self._on_frames = catalog.handlers.code(Handler(self._take_frames))
         self._reader = threading.Thread(target=self._read, name="gpuprof-reader", daemon=True)
         self._awake = threading.Event()
         self._frames_read = 0

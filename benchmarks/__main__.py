@@ -1,0 +1,33 @@
+"""python -m benchmarks [sampling] [launches] [notebook]"""
+
+import argparse
+import os
+import platform
+from importlib import import_module
+
+import gpuprof_nb as gp
+from gpuprof_nb._backends.opencl.runtime import cpu_runtime
+
+GROUPS = ("sampling", "launches", "notebook")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks")
+    parser.add_argument(
+        "groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default"
+    )
+    groups = parser.parse_args().groups or GROUPS
+    if unknown := set(groups) - set(GROUPS):
+        parser.error(f"unknown group {unknown.pop()!r}; groups: {', '.join(GROUPS)}")
+    if (library := cpu_runtime()) is not None:  # beside the machine's own platforms
+        os.environ.setdefault("OCL_ICD_FILENAMES", str(library))
+    print(
+        f"Python {platform.python_version()}, {os.cpu_count()} cores; {'; '.join(gp.devices()['name'].dropna())}"
+    )
+    print("\n| Figure | Target | Measured | |\n|---|---|---|---|")
+    for group in groups:
+        for result in import_module(f"benchmarks.{group}").run():
+            print(result, flush=True)
+
+
+main()

@@ -1,0 +1,77 @@
+"""Empty launches: what tracing adds to each."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyopencl as cl
+
+import gpuprof_nb as gp
+from benchmarks.measure import Result, interleave, ratio
+
+ROUNDS = 21
+BURSTS, BURST = 25, 2000
+
+
+def _plain(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
+    began = time.perf_counter()
+    for _ in range(BURSTS):
+        for _ in range(BURST):
+            kernel(queue, (1,), None, buffer)
+        queue.finish()
+    return time.perf_counter() - began
+
+
+def _by_hand(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
+    began = time.perf_counter()
+    durations = []
+    for _ in range(BURSTS):
+        events = [kernel(queue, (1,), None, buffer) for _ in range(BURST)]
+        queue.finish()
+        durations += [event.profile.end - event.profile.start for event in events]
+        del events
+    return time.perf_counter() - began
+
+
+def _profiled(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
+    """From before the start until the finished table, so that no cost hides on another thread."""
+    began = time.perf_counter()
+    with gp.Session() as session:
+        _plain(kernel, queue, buffer)
+    timed = session.profile.commands["duration_ns"].count()
+    elapsed = time.perf_counter() - began
+    if timed != BURSTS * BURST:
+        raise RuntimeError(f"only {timed} launches were timed: {session.profile.notes}")
+    return elapsed
+
+
+def run() -> Iterator[Result]:
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+    for platform in cl.get_platforms():
+        context = cl.Context(platform.get_devices()[:1])
+        kernel = cl.Program(context, "kernel void empty(global int *unused) {}").build().empty
+        buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+        profiling = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        ordinary = cl.CommandQueue(context)
+        variants = {
+            "plain": partial(_plain, kernel, profiling, buffer),
+            "by hand": partial(_by_hand, kernel, profiling, buffer),
+            "profiled": partial(_profiled, kernel, profiling, buffer),
+            "ordinary": partial(_plain, kernel, ordinary, buffer),
+            "shadowed": partial(_profiled, kernel, ordinary, buffer),
+        }
+        seconds = interleave(variants, ROUNDS)
+        each = {
+            name: f"{1e6 * np.median(values) / (BURSTS * BURST):.1f} µs" for name, values in seconds.items()
+        }
+        for what, ours, baseline in (
+            ("profiling queue, against reading `.profile` by hand", "profiled", "by hand"),
+            ("profiling queue, against no profiling", "profiled", "plain"),
+            ("queue without profiling, against no profiling", "shadowed", "ordinary"),
+        ):
+            median, text = ratio(seconds[ours], seconds[baseline])
+            target = ("1× or less", median <= 1) if baseline == "by hand" else ()
+            measured = f"{text}; {each[ours]} against {each[baseline]}"
+            yield Result(f"Empty launches, {platform.name}: {what}", measured, *target)

@@ -1,0 +1,65 @@
+import os
+import platform
+
+import pytest
+from hypothesis import settings
+
+from gpuprof_nb._backends.opencl.runtime import cpu_runtime
+from tests.lab import find_chromium
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Put the CPU runtime beside the machine's own platforms, so that one run covers both.
+if cpu_runtime() is not None:
+    os.environ.setdefault("OCL_ICD_FILENAMES", str(cpu_runtime()))
+os.environ["JUPYTER_PLATFORM_DIRS"] = "1"
+
+RUNTIMES = {"pocl": "Portable Computing Language"}
+if platform.machine() == "x86_64":
+    RUNTIMES["intel"] = "Intel(R) OpenCL"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail tests that would skip, but for GPU tests")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("browser") and find_chromium() is None:
+        pytest.skip("needs Chromium on PATH, or named in CHROMIUM")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[2]}"
+    return report
+
+
+def _platforms():
+    import pyopencl as cl
+
+    try:
+        return cl.get_platforms()
+    except cl.Error:
+        return []
+
+
+@pytest.fixture(scope="session", params=[*RUNTIMES, pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    import pyopencl as cl
+
+    for found in (device for runtime in _platforms() for device in runtime.get_devices()):
+        if found.type & cl.device_type.GPU:
+            if request.param == "gpu":
+                return found
+        elif found.platform.name == RUNTIMES.get(request.param):
+            return found
+    pytest.skip(f"needs an OpenCL device of this kind: {request.param}")
+
+
+@pytest.fixture(scope="session")
+def any_opencl():
+    if not _platforms():
+        pytest.skip("needs an OpenCL runtime")

@@ -1,0 +1,46 @@
+"""Stores filled by hand, for tests with exact answers."""
+
+import numpy as np
+
+from gpuprof_nb import Profile
+from gpuprof_nb._analysis.assemble import Run, assemble
+from gpuprof_nb._backends.registry import known_metrics
+from gpuprof_nb._model.metrics import Series
+from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._stream.batch import Batch, Catalog
+from gpuprof_nb._stream.store import Store
+
+MS = 1_000_000
+METRICS = known_metrics()
+
+
+class MadeUp:
+    def __init__(self, interval_ns=10 * MS):
+        self.interval_ns, self.catalog, self.batch = interval_ns, Catalog(), Batch()
+        self.store = Store(self.catalog)
+        self.store.open()
+        self.store.origin_ns = 0
+
+    def command(self, name, start, end, enqueued=None, kind="kernel", size=MISSING, device="a", queue=0):
+        site = self.catalog.sites.code(Site(1, "cell.py", 2, name, kind, "test", device, queue))
+        (command,) = self.catalog.take_ids(1)
+        self.batch.commands.add(command, site, start if enqueued is None else enqueued, size)
+        if end is not None:
+            self.batch.timings.add(command, start, end)
+        return command
+
+    def samples(self, name, times, values):
+        metric = next(metric for metric in METRICS if metric.name == name)
+        self.store.describe(Series("host", metric, self.interval_ns))
+        self.store.add_samples("host", name, np.asarray(times), np.asarray(values))
+
+    def snapshot(self, now):
+        self.store.add_batch("test", self.batch, self.batch.columns(), now)
+        self.batch = Batch()
+        return self.store.snapshot()
+
+    def profile(self, duration):
+        reasons = {metric.name: "not made up" for metric in METRICS}
+        return Profile(
+            assemble(self.snapshot(duration), Run(self.interval_ns, duration, METRICS, reasons, {}))
+        )

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 ifneq ($(shell command -v uv),)
 CREATE := uv venv --quiet --python '>=3.11' $(VENV)
-INSTALL := uv pip install --quiet --python $(BIN)/python
+INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
 else
 CREATE := $(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'gpuprof_nb needs Python 3.11 or later: make PYTHON=python3.11')" && $(PYTHON) -m venv $(VENV)
 INSTALL := $(BIN)/python -m pip install --quiet

@@ -5,6 +5,7 @@ a call that starts the session, IPython runs the body itself, and the end of the
 """
 
 import ast
+import asyncio
 import sys
 import threading
 from collections.abc import Iterator
@@ -31,6 +32,13 @@ def _running_cells(frame: FrameType | None) -> Iterator[FrameType]:
         if frame.f_code is InteractiveShell.run_cell_async.__code__:
             yield frame
         frame = frame.f_back
+
+
+def _current_task() -> "asyncio.Task[Any] | None":
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # no event loop
+        return None
 
 
 class _Profiling:
@@ -71,9 +79,12 @@ class _OpenCell:
         self.place = (caller.f_code.co_filename, caller.f_lineno)
         self._thread = threading.get_ident()
         self._frame = next(_running_cells(caller), None)
+        self._task = _current_task()
 
     def has_ended(self) -> bool:
-        """As against a cell that it runs itself, or one on another thread."""
+        """IPython's signal also follows nested cells, other threads' cells and widgets' messages."""
+        if self._task is not None and self._task is not _current_task() and not self._task.done():
+            return False  # it is at an `await`
         return self._thread == threading.get_ident() and self._frame not in [*_running_cells(sys._getframe())]
 
 

@@ -103,7 +103,7 @@ def test_a_syntax_error_starts_nothing(kernel, body):
     assert f"line {len(body.splitlines()) + 1}" in reply.content["evalue"]
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(100)", "await asyncio.sleep(100)"])
+@pytest.mark.parametrize("wait", ["time.sleep(100)", "while True: await asyncio.sleep(0.01)"])
 def test_an_interrupt_fails_the_cell_and_keeps_the_profile(kernel, wait):
     def interrupt(message):
         if message["msg_type"] == "stream":
@@ -188,6 +188,14 @@ def test_the_line_magic_is_an_ordinary_statement(kernel):
     assert (failed.content["ename"], len(failed.tracebacks)) == ("ZeroDivisionError", 1)
     assert kernel.value("p is gp.last()") == "True"
     assert "needs a statement" in kernel.run("%gpuprof --quiet").printed
+
+
+def test_a_widgets_message_does_not_end_an_awaiting_cell(kernel):
+    cell = """%%gpuprof -o p
+asyncio.get_running_loop().call_soon(get_ipython().events.trigger, "post_execute")  # as comms do
+await asyncio.sleep(0.05)
+p is None"""
+    assert (kernel.value(cell), kernel.value("p is gp.last()")) == ("True", "True")
 
 
 def test_a_silent_execution_stops_its_session(kernel):

@@ -186,7 +186,7 @@ def test_a_failing_source_is_a_note(with_source, opener, said, others_go_on):
 
 
 def test_a_hung_source_does_not_hang_the_stop(with_source, monkeypatch):
-    with with_source("hanging") as session:
+    with with_source("hanging", backends="host,stand-in") as session:
         await_samples(session, "host.memory", 8)
         sampler = process.warm_process()
         monkeypatch.setattr(client, "SILENCE_TIMEOUT_S", 0.2)

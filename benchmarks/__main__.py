@@ -21,9 +21,8 @@ def main() -> None:
         parser.error(f"unknown group {unknown.pop()!r}; groups: {', '.join(GROUPS)}")
     if (library := cpu_runtime()) is not None:  # beside the machine's own platforms
         os.environ.setdefault("OCL_ICD_FILENAMES", str(library))
-    print(
-        f"Python {platform.python_version()}, {os.cpu_count()} cores; {'; '.join(gp.devices()['name'].dropna())}"
-    )
+    devices = "; ".join(gp.devices()["name"].dropna())
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores; {devices}")
     print("\n| Figure | Target | Measured | |\n|---|---|---|---|")
     for group in groups:
         for result in import_module(f"benchmarks.{group}").run():

@@ -49,7 +49,8 @@ def _timed(kernel: Kernel, source: str) -> float:
 def _load_ext_seconds() -> float:
     script = (
         "import time; from IPython.core.interactiveshell import InteractiveShell as S; shell = S.instance();"
-        "t = time.perf_counter(); shell.run_line_magic('load_ext', 'gpuprof_nb'); print(time.perf_counter() - t)"
+        "t = time.perf_counter(); shell.run_line_magic('load_ext', 'gpuprof_nb');"
+        "print(time.perf_counter() - t)"
     )
     return float(subprocess.check_output([sys.executable, "-c", script]))
 

@@ -33,7 +33,8 @@ def told_to_stop():
 BUSY = "%%gpuprof -o p\nwhile not told_to_stop():\n    work()"
 VIEW = "document.querySelector('.gpuprof-view').gpuprof"
 BARS = f"{VIEW}.timeline.model('bars').data.left.length"
-RANGES = f"[{VIEW}.timeline, ...{VIEW}.counters.values()].map(({{plot}}) => [plot.x_range.start, plot.x_range.end])"
+PANELS = f"[{VIEW}.timeline, ...{VIEW}.counters.values()]"
+RANGES = f"{PANELS}.map(({{plot}}) => [plot.x_range.start, plot.x_range.end])"
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,8 @@ def shoot(locator, name):
 def hover_over_longest_bar(page):
     x, y = page.evaluate(f"""async () => {{
         const {{ timeline }} = {VIEW}, view = (await timeline.views).get(timeline.plot);
-        const {{ left, right, top, bottom }} = timeline.model("bars").data, box = view.el.getBoundingClientRect();
+        const {{ left, right, top, bottom }} = timeline.model("bars").data;
+        const box = view.el.getBoundingClientRect();
         const widths = [...left].map((_, i) => (top[i] < 1 ? right[i] - left[i] : 0));
         const i = widths.indexOf(Math.max(...widths));
         return [box.x + view.frame.x_scale.compute((left[i] + right[i]) / 2),

@@ -46,6 +46,16 @@ class Profile:
         return self._recording.dependencies.copy(deep=False)
 
     @property
+    def regions(self) -> pd.DataFrame:
+        """Named spans of host time, such as an imported trace's annotations."""
+        return self._recording.regions.copy(deep=False)
+
+    @property
+    def command_counters(self) -> pd.DataFrame:
+        """Hardware counters that were read for one command each: id, metric, value."""
+        return self._recording.command_counters.copy(deep=False)
+
+    @property
     def dropped(self) -> dict[str, int]:
         """Counts of lost records, all 0 when nothing was lost."""
         return dict(self._recording.dropped)

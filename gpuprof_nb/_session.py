@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self
 
@@ -15,6 +17,8 @@ from gpuprof_nb._analysis.assemble import Run, assemble
 from gpuprof_nb._backends.protocols import Device, Tracer
 from gpuprof_nb._backends.registry import BACKENDS, known_metrics, select_backends
 from gpuprof_nb._backends.sampler.client import SamplerClient, Subscription
+from gpuprof_nb._backends.sources import source_of
+from gpuprof_nb._backends.versions import versions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, select_metrics
 from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import format_count, format_duration, parse_interval
@@ -118,6 +122,7 @@ class _Running:
         self._pipeline: Pipeline | None = None
         self._tracers: dict[str, Tracer] = {}
         self._stats: dict[str, Any] = {"drain_ns": None, "ring": None, "pool": None, "sampler": None}
+        self._started = datetime.now(UTC)
         self._end_ns: int | None = None
 
     def start(self) -> None:
@@ -200,7 +205,11 @@ class _Running:
         duration_ns = self._end_ns or self._elapsed_ns()
         snapshot = self._snapshot()
         run = Run(self.interval_ns, duration_ns, self.metrics, self._why_absent(snapshot), self._stats | ring)
-        return Profile(assemble(snapshot, run))
+        recording = assemble(snapshot, run)
+        placed = (recording.commands, recording.waits, recording.compilations)
+        sources = {file: source_of(file) for rows in placed for file in rows["file"].cat.categories}
+        about = {"recorder": "gpuprof_nb", "started": self._started.isoformat(), "versions": versions()}
+        return Profile(replace(recording, sources=sources, about=about))
 
     def _snapshot(self) -> Snapshot:
         pipeline = self._pipeline

@@ -1,6 +1,6 @@
 """From a store's snapshot to the public tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,18 +10,16 @@ import pandas as pd
 from gpuprof_nb._analysis.activity import (
     NEED_DEVICE_TIMES,
     NOT_YET,
-    Work,
     activity,
     known_until,
     peak_levels,
 )
+from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
-from gpuprof_nb._model.records import KINDS, MISSING, Site
-from gpuprof_nb._model.tables import Recording, nullable, plain, table, table_of_rows
+from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.tables import Recording, categories, nullable, plain, table, table_of_rows
 from gpuprof_nb._stream.batch import Columns
 from gpuprof_nb._stream.store import Snapshot
-
-_Values = tuple[str, str, np.ndarray, np.ndarray]  # device, metric, times, values
 
 
 @dataclass(frozen=True)
@@ -37,16 +35,16 @@ class Run:
 
 def assemble(snapshot: Snapshot, run: Run) -> Recording:
     commands, in_flight = _commands(snapshot)
-    waits = _waits(snapshot)
     ends = np.concatenate([plain(commands["end_ns"]), snapshot.tables["samples"]["time_ns"]])
     duration_ns = max(1, run.duration_ns, int(ends.max(initial=0)))
     polled = list(_polled(snapshot))
     described, derived = _derived(snapshot, run, commands, in_flight, duration_ns)
     return Recording(
-        samples=_samples([*derived, *polled]),
+        samples=samples_table([*derived, *polled]),
         metrics=_metrics(run, [*described, *snapshot.polled], {(v[0], v[1]) for v in (*derived, *polled)}),
         commands=commands,
-        waits=waits,
+        waits=_host_spans(snapshot, "waits"),
+        compilations=_host_spans(snapshot, "compilations"),
         dependencies=table("dependencies", {k: v.copy() for k, v in snapshot.tables["dependencies"].items()}),
         duration_ns=duration_ns,
         device_names={
@@ -66,11 +64,6 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
     )
 
 
-def _categories(values: Sequence[str | None], rows: np.ndarray) -> pd.Categorical:
-    distinct = pd.Categorical(pd.array(list(values), dtype="string"))
-    return pd.Categorical.from_codes(distinct.codes[rows], dtype=distinct.dtype)
-
-
 class _SiteColumns:
     """Expands site codes into one column for each field of `Site`."""
 
@@ -80,7 +73,7 @@ class _SiteColumns:
         self._rows = (np.cumsum(used) - 1)[codes]
 
     def text(self, field: str) -> pd.Categorical:
-        return _categories([getattr(site, field) for site in self._sites], self._rows)
+        return categories([getattr(site, field) for site in self._sites], self._rows)
 
     def number(self, field: str) -> Any:
         return pd.array([getattr(site, field) for site in self._sites], dtype="Int64")[self._rows]
@@ -114,67 +107,46 @@ def _commands(snapshot: Snapshot) -> tuple[pd.DataFrame, np.ndarray]:
     return table("commands", columns), in_flight
 
 
-def _waits(snapshot: Snapshot) -> pd.DataFrame:
-    rows = snapshot.tables["waits"]
+def _host_spans(snapshot: Snapshot, name: str) -> pd.DataFrame:
+    rows = snapshot.tables[name]
     sites = _SiteColumns(snapshot.sites, rows["site"])
     places = {"thread": sites.number("thread"), "file": sites.text("file"), "line": sites.number("line")}
-    return table("waits", {**{name: column.copy() for name, column in rows.items()}, **places})
+    return table(name, {**{field: column.copy() for field, column in rows.items()}, **places})
 
 
-def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[_Values]:
+def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[Values]:
     for code in np.flatnonzero(np.bincount(rows["series"])):
         chosen = rows["series"] == code
-        yield (*keys[code], rows["time_ns"][chosen], rows["value"][chosen])
+        yield Values(*keys[code], rows["time_ns"][chosen], rows["value"][chosen])
 
 
-def _polled(snapshot: Snapshot) -> Iterator[_Values]:
+def _polled(snapshot: Snapshot) -> Iterator[Values]:
     return split_by_series(snapshot.tables["samples"], snapshot.series_keys)
 
 
 def _derived(
     snapshot: Snapshot, run: Run, commands: pd.DataFrame, in_flight: np.ndarray, duration_ns: int
-) -> tuple[list[Series], list[_Values]]:
-    # A sliver of a last window would turn one launch into a huge rate, so it joins the one before.
-    windows = max(1, round(duration_ns / run.interval_ns))
-    edges = np.append(np.arange(windows) * run.interval_ns, duration_ns)
+) -> tuple[list[Series], list[Values]]:
+    edges = window_edges(duration_ns, run.interval_ns)
     levels = {v[:2]: v[2:] for v in split_by_series(snapshot.tables["levels"], snapshot.series_keys)}
-    kinds = commands["kind"].cat.set_categories(KINDS).cat.codes.to_numpy()
-    enqueued, start, end, size = (plain(commands[c]) for c in ("enqueued_ns", "start_ns", "end_ns", "bytes"))
-    columns = (kinds, enqueued, start, np.where(in_flight, NOT_YET, end), size)
     described, derived = [], []
-    for device in commands["device"].cat.categories:
-        mine = (commands["device"] == device).to_numpy()
-        work = Work(*(column[mine] for column in columns))
+    for device, work in work_by_device(commands, in_flight):
         values = activity(work, edges)
         if (device, BUFFER_BYTES.name) in levels:
             values[BUFFER_BYTES.name] = peak_levels(*levels[device, BUFFER_BYTES.name], edges)
         settled = np.searchsorted(edges[1:], known_until(device, snapshot.unfinished, duration_ns), "right")
-        if not (work.start_ns != MISSING).any() and not in_flight[mine].all():
+        if not (work.start_ns != MISSING).any() and (work.end_ns != NOT_YET).any():
             settled = np.intp(0)
         for metric in run.metrics:
             if metric.name in values:
-                count = settled if metric.name in NEED_DEVICE_TIMES else windows
+                count = settled if metric.name in NEED_DEVICE_TIMES else len(edges) - 1
                 reason = None if count else "No command on this device has times."
                 described.append(Series(device, metric, run.interval_ns, reason))
                 if count:
-                    derived.append((device, metric.name, edges[1 : count + 1], values[metric.name][:count]))
+                    derived.append(
+                        Values(device, metric.name, edges[1 : count + 1], values[metric.name][:count])
+                    )
     return described, derived
-
-
-def _samples(series: list[_Values]) -> pd.DataFrame:
-    times = np.concatenate([np.empty(0, np.int64), *(times for _, _, times, _ in series)])
-    values = np.concatenate([np.empty(0), *(values for *_, values in series)])
-    order = np.argsort(times, kind="stable")
-    rows = np.repeat(np.arange(len(series)), np.array([len(one[2]) for one in series], np.intp))[order]
-    return table(
-        "samples",
-        {
-            "time_ns": times[order],
-            "device": _categories([one[0] for one in series], rows),
-            "metric": _categories([one[1] for one in series], rows),
-            "value": values[order],
-        },
-    )
 
 
 def _metrics(run: Run, described: list[Series], with_samples: set[tuple[str, str]]) -> pd.DataFrame:
@@ -188,7 +160,7 @@ def _metrics(run: Run, described: list[Series], with_samples: set[tuple[str, str
     return table_of_rows("metrics", rows)
 
 
-def _sampling_stats(polled: list[_Values], described: list[Series]) -> dict[str, Any]:
+def _sampling_stats(polled: list[Values], described: list[Series]) -> dict[str, Any]:
     periods = {(series.device, series.metric.name): series.resolution_ns or 0 for series in described}
     spanning = {(device, metric): times for device, metric, times, _ in polled if len(times) > 1}
     fastest = min(spanning, key=periods.__getitem__, default=None)

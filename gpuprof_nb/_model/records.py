@@ -28,6 +28,13 @@ class Site(NamedTuple):
     local_size: Sizes = None
 
 
+class Source(NamedTuple):
+    """A cell or file that call sites point to."""
+
+    label: str  # `In[3]`, or a file's name
+    text: str | None
+
+
 class Unfinished(NamedTuple):
     """The oldest unfinished command of a queue, or a wait that has not returned."""
 

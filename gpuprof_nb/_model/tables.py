@@ -1,13 +1,13 @@
 """The public tables, and a finished recording of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.records import MISSING, Source
 
 SCHEMAS: dict[str, dict[str, str]] = {
     "samples": {"time_ns": "int64", "device": "category", "metric": "category", "value": "float64"},
@@ -48,6 +48,25 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "line": "Int64",
     },
     "dependencies": {"id": "int64", "after": "int64"},
+    "regions": {
+        "id": "int64",
+        "parent": "Int64",
+        "name": "category",
+        "thread": "Int64",
+        "start_ns": "int64",
+        "end_ns": "Int64",
+        "flops": "Float64",
+        "bytes": "Int64",
+    },
+    "command_counters": {"id": "int64", "metric": "category", "value": "float64"},
+    "compilations": {
+        "thread": "Int64",
+        "start_ns": "int64",
+        "end_ns": "int64",
+        "file": "category",
+        "line": "Int64",
+    },
+    "cells": {"execution_count": "Int64", "start_ns": "int64", "end_ns": "int64"},
     "summary": {
         "name": "string",
         "kind": "string",
@@ -69,10 +88,30 @@ SCHEMAS: dict[str, dict[str, str]] = {
     },
 }
 
+# The tables that a recording holds. The rest follow from them.
+RECORDED = (
+    *("samples", "metrics", "commands", "waits", "dependencies"),
+    *("regions", "command_counters", "compilations", "cells"),
+)
+
+
+def categories(values: Sequence[str | None], rows: np.ndarray) -> pd.Categorical:
+    """`values[rows]`, without a Python object for each row."""
+    distinct = pd.Categorical(pd.array(list(values), dtype="string"))
+    return pd.Categorical.from_codes(distinct.codes[rows], dtype=distinct.dtype)
+
+
+def _typed(values: Any, dtype: str) -> "pd.Series[Any]":
+    column = pd.Series(values, dtype=dtype, copy=False)
+    if dtype == "category":  # whose own type would otherwise depend on the values, and on pandas' version
+        names: Any = column.cat.categories.astype("string")
+        column = column.cat.rename_categories(names)
+    return column
+
 
 def table(name: str, columns: Mapping[str, Any]) -> pd.DataFrame:
     """The table `name`, with its columns in their order and dtypes."""
-    typed = {column: pd.Series(columns[column], dtype=dtype) for column, dtype in SCHEMAS[name].items()}
+    typed = {column: _typed(columns[column], dtype) for column, dtype in SCHEMAS[name].items()}
     return pd.DataFrame(typed, copy=False)
 
 
@@ -103,3 +142,11 @@ class Recording:
     dropped: dict[str, int]
     notes: list[str]
     stats: dict[str, Any]
+    regions: pd.DataFrame = field(default_factory=lambda: table_of_rows("regions", []))
+    # Hardware counters that were read for one command each, rather than sampled in time.
+    command_counters: pd.DataFrame = field(default_factory=lambda: table_of_rows("command_counters", []))
+    compilations: pd.DataFrame = field(default_factory=lambda: table_of_rows("compilations", []))
+    cells: pd.DataFrame = field(default_factory=lambda: table_of_rows("cells", []))
+    sources: dict[str, Source] = field(default_factory=dict)  # by the `file` of the tables
+    # Where it came from: `recorder`, `started` (ISO 8601), `versions`, and an import's `origin_ns`.
+    about: dict[str, Any] = field(default_factory=dict)

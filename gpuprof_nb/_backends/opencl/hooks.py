@@ -8,6 +8,7 @@ import pyopencl as cl
 from pyopencl import _cl
 
 from gpuprof_nb._backends.opencl.buffers import BufferLedger
+from gpuprof_nb._backends.opencl.builds import Builds
 from gpuprof_nb._backends.opencl.calls import CALLS
 from gpuprof_nb._backends.opencl.commands import Commands
 from gpuprof_nb._backends.opencl.launches import Launches
@@ -30,6 +31,7 @@ class Hooks:
         self._recorder = Recorder(catalog)
         self._timing = Timing(catalog.sites.values)
         self._waits = Waits(ring, self._recorder, self._queues)
+        self._builds = Builds(ring, self._recorder)
         self._launches = Launches(ring, catalog.sites, self._recorder, self._queues)
         self._commands = Commands(
             ring, catalog.sites, self._recorder, self._queues, self._waits, self._buffers
@@ -41,6 +43,7 @@ class Hooks:
         swaps: list[tuple[object, object]] = [
             (launch, self._launches.wrap(launch, user_depth=1)),
             (_cl.wait_for_events, waits.wrap_wait_for_events(_cl.wait_for_events)),
+            (cl.link_program, self._builds.wrap(cl.link_program)),
         ]
         for name, call in CALLS.items():
             # Which ones exist depends on the headers that pyopencl was built with.
@@ -49,6 +52,8 @@ class Hooks:
         self._patches.replace_functions(swaps)
         # Calling a Kernel goes through a generated function, which finds the launch under this name.
         member(_cl, "enqueue_nd_range_kernel", lambda _: self._launches.wrap(launch, user_depth=2))
+        member(cl.Program, "build", self._builds.wrap)
+        member(cl.Program, "compile", self._builds.wrap)
         member(cl.MemoryMap, "release", commands.wrap_unmap)
         member(cl.CommandQueue, "finish", waits.wrap_finish)
         member(cl.Event, "wait", waits.wrap_wait)
@@ -61,7 +66,7 @@ class Hooks:
 
     def unpatch(self) -> None:
         # A wrapper that a closure still holds passes its calls straight on from here.
-        self._launches.active = self._commands.active = self._waits.active = False
+        self._launches.active = self._commands.active = self._waits.active = self._builds.active = False
         self._patches.undo()
 
     def remove(self) -> None:

@@ -68,6 +68,7 @@ class Recorder:
         self.on_command = code(Handler(self._take_commands, "opencl", "commands"))
         self.on_wait = code(Handler(self._take_waits, "opencl", "waits"))
         self.on_poll = code(Handler(self._take_polls, "opencl", "waits"))
+        self.on_compilation = code(Handler(self._take_compilations, "opencl"))
         self.on_finish_entered = code(Handler(self._note_tails, "opencl"))
 
     def end_poll_runs(self) -> None:
@@ -137,6 +138,10 @@ class Recorder:
         for _, start, end, thread, place, addresses, awaited in records:
             self._end_poll_run(thread)
             self._add_wait(thread, place, start, end, awaited + self._known(addresses))
+
+    def _take_compilations(self, records: list[Record]) -> None:
+        for _, start, end, thread, place in records:
+            self.batch.compilations.add(self._catalog.sites.code(Site(thread, *place)), start, end)
 
     def _take_polls(self, records: list[Record]) -> None:
         for _, start, end, thread, place, address, is_ours, done in records:

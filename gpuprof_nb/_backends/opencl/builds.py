@@ -1,0 +1,34 @@
+"""Timing the calls that compile and link programs."""
+
+import sys
+from functools import wraps
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any
+
+from gpuprof_nb._backends.callsite import user_place
+from gpuprof_nb._backends.opencl.recorder import Recorder
+from gpuprof_nb._backends.opencl.waits import Function
+from gpuprof_nb._stream.batch import Record
+from gpuprof_nb._stream.ring import ConsumerRing
+
+
+class Builds:
+    def __init__(self, ring: ConsumerRing[Record], recorder: Recorder) -> None:
+        self._ring = ring
+        self._recorder = recorder
+        self.active = True
+
+    def wrap(self, original: Function) -> Function:
+        @wraps(original)
+        def build(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            start = perf_counter_ns()
+            try:
+                return original(*args, **kwargs)
+            finally:
+                if self.active:
+                    call = (start, perf_counter_ns(), get_ident(), user_place(sys._getframe(1)))
+                    self._ring.add((self._recorder.on_compilation, *call))
+
+        return build

@@ -1,5 +1,6 @@
 import os
 import platform
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -21,7 +22,7 @@ if platform.machine() == "x86_64":
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail tests that would skip, but for GPU tests")
+    parser.addoption("--no-skips", action="store_true", help="fail a skip, unless for a GPU or real traces")
 
 
 def pytest_runtest_setup(item):
@@ -32,7 +33,8 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
+    optional = item.get_closest_marker("gpu") or item.get_closest_marker("traces")
+    if report.skipped and item.config.getoption("--no-skips") and not optional:
         report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[2]}"
     return report
 
@@ -57,6 +59,14 @@ def device(request):
         elif found.platform.name == RUNTIMES.get(request.param):
             return found
     pytest.skip(f"needs an OpenCL device of this kind: {request.param}")
+
+
+@pytest.fixture(scope="session")
+def traces():
+    folder = Path(os.environ.get("GPUPROF_TRACES", Path(__file__).parents[2] / "shared/traces"))
+    if not folder.is_dir():
+        pytest.skip("needs the real traces, in ../shared/traces or the folder named in GPUPROF_TRACES")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,1 @@
+"""Files: our own, what we export, and what other profilers write."""

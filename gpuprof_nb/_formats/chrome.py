@@ -1,0 +1,281 @@
+"""The Chrome trace-event format, as Perfetto reads it."""
+
+import gzip
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuprof_nb._formats import lanes
+from gpuprof_nb._formats.json_columns import (
+    Texts,
+    concatenated,
+    joined,
+    microseconds,
+    numbers,
+    objects,
+    quoted,
+)
+from gpuprof_nb._formats.writing import atomically
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import RECORDED, Recording, plain
+
+_ROWS_AT_ONCE = 20_000
+_NEVER = 2**63 - 1
+_HOST = "host"
+
+
+def write(recording: Recording, path: Path) -> None:
+    trace = _Trace(recording)
+    other = {"recorder": "gpuprof_nb"} | ({"shift_ns": trace.shift_ns} if trace.shift_ns else {})
+    with atomically(path) as file, ExitStack() as stack:
+        out: Any = file
+        if path.name.lower().endswith(".gz"):
+            out = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0))
+        out.write(f'{{"otherData":{json.dumps(other)},"displayTimeUnit":"ns","traceEvents":['.encode())
+        separator = b"\n"
+        for events in trace.events():
+            if len(events):
+                out.write(separator)
+                out.write(concatenated(events, ",\n", np.array([0, len(events)]))[0].as_buffer())
+                separator = b",\n"
+        out.write(b"\n]}\n")
+
+
+def _chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    return (rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
+
+
+def _runs(*keys: np.ndarray) -> np.ndarray:
+    """The offsets between which sorted `keys` stay the same."""
+    if not len(keys[0]):
+        return np.zeros(1, np.int64)
+    changes = np.flatnonzero(np.any([key[1:] != key[:-1] for key in keys], axis=0)) + 1
+    return np.concatenate([[0], changes, [len(keys[0])]])
+
+
+def _numbered(noun: str, number: int) -> str:
+    return f"unknown {noun}" if number == MISSING else f"{noun} {number}"
+
+
+class _Tracks:
+    """Gives out process and thread ids: the real ones may be unknown, 0, or too large for a viewer."""
+
+    def __init__(self, device_names: dict[str, str]) -> None:
+        self._device_names = device_names
+        self._ids: dict[tuple[str, ...], int] = {}
+        self._unwritten: list[str] = []
+
+    def _id(self, key: tuple[str, ...], what: str, name: str, pid: int | None) -> int:
+        if key not in self._ids:
+            number = self._ids[key] = len(self._ids) + 1
+            track = {"ph": "M", "pid": pid or number, "tid": number}
+            for event, arguments in (("name", {"name": name}), ("sort_index", {"sort_index": number})):
+                self._unwritten.append(json.dumps({**track, "name": f"{what}_{event}", "args": arguments}))
+        return self._ids[key]
+
+    def process(self, device: str) -> int:
+        name = f"{device}: {self._device_names[device]}" if device in self._device_names else device
+        return self._id((device,), "process", name, None)
+
+    def thread(self, device: str, name: str, lane: int = 0) -> str:
+        """The members that put an event on that track."""
+        pid, name = self.process(device), f"{name}, lane {lane + 1}" if lane else name
+        return f'"pid":{pid},"tid":{self._id((device, name), "thread", name, pid)}'
+
+    def lanes(self, device: str, name: str, lanes: np.ndarray) -> Texts:
+        tracks = [self.thread(device, name, lane) for lane in range(lanes.max() + 1)]
+        return pa.DictionaryArray.from_arrays(lanes, tracks)
+
+    def names(self) -> Texts:
+        return pa.array(self._unwritten, pa.large_string())
+
+
+class _Trace:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._tracks = _Tracks(recording.device_names)
+        self._tracks.process(_HOST)
+        tables = [getattr(recording, name) for name in RECORDED]
+        times = (plain(t[c]) for t in tables for c in ("time_ns", "enqueued_ns", "start_ns") if c in t)
+        # Perfetto drops whatever comes before time 0.
+        self.shift_ns = -min(int(column[column != MISSING].min(initial=0)) for column in times)
+
+    def events(self) -> Iterator[Texts]:
+        # Events of one instant are read in the file's order, so what encloses or launches comes first.
+        yield from self._cells()
+        yield from self._host_spans()
+        yield from self._commands()
+        yield from self._counters()
+        yield self._tracks.names()
+
+    def _time(self, nanoseconds: np.ndarray) -> Texts:
+        return microseconds(nanoseconds + self.shift_ns)
+
+    def _spans(self, members: Texts, track: Texts, starts: np.ndarray, ends: np.ndarray) -> Texts:
+        phase = joined('"X","dur":', microseconds(np.maximum(ends, starts) - starts))
+        if (unfinished := ends == _NEVER).any():
+            phase = pc.if_else(unfinished, '"B"', phase)
+        return joined('{"ph":', phase, ',"ts":', self._time(starts), ",", track, ",", members, "}")
+
+    def _place(self, rows: pd.DataFrame) -> dict[str, Texts]:
+        sources = self._recording.sources
+
+        def label(file: str) -> str:  # a cell's file name says nothing
+            return sources[file].label if file in sources and sources[file].label.startswith("In[") else file
+
+        return {"file": quoted(rows["file"], label), "line": numbers(rows["line"])}
+
+    def _on_tracks(
+        self,
+        device: str,
+        name: str,
+        deal: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        starts: np.ndarray,
+        ends: np.ndarray,
+    ) -> Iterator[tuple[np.ndarray, Texts]]:
+        """Chunks of rows in time order, each with its rows' tracks."""
+        order = np.lexsort((-ends, starts))
+        dealt = deal(starts[order], ends[order])
+        for rows, lane in zip(_chunks(order), _chunks(dealt), strict=True):
+            yield rows, self._tracks.lanes(device, name, lane)
+
+    def _cells(self) -> Iterator[Texts]:
+        cells = self._recording.cells
+        starts, ends = plain(cells["start_ns"]), plain(cells["end_ns"])
+        names = joined("In[", numbers(cells["execution_count"]), "]").fill_null("cell")
+        members = joined('"cat":"cell","name":"', names, '"')
+        for rows, track in self._on_tracks(_HOST, "cells", lanes.nested, starts, ends):
+            yield self._spans(members.take(rows), track, starts[rows], ends[rows])
+
+    def _host_spans(self) -> Iterator[Texts]:
+        regions, waits, builds = tables = (
+            self._recording.regions,
+            self._recording.waits,
+            self._recording.compilations,
+        )
+        region_arguments = objects({key: numbers(regions[key]) for key in ("id", "parent", "flops", "bytes")})
+        region_names = joined(quoted(regions["name"])).fill_null('"region"')
+        wait_arguments = objects({"id": numbers(waits["id"]), **self._place(waits)})
+        members = pa.concat_arrays(
+            [
+                joined('"cat":"region","name":', region_names, ',"args":', region_arguments),
+                joined('"cat":"wait","name":"wait","args":', wait_arguments),
+                joined('"cat":"compilation","name":"compile","args":', objects(self._place(builds))),
+            ]
+        )
+        threads, starts, ends = (
+            np.concatenate([plain(rows[column]) for rows in tables])
+            for column in ("thread", "start_ns", "end_ns")
+        )
+        ends[ends == MISSING] = _NEVER
+        for thread, own in _groups(threads):
+            name = _numbered("thread", thread)
+            for chunk, track in self._on_tracks(_HOST, name, lanes.nested, starts[own], ends[own]):
+                rows = own[chunk]
+                yield self._spans(members.take(rows), track, starts[rows], ends[rows])
+
+    def _commands(self) -> Iterator[Texts]:
+        commands = self._recording.commands
+        enqueued, starts, ends = (plain(commands[c]) for c in ("enqueued_ns", "start_ns", "end_ns"))
+        timed = (starts != MISSING) & (ends != MISSING)
+        # Viewers cannot draw an arrow back in time, as two clocks' skew may ask of them.
+        flows = timed & (enqueued != MISSING) & (enqueued <= starts)
+        ids, describe = numbers(commands["id"]), self._describer()
+
+        def flow(phase: str, rows: np.ndarray, track: str | Texts, times: np.ndarray) -> Texts:
+            head = f'{{"ph":{phase},"cat":"launch","name":"launch","id":'
+            return joined(head, ids.take(rows), ',"ts":', self._time(times[rows]), ",", track, "}")
+
+        def with_flows(slices: Texts, arrows: Texts, rows: np.ndarray) -> Texts:
+            # An arrow binds to the slice that was read last, so it follows its own at once.
+            return pc.if_else(flows[rows], joined(slices, ",\n", arrows), slices)
+
+        launched = np.flatnonzero(enqueued != MISSING)
+        for thread, own in _groups(plain(commands["thread"])[launched]):
+            track = self._tracks.thread(_HOST, _numbered("thread", thread))
+            for rows in _chunks(launched[own]):
+                members = joined('"cat":"launch","name":"launch","args":{"id":', ids.take(rows), "}")
+                if (untimed := ~timed[rows]).any():  # the mark is all that shows of such a command
+                    members = pc.replace_with_mask(members, untimed, describe(rows[untimed]))
+                marks = self._spans(members, track, enqueued[rows], enqueued[rows])
+                yield with_flows(marks, flow('"s"', rows, track, enqueued), rows)
+
+        for device, on_device in _by_name(commands["device"], np.flatnonzero(timed), "unknown device"):
+            for queue, on_queue in _groups(plain(commands["queue"])[on_device]):
+                own, name = on_device[on_queue], _numbered("queue", queue)
+                for chunk, tracks in self._on_tracks(
+                    device, name, lanes.side_by_side, starts[own], ends[own]
+                ):
+                    rows = own[chunk]
+                    slices = self._spans(describe(rows), tracks, starts[rows], ends[rows])
+                    yield with_flows(slices, flow('"f","bp":"e"', rows, tracks, starts), rows)
+
+    def _describer(self) -> Callable[[np.ndarray], Texts]:
+        """A function from rows of the commands to their category, name and arguments."""
+        commands = self._recording.commands
+        kinds, names = quoted(commands["kind"]), quoted(commands["name"])
+        arguments = {
+            **{key: numbers(commands[key]) for key in ("id", "bytes", "region")},
+            **{
+                key: quoted(commands[key], lambda s: list(map(int, s)))
+                for key in ("global_size", "local_size")
+            },
+            **self._place(commands),
+            "counters": self._command_counters(),
+        }
+
+        def describe(rows: np.ndarray) -> Texts:
+            kind = joined(kinds.take(rows)).fill_null('"other"')
+            name = joined(names.take(rows)).fill_null('"command"')
+            own = objects({key: values.take(rows) for key, values in arguments.items()})
+            return joined('"cat":', kind, ',"name":', name, ',"args":', own)
+
+        return describe
+
+    def _command_counters(self) -> Texts:
+        counters = self._recording.command_counters
+        counters = counters[np.isfinite(counters["value"]) & counters["metric"].notna()]
+        counters = counters.sort_values("id", kind="stable")
+        ids = plain(counters["id"])
+        offsets = _runs(ids)
+        members = concatenated(
+            joined(quoted(counters["metric"]), ":", numbers(counters["value"])), ",", offsets
+        )
+        positions = pc.index_in(plain(self._recording.commands["id"]), pa.array(ids[offsets[:-1]]))
+        return joined("{", members, "}").take(positions)
+
+    def _counters(self) -> Iterator[Texts]:
+        samples, metrics = self._recording.samples, self._recording.metrics.dropna(subset="unit")
+        units = {
+            (device, metric): unit for device, metric, unit in metrics[["device", "metric", "unit"]].values
+        }
+        times, values = plain(samples["time_ns"]), samples["value"].to_numpy()
+        for device, on_device in _by_name(samples["device"], np.flatnonzero(np.isfinite(values)), _HOST):
+            for metric, own in _by_name(samples["metric"], on_device, "counter"):
+                # Viewers name the track after the event and its one argument.
+                name, unit = json.dumps(metric), json.dumps(units.get((device, metric)) or "value")
+                head = f'{{"ph":"C","name":{name},"pid":{self._tracks.process(device)},"ts":'
+                for rows in _chunks(own):
+                    yield joined(
+                        head, self._time(times[rows]), f',"args":{{{unit}:', numbers(values[rows]), "}}"
+                    )
+
+
+def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each key in order, with its positions."""
+    order = np.argsort(keys, kind="stable")
+    offsets = _runs(keys[order])
+    for first, last in zip(offsets[:-1], offsets[1:], strict=True):
+        yield int(keys[order[first]]), order[first:last]
+
+
+def _by_name(column: "pd.Series[Any]", rows: np.ndarray, unnamed: str) -> Iterator[tuple[str, np.ndarray]]:
+    for code, positions in _groups(column.cat.codes.to_numpy()[rows]):
+        yield unnamed if code < 0 else column.cat.categories[code], rows[positions]

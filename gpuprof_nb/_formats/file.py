@@ -1,0 +1,192 @@
+"""The `.gpuprof` file: a zip archive of one JSON document and a Parquet file for each table."""
+
+import json
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gpuprof_nb._formats import parquet
+from gpuprof_nb._formats.writing import atomically
+from gpuprof_nb._model.records import KINDS, Source
+from gpuprof_nb._model.tables import RECORDED, Recording
+from gpuprof_nb._model.units import format_value
+
+# Raise it with any new table, column or field, and see the comment in `_read`.
+FORMAT_VERSION = 1
+SUFFIX = ".gpuprof"
+LARGEST_UNPACKED = 16 * 10**9
+LARGEST_METADATA = 256 * 10**6
+
+_METADATA = "gpuprof.json"
+# What the zip, JSON and Parquet readers raise on bad bytes.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError),
+    *(RuntimeError, ValueError, pa.ArrowException),
+)
+
+_Check = Callable[[Any], bool]
+
+
+def _is(*kinds: type) -> _Check:
+    return lambda value: type(value) in kinds
+
+
+def _list_of(check: _Check) -> _Check:
+    return lambda value: isinstance(value, list) and all(map(check, value))
+
+
+def _dict_of(check: _Check) -> _Check:
+    return lambda value: isinstance(value, dict) and all(map(check, value.values()))
+
+
+def _is_source(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and isinstance(value.get("label"), str)
+        and isinstance(value.get("text"), str | None)
+    )
+
+
+# The fields of a recording that are plain JSON already.
+_PLAIN: dict[str, _Check] = {
+    "duration_ns": lambda value: type(value) is int and 0 <= value < 2**63,
+    "about": _is(dict),
+    "device_names": _dict_of(_is(str)),
+    "dropped": _dict_of(_is(int)),
+    "notes": _list_of(_is(str)),
+    "stats": _is(dict),
+}
+_FIELDS = _PLAIN | {"sources": _dict_of(_is_source), "categories": _dict_of(_dict_of(_list_of(_is(str))))}
+
+
+def _member(name: str, compression: int) -> zipfile.ZipInfo:
+    """Undated, so that the same profile gives the same bytes."""
+    member = zipfile.ZipInfo(name)
+    member.compress_type, member.external_attr = compression, 0o100644 << 16
+    return member
+
+
+def save(recording: Recording, path: Path) -> None:
+    tables = {name: getattr(recording, name) for name in RECORDED}
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        **{field: getattr(recording, field) for field in _PLAIN},
+        "sources": {file: source._asdict() for file, source in recording.sources.items()},
+        "categories": {name: parquet.categories_of(name, frame) for name, frame in tables.items()},
+    }
+    text = json.dumps(metadata, indent=1, default=np.generic.item)
+    with atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_member(_METADATA, zipfile.ZIP_DEFLATED), text)
+        for name, frame in tables.items():
+            archive.writestr(_member(f"{name}.parquet", zipfile.ZIP_STORED), parquet.encode(name, frame))
+
+
+def starts_as_zip(path: Path) -> bool:
+    """By the start, since a cut-off archive lacks the directory at the end."""
+    with path.open("rb") as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+
+
+def load(path: Path) -> Recording:
+    try:
+        with _open(path) as archive:
+            return _read(archive)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def _open(path: Path) -> zipfile.ZipFile:
+    if not starts_as_zip(path):
+        if path.stat().st_size == 0:
+            raise ValueError("the file is empty")
+        raise ValueError("it is not a gpuprof file, which is a zip archive")
+    try:
+        return zipfile.ZipFile(path)
+    except _DAMAGE:
+        raise ValueError(
+            "the file is cut off or damaged (its zip directory is lost); copy it again"
+        ) from None
+
+
+@contextmanager
+def _reading(member: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:  # Arrow's is an ArrowException too, and no fault of the file's
+        raise
+    except _DAMAGE as error:
+        raise ValueError(f"the file is damaged ({member}: {str(error).strip() or 'cut off'})") from None
+
+
+def _check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        found, most = (format_value(number, "B") for number in (size, limit))
+        raise ValueError(f"its {what} would unpack to {found}, over the limit of {most}")
+
+
+def _unzipped(archive: zipfile.ZipFile, member: str) -> bytes:
+    with _reading(member):
+        if member not in archive.namelist():
+            raise ValueError("it is missing")
+        with archive.open(member) as file:  # bounded, in case the directory understates the size
+            return file.read(archive.getinfo(member).file_size + 1)
+
+
+def _metadata(archive: zipfile.ZipFile) -> dict[str, Any]:
+    names = archive.namelist()
+    if _METADATA not in names:
+        held = ", ".join([*(repr(name[:60]) for name in names[:3]), *["…"] * (len(names) > 3)]) or "nothing"
+        raise ValueError(f"it is not a gpuprof file but another zip archive, which holds {held}")
+    _check_size("metadata", archive.getinfo(_METADATA).file_size, LARGEST_METADATA)
+    text = _unzipped(archive, _METADATA)
+    with _reading(_METADATA):
+        metadata = json.loads(text)
+        version = metadata.get("format_version") if isinstance(metadata, dict) else None
+        if type(version) is not int or version < 1:
+            raise ValueError("it has no valid 'format_version'")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, which is newer than this release reads "
+            f"(up to {FORMAT_VERSION}); upgrade gpuprof_nb"
+        )
+    with _reading(_METADATA):
+        for field, is_valid in _FIELDS.items():
+            if not is_valid(metadata.get(field)):
+                raise ValueError(f"it has no valid {field!r}")
+    return dict(metadata)
+
+
+def _tables(archive: zipfile.ZipFile, categories: dict[str, Any]) -> dict[str, pd.DataFrame]:
+    _check_size("tables", sum(member.file_size for member in archive.infolist()), LARGEST_UNPACKED)
+    packed = {name: _unzipped(archive, f"{name}.parquet") for name in RECORDED}
+    size = 0
+    for name, data in packed.items():
+        with _reading(f"{name}.parquet"):
+            size += parquet.unpacked_size(data)
+    _check_size("tables", size, LARGEST_UNPACKED)
+    tables = {}
+    for name, data in packed.items():
+        with _reading(f"{name}.parquet"):
+            tables[name] = parquet.decode(name, data, categories.get(name, {}))
+    with _reading("commands.parquet"):
+        if unknown := set(tables["commands"]["kind"].cat.categories) - set(KINDS):
+            raise ValueError(f"column 'kind': {min(unknown)!r} is none of {', '.join(KINDS)}")
+    return tables
+
+
+def _read(archive: zipfile.ZipFile) -> Recording:
+    metadata = _metadata(archive)
+    # Migrations go here: by metadata["format_version"], read only the tables and columns that
+    # the file's version had, then add the later ones as empty tables and NA columns.
+    tables = _tables(archive, metadata["categories"])
+    sources = {file: Source(entry["label"], entry.get("text")) for file, entry in metadata["sources"].items()}
+    fields: dict[str, Any] = {field: metadata[field] for field in _PLAIN} | tables
+    return Recording(**fields, sources=sources)

@@ -14,10 +14,11 @@ from benchmarks.measure import Result, interleave, ratio
 from tests.kernel import Kernel, running_kernel
 from tests.lab import Lab, Tab, find_chromium, notebook_of, running_lab
 
-ROUNDS = 21
+# Many short rounds, since a shared machine changes speed from one second to the next.
+ROUNDS = 101
 PURE_PYTHON = """began = time.perf_counter()
 total = 0
-for number in range(40_000_000):
+for number in range(8_000_000):
     total += number & 3
 print("took", time.perf_counter() - began)"""
 SET_UP = "%load_ext gpuprof_nb\nimport time, pyopencl"
@@ -63,7 +64,7 @@ def _slow_down(what: str, seconds: dict[str, np.ndarray]) -> Result:
 def _in_kernel(kernel: Kernel) -> Iterator[Result]:
     kernel.run(SET_UP).raise_on_error()
     yield Result("The first profiled cell, empty", f"{_timed(kernel, '%%gpuprof'):.2f} s")
-    warm = float(np.median([_timed(kernel, "%%gpuprof") for _ in range(ROUNDS)]))
+    warm = float(np.median([_timed(kernel, "%%gpuprof") for _ in range(21)]))
     yield Result("An empty profiled cell once warm", f"{warm:.3f} s", "0.15 s or less", warm <= 0.15)
 
     def body_seconds(source: str) -> float:
@@ -86,7 +87,7 @@ def _in_browser(lab: Lab) -> Iterator[Result]:
     with lab.open(notebook_of(SET_UP, PURE_PYTHON, f"%%gpuprof\n{PURE_PYTHON}", ""), height=1100) as tab:
         tab.run(0)
         variants = {"plain": partial(_cell_seconds, tab, 1), "profiled": partial(_cell_seconds, tab, 2)}
-        yield _slow_down("Chromium drawing on the same cores", interleave(variants, ROUNDS))
+        yield _slow_down("Chromium drawing on the same cores", interleave(variants, ROUNDS // 3))
     report = "print(origin / 1e6, *profile.samples.query('metric == \"host.memory\"').time_ns / 1e6)"
     with lab.open(notebook_of(SET_UP, SAMPLED, report, ""), height=1100) as tab:
         tab.run(0)

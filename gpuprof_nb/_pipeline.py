@@ -25,7 +25,9 @@ def cause(error: BaseException) -> str:
 class Pipeline:
     def __init__(self) -> None:
         self.catalog = Catalog()
-        self.ring: ConsumerRing[Record] = ConsumerRing(self._consume, partial(self._report, None))
+        self.ring: ConsumerRing[Record] = ConsumerRing(
+            self._consume, partial(self._report, None), gather=self._gather
+        )
         self.sampler = Collector(lambda: SamplerClient(self.ring, self.catalog))
         self._tracers: dict[str, Collector[Tracer]] = {}
         self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
@@ -79,8 +81,14 @@ class Pipeline:
 
     def _on_consumer(self, action: Callable[[], object]) -> None:
         """Run `action` after every record so far and before any later one."""
+        self._gather()
         self.ring.add((self._in_order, action))
         self.flush()
+
+    def _gather(self) -> None:
+        for collector in list(self._tracers.values()):
+            if (tracer := collector.running) is not None:
+                tracer.hand_over()
 
     def _consume(self, records: list[Record]) -> None:
         as_of_ns = time.perf_counter_ns()
@@ -92,7 +100,7 @@ class Pipeline:
                 self._report(handler.backend, error)
                 if handler.counts_as is not None:
                     for store in self._listeners(handler.backend):
-                        store.count_lost(handler.counts_as, len(run))
+                        store.count_lost(handler.counts_as, sum(map(handler.count, run)))
         self._deliver(closing=False, as_of_ns=as_of_ns)
 
     def _deliver(self, closing: bool, as_of_ns: int | None = None) -> None:

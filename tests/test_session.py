@@ -131,6 +131,9 @@ class FaultyTracer:
     def stop(self):
         self.maybe_fail("stop")
 
+    def hand_over(self):
+        pass
+
     def poll(self, closing):
         self.maybe_fail("poll")
         return Batch()

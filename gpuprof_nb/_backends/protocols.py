@@ -35,6 +35,9 @@ class Tracer(Protocol):
     def abandon(self) -> None:
         """In a forked child: undo the patches, but make no call into the vendor's library."""
 
+    def hand_over(self) -> None:
+        """From any thread: put records that were held back into the ring."""
+
     def poll(self, closing: bool) -> "Batch":
         """On the consumer: all news since the last call. When `closing`, hold nothing back."""
 

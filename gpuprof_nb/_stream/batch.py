@@ -53,6 +53,7 @@ class Handler:
     handle: Callable[[list[Record]], object]
     backend: str | None = None
     counts_as: str | None = None  # the key of `dropped` to raise when `handle` fails
+    count: Callable[[Record], int] = lambda _: 1
 
 
 @dataclass

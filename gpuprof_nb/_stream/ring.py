@@ -17,7 +17,8 @@ class ConsumerRing(Generic[T]):
     """Hands items to `consume` in order, in batches, one call at a time, and loses none.
 
     The thread consumes once a period, with an empty batch too, so that `consume` can poll. A producer that
-    finds the ring full or stopped does the consuming itself.
+    finds the ring full or stopped does the consuming itself. `gather` runs before each pass, for producers
+    that hold items back.
     """
 
     def __init__(
@@ -25,10 +26,12 @@ class ConsumerRing(Generic[T]):
         consume: Callable[[list[T]], None],
         on_error: Callable[[Exception], None],
         capacity: int = 65_536,
-        period_s: float = 0.05,
+        period_s: float = 0.125,  # a live view flushes sooner, and then causes the only passes
+        gather: Callable[[], None] = lambda: None,
     ) -> None:
         self._consume = consume
         self._on_error = on_error
+        self._gather = gather
         self._capacity = capacity
         self._period_s = period_s
         self._items: deque[T] = deque()
@@ -118,6 +121,7 @@ class ConsumerRing(Generic[T]):
     def _pass(self) -> None:
         began = time.thread_time_ns()
         flushes = self._flushes.issued
+        self._gather()
         batch = list(starmap(self._items.popleft, repeat((), len(self._items))))
         self._consumed += len(batch)
         self._peak = max(self._peak, len(batch))

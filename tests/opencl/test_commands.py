@@ -73,6 +73,42 @@ def test_repeated_launches_keep_their_own_sizes_queues_and_lines(gpu, properties
     assert_timed_in_order(session.profile)
 
 
+@pytest.mark.parametrize("queue_count", [1, 2])
+def test_a_tight_loop_gets_each_launchs_own_times_in_order(gpu, queue_count):
+    queues = [cl.CommandQueue(gpu.context, properties=PROFILING) for _ in range(queue_count)]
+    buffers, events = [gpu.new_buffer() for _ in queues], []
+    with gp.Session() as session:
+        for _ in range(3):
+            events += [gpu.launch(queues[i % queue_count], buffers[i % queue_count]) for i in range(3000)]
+            cl.wait_for_events([events[-2500]])
+            queues[0].finish()
+    commands = session.profile.commands
+    assert commands["duration_ns"].tolist() == [event.profile.end - event.profile.start for event in events]
+    assert (commands["start_ns"] >= commands["enqueued_ns"]).all()
+    assert edges(session.profile)[-2:] == [(9004, 6504), (9005, 9004 - queue_count)]
+
+
+def test_launches_that_cannot_finish_yet_are_timed_when_they_do(gpu):
+    gate = cl.UserEvent(gpu.context)
+    with gp.Session() as session:
+        gpu.launch(wait_for=[gate])
+        for _ in range(1000):
+            gpu.launch()
+        assert session.profile.commands["end_ns"].isna().sum() == 1001
+        gate.set_status(COMPLETE)
+    assert_timed_in_order(session.profile)
+
+
+def test_compilations_are_timed_with_their_lines(gpu):
+    with gp.Session() as session:
+        cl.Program(gpu.context, "kernel void k() {}").build()
+        with pytest.raises(cl.Error):
+            cl.Program(gpu.context, "kernel void k() { nonsense }").build()
+    compilations = session.profile._recording.compilations
+    assert compilations["line"].tolist() == [here() - 4, here() - 2]
+    assert (compilations["end_ns"] > compilations["start_ns"]).all()
+
+
 def test_durations_are_the_runtimes_own_and_sit_inside_the_hosts_wait(gpu):
     queue = cl.CommandQueue(gpu.context, properties=PROFILING)
     with gp.Session() as session:

@@ -7,15 +7,14 @@ from time import perf_counter_ns
 from typing import Any
 
 from gpuprof_nb._backends.callsite import user_place
+from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.recorder import Recorder
 from gpuprof_nb._backends.opencl.waits import Function
-from gpuprof_nb._stream.batch import Record
-from gpuprof_nb._stream.ring import ConsumerRing
 
 
 class Builds:
-    def __init__(self, ring: ConsumerRing[Record], recorder: Recorder) -> None:
-        self._ring = ring
+    def __init__(self, outbox: Outbox, recorder: Recorder) -> None:
+        self._outbox = outbox
         self._recorder = recorder
         self.active = True
 
@@ -29,6 +28,6 @@ class Builds:
             finally:
                 if self.active:
                     call = (start, perf_counter_ns(), get_ident(), user_place(sys._getframe(1)))
-                    self._ring.add((self._recorder.on_compilation, *call))
+                    self._outbox.add((self._recorder.on_compilation, *call))
 
         return build

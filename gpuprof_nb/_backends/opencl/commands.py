@@ -12,12 +12,12 @@ from gpuprof_nb._backends.callsite import user_place
 from gpuprof_nb._backends.opencl.buffers import BufferLedger
 from gpuprof_nb._backends.opencl.calls import BARRIER, MAPS_TO_ARRAY, MARKER, UNMAP, Arguments, Call
 from gpuprof_nb._backends.opencl.native import END, Between, Native, Timer, own_handle
+from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
 from gpuprof_nb._backends.opencl.recorder import Enqueued, Recorder
 from gpuprof_nb._backends.opencl.waits import Function, Waits, addresses, as_list
 from gpuprof_nb._model.records import MISSING, Site
-from gpuprof_nb._stream.batch import Codes, Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._stream.batch import Codes
 
 _MAPPING = "_gpuprof_mapping"
 
@@ -25,14 +25,14 @@ _MAPPING = "_gpuprof_mapping"
 class Commands:
     def __init__(
         self,
-        ring: ConsumerRing[Record],
+        outbox: Outbox,
         sites: Codes[Site],
         recorder: Recorder,
         queues: Queues,
         waits: Waits,
         buffers: BufferLedger,
     ) -> None:
-        self._ring = ring
+        self._outbox = outbox
         self._sites = sites
         self._recorder = recorder
         self._queues = queues
@@ -153,6 +153,6 @@ class Commands:
             traced.lane.site(get_ident(), user_place(sys._getframe(2)), call.name, call.kind)
         )
         timing = (timer, event.int_ptr, before_ns, after_ns)
-        self._ring.add(
+        self._outbox.add(
             Enqueued(self._recorder.on_command, traced, site, *timing, wait_list, size, call, blocks)
         )

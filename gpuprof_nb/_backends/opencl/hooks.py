@@ -12,6 +12,7 @@ from gpuprof_nb._backends.opencl.builds import Builds
 from gpuprof_nb._backends.opencl.calls import CALLS
 from gpuprof_nb._backends.opencl.commands import Commands
 from gpuprof_nb._backends.opencl.launches import Launches
+from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues
 from gpuprof_nb._backends.opencl.recorder import Recorder
 from gpuprof_nb._backends.opencl.timing import Timing
@@ -28,13 +29,14 @@ class Hooks:
         self._patches = Patches()
         self._queues = Queues()
         self._buffers = BufferLedger()
-        self._recorder = Recorder(catalog)
         self._timing = Timing(catalog.sites.values)
-        self._waits = Waits(ring, self._recorder, self._queues)
-        self._builds = Builds(ring, self._recorder)
-        self._launches = Launches(ring, catalog.sites, self._recorder, self._queues)
+        self._recorder = Recorder(catalog, self._timing)
+        self.outbox = outbox = Outbox(ring, self._recorder)
+        self._waits = Waits(outbox, self._recorder, self._queues)
+        self._builds = Builds(outbox, self._recorder)
+        self._launches = Launches(outbox, catalog.sites, self._recorder, self._queues)
         self._commands = Commands(
-            ring, catalog.sites, self._recorder, self._queues, self._waits, self._buffers
+            outbox, catalog.sites, self._recorder, self._queues, self._waits, self._buffers
         )
 
     def install(self) -> None:
@@ -74,6 +76,7 @@ class Hooks:
         self._waits.disarm_watches()
         self._buffers.close()
         self._launches.forget_recent()
+        self.outbox.launches.clear()
         self._queues.clear()
 
     def poll(self, closing: bool) -> Batch:

@@ -11,12 +11,12 @@ import pyopencl as cl
 
 from gpuprof_nb._backends.callsite import is_users, user_place
 from gpuprof_nb._backends.opencl.native import END, Between
+from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
 from gpuprof_nb._backends.opencl.recorder import Enqueued, Recorder
 from gpuprof_nb._backends.opencl.waits import Function, addresses, as_list
 from gpuprof_nb._model.records import Site, Sizes
-from gpuprof_nb._stream.batch import Codes, Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._stream.batch import Codes
 
 # A launch that may well be repeated: its site and queue, and the other objects whose id() is in its key.
 _Recent = tuple[int, TracedQueue, cl.Kernel, CodeType]
@@ -41,10 +41,8 @@ def _launch_on_shadow(original: Function, traced: TracedQueue, arguments: tuple[
 
 
 class Launches:
-    def __init__(
-        self, ring: ConsumerRing[Record], sites: Codes[Site], recorder: Recorder, queues: Queues
-    ) -> None:
-        self._ring = ring
+    def __init__(self, outbox: Outbox, sites: Codes[Site], recorder: Recorder, queues: Queues) -> None:
+        self._outbox = outbox
         self._sites = sites
         self._recorder = recorder
         self._queues = queues
@@ -57,7 +55,7 @@ class Launches:
 
     def wrap(self, original: Function, user_depth: int) -> Function:
         """`user_depth` is where in the stack the user's frame usually is."""
-        recent, add, handler = self._recent.get, self._ring.add, self._recorder.on_plain_launch
+        recent, outbox, launches = self._recent.get, self._outbox, self._outbox.launches
         get_frame = sys._getframe
 
         @wraps(original)
@@ -91,7 +89,9 @@ class Launches:
             else:
                 arguments = (queue, kernel, outer, inner, offset, None, g_times_l, allow_empty_ndrange)
                 event, result = _launch_on_shadow(original, traced, arguments)
-            add((handler, site, event, result.int_ptr, before, perf_counter_ns()))
+            launches.extend((event, site, result.int_ptr, before, perf_counter_ns()))
+            if len(launches) >= outbox.settle_at:
+                outbox.settle()
             return result
 
         return enqueue_nd_range_kernel
@@ -118,7 +118,7 @@ class Launches:
         place, kind = user_place(sys._getframe(2)), "other" if empty else "kernel"
         site = self._sites.code(lane.site(get_ident(), place, kernel.function_name, kind, outer, inner))
         timing = (Between(event, event, END) if empty else event, result.int_ptr, before, after)
-        self._ring.add(
+        self._outbox.add(
             Enqueued(
                 self._recorder.on_command, traced, site, *timing, addresses(wait_for) if wait_for else None
             )

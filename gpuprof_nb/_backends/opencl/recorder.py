@@ -7,8 +7,8 @@ the ring keeps records in order, so the newest owner is always the one that is m
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import compress
-from operator import iadd
+from itertools import compress, groupby
+from operator import iadd, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,14 @@ from gpuprof_nb._backends.callsite import Place
 from gpuprof_nb._backends.opencl.calls import BARRIER, MARKER, Call
 from gpuprof_nb._backends.opencl.native import Between, Timer
 from gpuprof_nb._backends.opencl.queues import Lane, TracedQueue
+from gpuprof_nb._backends.opencl.stamps import joined
+from gpuprof_nb._backends.opencl.timing import Calls, Timing
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
+
+# Of a plain launch: its event, its site, the address of the user's event, the clock before and after.
+LAUNCH_FIELDS = 5
+Integers = list[int] | np.ndarray
 
 _UNTIMED_UNMAP = (
     "An unmap has NA times: its mapping is older than the profile, and its queue lacks PROFILING_ENABLE."
@@ -57,14 +63,20 @@ class _PollRun:
 
 
 class Recorder:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, timing: Timing) -> None:
+        self._timing = timing
         self._catalog = catalog
         self.batch = Batch()
         self.lane_of_site: dict[int, Lane] = {}
         self._ids: dict[int, int] = {}  # by event address
         self._polls: dict[int, _PollRun] = {}  # by thread
         code = catalog.handlers.code
-        self.on_plain_launch = code(Handler(self._take_plain_launches, "opencl", "commands"))
+        self.on_launches = code(
+            Handler(self._take_launches, "opencl", "commands", lambda record: len(record[1]) // LAUNCH_FIELDS)
+        )
+        self.on_stamped_launches = code(
+            Handler(self._take_stamped_launches, "opencl", "commands", lambda record: len(record[2].starts))
+        )
         self.on_command = code(Handler(self._take_commands, "opencl", "commands"))
         self.on_wait = code(Handler(self._take_waits, "opencl", "waits"))
         self.on_poll = code(Handler(self._take_polls, "opencl", "waits"))
@@ -75,17 +87,12 @@ class Recorder:
         for thread in list(self._polls):
             self._end_poll_run(thread)
 
-    def _take_plain_launches(self, records: list[Record]) -> None:
+    def _take_launches(self, records: list[Record]) -> None:
         """Launches with no wait list, on in-order queues: `_take_commands`, a column at a time."""
-        # zip(*records) would make an iterator for each record, and so stir the garbage collector.
-        flat: list[Any] = reduce(iadd, records, [])
-        sites, events, addresses, before, after = (flat[field::6] for field in range(1, 6))
+        flat: list[Any] = reduce(iadd, (launches for _, launches in records), [])
+        events, sites, addresses, before, after = (flat[f::LAUNCH_FIELDS] for f in range(LAUNCH_FIELDS))
         distinct = set(sites)
-        for site in distinct if self._polls else ():
-            self._end_poll_run(self._catalog.sites.values[site].thread)
-        ids = list(self._catalog.take_ids(len(records)))
-        self._ids.update(zip(addresses, ids, strict=True))
-        self.batch.commands.extend(ids, sites, before, np.full(len(ids), MISSING))
+        ids = self._add_launches(sites, addresses, before)
         columns = (ids, sites, events, before, after)
         lanes = {self.lane_of_site[site] for site in distinct}
         for lane in lanes:
@@ -95,6 +102,27 @@ class Recorder:
                 mine = [self.lane_of_site[site] is lane for site in sites]
                 lane.pending.extend(*(compress(column, mine) for column in columns))
             lane.tail = lane.pending.ids[-1:]
+
+    def _take_stamped_launches(self, records: list[Record]) -> None:
+        for lane, group in groupby(records, itemgetter(1)):
+            _, _, parts, columns = zip(*group, strict=True)
+            sites, addresses, before, after = map(np.concatenate, zip(*columns, strict=True))
+            ids = self._add_launches(sites, addresses.tolist(), before)
+            lane.tail = [ids[-1]]
+            lane.last_used_ns = int(after[-1])
+            self._timing.place(
+                lane, Calls(np.arange(ids.start, ids.stop), before, after), joined(parts), self.batch
+            )
+
+    def _add_launches(self, sites: Integers, addresses: list[int], before_ns: Integers) -> range:
+        for site in set(sites) if self._polls else ():
+            self._end_poll_run(self._catalog.sites.values[site].thread)
+        ids = self._catalog.take_ids(len(sites))
+        self._ids.update(zip(addresses, ids, strict=True))
+        self.batch.commands.extend(
+            np.arange(ids.start, ids.stop), sites, before_ns, np.full(len(ids), MISSING)
+        )
+        return ids
 
     def _take_commands(self, records: list[Record]) -> None:
         for _, queue, code, timer, address, before, after, wait_list, size, call, blocks in records:

@@ -4,35 +4,33 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import repeat, takewhile
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from gpuprof_nb._backends.opencl.native import COMPLETE, END, QUEUED, START, STATUS, Native, Timer, status
-from gpuprof_nb._backends.opencl.queues import Lane, Pending
+from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native, Timer, status
+from gpuprof_nb._backends.opencl.queues import Lane
+from gpuprof_nb._backends.opencl.stamps import Stamps, stamps_of
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
 from gpuprof_nb._stream.batch import Batch
 from gpuprof_nb._stream.clock import ClockFit
-
-_BRACKETS_PER_PASS = 24
 
 _FAILED = "Commands that ended with an error status have NA times."
 _UNSTAMPED = "The runtime gave no timestamps for some commands, so their times are NA."
 
 
+class Calls(NamedTuple):
+    """Commands, and the host's clock around the calls that enqueued them."""
+
+    ids: np.ndarray
+    before_ns: np.ndarray
+    after_ns: np.ndarray
+
+
 def _states(timers: list[Timer]) -> Iterator[int]:
     plain = set(map(type, timers)) == {cl.Event}
     return map(Native.event_info, timers, repeat(STATUS)) if plain else map(status, timers)
-
-
-def _stamps(timers: list[Timer], stamp: cl.profiling_info) -> np.ndarray:
-    """0 where the runtime has none."""
-    try:
-        return np.fromiter([timer.get_profiling_info(stamp) for timer in timers], np.int64, len(timers))
-    except (cl.Error, OverflowError):
-        if len(timers) == 1:
-            return np.zeros(1, np.int64)
-        return np.concatenate([_stamps([timer], stamp) for timer in timers])
 
 
 class Timing:
@@ -56,35 +54,35 @@ class Timing:
             batch.notes.append(_FAILED)
             ended = ended.where([state == COMPLETE for state in states])
         if ended:
-            self._time(lane, ended, batch)
+            calls = Calls(*(np.array(c, np.int64) for c in (ended.ids, ended.before_ns, ended.after_ns)))
+            self.place(lane, calls, stamps_of(ended.timers), batch)
         if lane.pending:
             self._report_oldest(lane, batch)
             # Some runtimes start nothing until a flush, and the user may have dropped the queue.
             if (queue := lane.queue) is not None:
                 queue.handle.flush()
 
-    def _time(self, lane: Lane, ended: Pending, batch: Batch) -> None:
-        starts, ends = _stamps(ended.timers, START), _stamps(ended.timers, END)
-        stamped = (starts > 0) & (ends >= starts)
-        if not stamped.all():
+    def place(self, lane: Lane, calls: Calls, stamps: Stamps, batch: Batch) -> None:
+        """Put finished commands on the host's clock."""
+        starts, ends, rows, queued = stamps
+        valid, offset = stamps.valid, 0
+        if not valid.all():
             batch.notes.append(_UNSTAMPED)
-        offset = 0
-        if stamped.any():
-            enqueued = np.fromiter(ended.before_ns, np.int64, len(ended))
-            rows = np.flatnonzero(stamped)
-            rows = rows[:: -(-len(rows) // _BRACKETS_PER_PASS)]
-            queued = _stamps([ended.timers[row] for row in rows], QUEUED)
+        rows, queued = rows[valid[rows]], queued[valid[rows]]
+        clock = self._clocks[lane.device]
+        if len(rows):
             now = time.perf_counter_ns()
             # A command is queued during its call. Failing that stamp, it starts between its call and now.
-            stamps = np.where(queued > 0, queued, starts[rows])
-            latest = np.where(queued > 0, [ended.after_ns[row] for row in rows], now)
-            clock = self._clocks[lane.device]
-            clock.observe(enqueued[rows], stamps, latest, now)
-            # No command starts before its call, whatever the fit says.
-            offset = max(clock.offset_ns, int((enqueued - starts)[stamped].max()))
-            lane.last_end_ns = max(lane.last_end_ns, int(ends[stamped].max()) + offset)
+            known = queued > 0
+            latest = np.where(known, calls.after_ns[rows], now)
+            clock.observe(calls.before_ns[rows], np.where(known, queued, starts[rows]), latest, now)
             batch.clock_uncertainty_ns[lane.device] = clock.uncertainty_ns
-        batch.timings.extend(ended.ids, *(np.where(stamped, t + offset, MISSING) for t in (starts, ends)))
+        if valid.any():
+            # No command starts before its call, whatever the fit says.
+            earliest = int((calls.before_ns - starts)[valid].max())
+            offset = earliest if clock.uncertainty_ns is None else max(clock.offset_ns, earliest)
+            lane.last_end_ns = max(lane.last_end_ns, int(ends[valid].max()) + offset)
+        batch.timings.extend(calls.ids, *(np.where(valid, t + offset, MISSING) for t in (starts, ends)))
 
     def _report_oldest(self, lane: Lane, batch: Batch) -> None:
         pending, states = lane.pending, cl.command_execution_status

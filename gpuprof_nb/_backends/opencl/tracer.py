@@ -33,6 +33,10 @@ class OpenCLTracer:
         if self._hooks is not None:
             self._hooks.unpatch()
 
+    def hand_over(self) -> None:
+        if (hooks := self._hooks) is not None:
+            hooks.outbox.hand_over()
+
     def poll(self, closing: bool) -> Batch:
         if (hooks := self._hooks) is not None:
             return hooks.poll(closing)

@@ -14,11 +14,10 @@ import pyopencl as cl
 from gpuprof_nb._backends.callsite import Place, user_place
 from gpuprof_nb._backends.opencl.calls import Call
 from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native, status
+from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Lane, Queues
 from gpuprof_nb._backends.opencl.recorder import Recorder
 from gpuprof_nb._model.records import Site, Unfinished
-from gpuprof_nb._stream.batch import Record
-from gpuprof_nb._stream.ring import ConsumerRing
 
 Function = Callable[..., Any]
 
@@ -48,8 +47,8 @@ class _DropWatch:
 
 
 class Waits:
-    def __init__(self, ring: ConsumerRing[Record], recorder: Recorder, queues: Queues) -> None:
-        self._ring = ring
+    def __init__(self, outbox: Outbox, recorder: Recorder, queues: Queues) -> None:
+        self._outbox = outbox
         self._recorder = recorder
         self._queues = queues
         self._watches: weakref.WeakSet[_DropWatch] = weakref.WeakSet()
@@ -86,7 +85,7 @@ class Waits:
             return wait()
         finally:
             record = (self._recorder.on_wait, start, perf_counter_ns(), thread, place, events, awaited)
-            (self._ring.add_later if in_finaliser else self._ring.add)(record)
+            (self._outbox.add_from_finaliser if in_finaliser else self._outbox.add)(record)
             self.under_way.pop(thread, None)
 
     def wrap_finish(self, original: Function) -> Function:
@@ -97,7 +96,7 @@ class Waits:
                 return original(queue)
             awaited: list[int] = []
             if (lane := self._queues.lane_of(queue)) is not None:
-                self._ring.add((self._recorder.on_finish_entered, lane, awaited))
+                self._outbox.add((self._recorder.on_finish_entered, lane, awaited))
             return self.block(lambda: original(queue), [], awaited)
 
         return finish
@@ -142,5 +141,5 @@ class Waits:
         if self.active:
             call = (start, perf_counter_ns(), get_ident(), user_place(sys._getframe(1)))
             is_ours = not isinstance(event, cl.UserEvent)
-            self._ring.add((self._recorder.on_poll, *call, event.int_ptr, is_ours, state <= COMPLETE))
+            self._outbox.add((self._recorder.on_poll, *call, event.int_ptr, is_ours, state <= COMPLETE))
         return state

@@ -1,0 +1,67 @@
+"""The hooks' way into the ring. Plain launches gather here, and go in as one record.
+
+In a tight loop, most of a launch's cost is cache misses on its event: by the time the consumer reads and
+frees it, thousands of newer ones have pushed it out. So the launching thread reads the timestamps of
+launches that have just finished, a few hundred at a time.
+"""
+
+import threading
+from array import array
+from typing import Any
+
+from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native
+from gpuprof_nb._backends.opencl.recorder import LAUNCH_FIELDS, Recorder
+from gpuprof_nb._backends.opencl.stamps import stamps_if_complete
+from gpuprof_nb._stream.batch import Record
+from gpuprof_nb._stream.ring import ConsumerRing
+
+_STEP = 192 * LAUNCH_FIELDS
+_LIKELY_RUNNING = 32 * LAUNCH_FIELDS
+
+
+class Outbox:
+    def __init__(self, ring: ConsumerRing[Record], recorder: Recorder) -> None:
+        self._ring = ring
+        self._recorder = recorder
+        self._lock = threading.RLock()
+        self.launches: list[Any] = []  # flat, since a tuple for each would stir the garbage collector
+        self.settle_at = _STEP
+
+    def add(self, record: Record) -> None:
+        self.hand_over()
+        self._ring.add(record)
+
+    def add_from_finaliser(self, record: Record) -> None:
+        self._ring.add_later(record)
+
+    def hand_over(self) -> None:
+        """Put every launch so far into the ring."""
+        with self._lock:
+            if launches := self.launches[:]:
+                del self.launches[: len(launches)]
+                self._ring.add_later((self._recorder.on_launches, launches))
+                self.settle_at = _STEP
+
+    def settle(self) -> None:
+        """Put the older launches into the ring with their timestamps, if they have finished."""
+        with self._lock:
+            count = len(self.launches) - _LIKELY_RUNNING
+            while count > 0 and Native.event_info(self.launches[count - LAUNCH_FIELDS], STATUS) > COMPLETE:
+                count = count // (2 * LAUNCH_FIELDS) * LAUNCH_FIELDS
+            if count > 0:
+                launches = self.launches[:count]
+                del self.launches[:count]
+                record: Record = (self._recorder.on_launches, launches)
+                try:
+                    record = self._with_stamps(launches) or record
+                finally:
+                    self._ring.add_later(record)
+            self.settle_at = len(self.launches) + _STEP
+
+    def _with_stamps(self, launches: list[Any]) -> Record | None:
+        events, sites, *others = (launches[field::LAUNCH_FIELDS] for field in range(LAUNCH_FIELDS))
+        lanes = {self._recorder.lane_of_site[site] for site in set(sites)}
+        if len(lanes) > 1 or (stamps := stamps_if_complete(events)) is None:
+            return None
+        columns = [array("q", column) for column in (sites, *others)]
+        return self._recorder.on_stamped_launches, lanes.pop(), stamps, columns

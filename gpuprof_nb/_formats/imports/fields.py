@@ -46,7 +46,11 @@ def label(record: Record, key: str) -> str:
 
 def whole(record: Record, key: str) -> int:
     value: Any = record.get(key)
-    if type(value) in (int, Decimal) and -LARGEST < value < LARGEST and value == int(value):
+    if type(value) is int and -LARGEST < value < LARGEST:
+        return value
+    if type(value) is str and value.isascii() and value.isdigit():  # Kineto quotes some numbers on ROCm
+        value = Decimal(value)
+    if type(value) is Decimal and -LARGEST < value < LARGEST and value == int(value):
         return int(value)
     raise bad_field(record, key, "a whole number")
 

@@ -32,12 +32,13 @@ def _kinds(folder: Path) -> dict[Path, str]:
     return {
         path: kind
         for path, kind in kinds.items()
-        if kind in (*_RECORDS, "agents") or (kind != "stats" and _named_as_csv_output(path))
+        if kind in (*_RECORDS, "agents") or _is_broken_output(path, kind)
     }
 
 
-def _named_as_csv_output(path: Path) -> bool:
-    return bool(_PREFIX.match(path.name)) and path.name.endswith((".csv", ".csv.gz"))
+def _is_broken_output(path: Path, kind: str) -> bool:
+    is_csv = path.name.endswith((".csv", ".csv.gz"))
+    return bool(_PREFIX.match(path.name)) and (kind in ("empty", "utf-16") or (is_csv and kind == "unknown"))
 
 
 def files_in(folder: Path) -> list[list[Path]]:
@@ -49,7 +50,7 @@ def files_in(folder: Path) -> list[list[Path]]:
             if len(found) > 1:
                 raise Fault(f"it holds several runs, in {_listing(list(found), folder)}; load one of them")
             if found:
-                return _groups(*found.values(), folder=folder)
+                return _groups(found.popitem()[1], folder)
             level = [path for place in level for path in _visible(place) if path.is_dir()]
         raise Fault(f"the folder holds no trace; {FORMATS}")
 

@@ -32,7 +32,7 @@ def round_interval(duration_ns: int) -> int:
     2000
     """
     steps = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
-    return next(step for step in steps if step * _MOST_WINDOWS >= duration_ns)
+    return int(next(step for step in steps if step * _MOST_WINDOWS >= duration_ns))
 
 
 def _reasons(work: Work, cures: Mapping[str, str]) -> dict[Metric, str]:

@@ -1,0 +1,107 @@
+"""Loading a large torch.profiler trace, in a process of its own."""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import Result
+
+TRACE_BYTES = 500 * 10**6
+_LOAD = """
+import json, sys, time
+from pathlib import Path
+import gpuprof_nb._profile
+from gpuprof_nb._formats.imports import read
+
+def status(key):
+    # ru_maxrss would start from the parent's peak.
+    return 1024 * int(Path("/proc/self/status").read_text().split(key + ":")[1].split()[0])
+
+before, began = status("VmRSS"), time.perf_counter()
+recording = read(Path(sys.argv[1]))
+print(json.dumps([time.perf_counter() - began, status("VmHWM") - before, len(recording.commands)]))
+"""
+
+
+def _span(category: str, name: str, lane: int, start_ns: int, duration_ns: int, arguments: str) -> str:
+    return (
+        f'  {{\n    "ph": "X", "cat": "{category}", "name": "{name}", "pid": {lane // 100}, "tid": {lane},\n'
+        f'    "ts": {start_ns // 1000}.{start_ns % 1000:03}, "dur": {duration_ns / 1000:.3f},\n'
+        f'    "args": {{\n      {arguments}\n    }}\n  }},\n'
+    )
+
+
+def _launch(number: int, now: int, chance: random.Random, with_stack: bool) -> str:
+    """One operator, in the layout and with the fields that Kineto writes."""
+    host, stream, operator = 41200, 7 + 13 * (number % 50 == 0), chance.randrange(200)
+    tie = f'"External id": {number}, "correlation": {number}'
+    kernel = (
+        f"void at::native::vectorized_elementwise_kernel<4, at::native::Functor{operator}<float>, "
+        f"std::array<char*, 3ul> >(int, at::native::Functor{operator}<float>, std::array<char*, 3ul>)"
+    )
+    sizes = (
+        f'{tie}, "queued": 0, "device": 0, "context": 1, "stream": {stream}, "registers per thread": 32, '
+        f'"shared memory": 0, "blocks per SM": 5.925926, "warps per SM": 23.703703, '
+        f'"grid": [{1 + operator}, 1, 1], "block": [128, 1, 1], "est. achieved occupancy %": 25'
+    )
+    events = [
+        _span("cpu_op", f"aten::op{operator}", host, now + 2000, 12_000, f'"External id": {number}'),
+        _span("cuda_runtime", "cudaLaunchKernel", host, now + 5000, 4000, f'{tie}, "cbid": 211'),
+        _span("kernel", kernel, stream, now + 11_000, chance.randrange(1500, 8000), sizes),
+        *(
+            f'  {{\n    "ph": "{phase}", "id": {number}, "pid": {lane // 100}, "tid": {lane}, '
+            f'"ts": {now // 1000}.000,\n    "cat": "ac2g", "name": "ac2g"\n  }},\n'
+            for phase, lane in (("s", host), ("f", stream))
+        ),
+    ]
+    if number % 500 == 1:
+        events.append(_span("user_annotation", f"ProfilerStep#{number // 500}", host, now, 10**7, tie))
+    if number % 500 == 0:
+        wait = f'"correlation": {10**9 + number}'
+        events.append(_span("cuda_runtime", "cudaDeviceSynchronize", host, now + 15_000, 4500, wait))
+    if with_stack:
+        frames = (
+            f"model.py({operator}): forward",
+            "torch/nn/modules/module.py(1743): _call_impl",
+            "torch/nn/functional.py(1401): dropout",
+            f"<built-in method op of Tensor object at 0x{number:012x}>",
+        )
+        for depth, frame in enumerate(frames):
+            ids = f'"Python parent id": {4 * number + depth}, "Python id": {4 * number + depth + 1}'
+            events.append(_span("python_function", frame, host, now + 100 * depth, 14_900 - 200 * depth, ids))
+    return "".join(events)
+
+
+def write_trace(path: Path, size: int, with_stack: bool) -> int:
+    """Returns how many kernels it holds."""
+    chance, count = random.Random(0), 0
+    with path.open("w") as file:
+        written = file.write('{\n  "schemaVersion": 1,\n  "traceEvents": [\n')
+        while written < size:
+            count += 1
+            written += file.write(_launch(count, 1_419_247_000_000_000 + 20_000 * count, chance, with_stack))
+        file.write('  {"ph": "i", "name": "Record Window End"}\n  ]\n}\n')
+    return count
+
+
+def run() -> Iterator[Result]:
+    for with_stack in (False, True):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "trace.json")
+            count = write_trace(path, TRACE_BYTES, with_stack)
+            size = path.stat().st_size
+            child = subprocess.run([sys.executable, "-c", _LOAD, path], check=True, stdout=subprocess.PIPE)
+        seconds, added, loaded = json.loads(child.stdout)
+        if loaded != count:
+            raise RuntimeError(f"{loaded:,} of {count:,} kernels were loaded")
+        yield Result(
+            f"Loading a {size / 1e6:.0f} MB torch trace of {count:,} kernels, "
+            f"{'with' if with_stack else 'without'} Python stacks",
+            f"{seconds:.1f} s, {added / 1e6:.0f} MB added at the peak",
+            "less memory than its size",
+            added < size,
+        )

@@ -205,6 +205,7 @@ def test_a_csv_saved_again_gives_the_same_result(tmp_path, text, change):
         (KERNELS.replace("Agent 2", "nobody"), "no agent"),
         (KERNELS.replace("End_Timestamp", "Stop"), "has no End_Timestamp"),
         (KERNELS.replace("Queue_Id", "Stream_Id"), "Stream_Id twice"),
+        (KERNELS.replace("Kernel_Name", "Title"), "has no Kernel_Name"),
         (KERNELS + KERNELS, "line 4"),
         (KERNELS.encode("utf-16"), "UTF-16"),
         (written.STATS, "only totals"),

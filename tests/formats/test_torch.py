@@ -34,7 +34,7 @@ STEP = [
     span("python_function", "models/net.py(12): forward", 1006, 8),
     span("python_function", "torch/nn/functional.py(70): relu", 1007, 6),
     span("python_function", "<built-in method relu of type object at 0x1>", 1008, 4),
-    *launch("relu", 1, 1010, 1020, 30, grid=[4, 2, 1], block=[128, 1, 1]),
+    *launch("relu", 1, 1010, 1020, 30, grid=[4.0, 2, 1], block=[128, 1, 1]),
     call("cudaMemcpyAsync", 2, 1016),
     kernel("Memcpy DtoD", 2, 1050, 10, category="gpu_memcpy", bytes=4000),
     call("cudaMemsetAsync", 3, 1018, tid=200),

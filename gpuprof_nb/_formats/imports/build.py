@@ -79,7 +79,7 @@ class _Builder:
         may_block = (role == roles.COPY_NOW) | ((role == roles.COPY_ASYNC) & pageable)
         work["blocked"] = may_block & (work["end"] != MISSING) & (work["end"] <= returned)
         waits = np.union1d(np.flatnonzero(np.isin(calls["role"], roles.SYNCS)), work["call"][work["blocked"]])
-        work["moment"] = np.where(work["enqueued"] == MISSING, work["moment"], work["enqueued"])
+        work["moment"][:] = np.where(work["enqueued"] == MISSING, work["moment"], work["enqueued"])
         keys = [
             np.concatenate([work[own], calls[of_call][waits]])
             for own, of_call in (("link", "link"), ("moment", "start"))
@@ -90,7 +90,9 @@ class _Builder:
         work["id"], calls["id"] = ids[: len(role)], np.full(len(calls["role"]), MISSING)
         calls["id"][waits] = ids[len(role) :]
         self._counted_ids = work["id"][self._counted_rows]
-        self._work = take(work, np.argsort(work["id"]))
+        order = np.argsort(work["id"])
+        for column in work.values():  # in place, since a second copy would set the peak of memory
+            column[:] = column[order]
         self._waits = take(calls, waits[np.argsort(calls["id"][waits])])
 
     def recording(self) -> Recording:
@@ -176,11 +178,11 @@ class _Builder:
             "backend": categories([self._trace.backend][: len(rows)], np.zeros(len(rows), np.intp)),
             "device": self._text(work["device"]),
             "queue": nullable(queue),
-            "thread": nullable(work["thread"]),
+            "thread": nullable(work["thread"].copy()),
             "region": nullable(self._region_of_commands()),
             **{f"{name}_ns": nullable(self._time(work[name])) for name in ("enqueued", "start", "end")},
             "duration_ns": nullable(np.where(work["end"] == MISSING, MISSING, work["end"] - work["start"])),
-            "bytes": nullable(work["bytes"]),
+            "bytes": nullable(work["bytes"].copy()),
             "global_size": sizes[0],
             "local_size": sizes[1],
             **self._places(work["thread"], work["enqueued"]),

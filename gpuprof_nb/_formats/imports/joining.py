@@ -66,4 +66,4 @@ def join_calls(work: Columns, calls: Columns) -> None:
         ("sizes", sole, NOTHING),
     ):
         from_call = pick(calls[column], rows, absent)
-        work[column] = np.where(from_call == absent, work[column], from_call)
+        work[column][:] = np.where(from_call == absent, work[column], from_call)

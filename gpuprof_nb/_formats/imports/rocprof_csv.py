@@ -9,20 +9,21 @@ from gpuprof_nb._formats.imports.trace import COPY, KERNEL, NOTHING, Rows, Trace
 from gpuprof_nb._model.records import MISSING
 
 # The first kind whose columns are all there.
-_KINDS = {
-    "counters": {"counter_name", "counter_value"},
-    "kernels": {"kernel_name", "correlation_id"},
-    "copies": {"direction", "start_timestamp"},
-    "calls": {"domain", "function"},
-    "agents": {"node_id", "agent_type"},
-    "stats": {"calls", "totaldurationns"},
-}
+_KINDS = (
+    ("counters", {"counter_name", "counter_value"}),
+    ("kernels", {"correlation_id", "kernel_name"}),
+    ("kernels", {"correlation_id", "queue_id"}),
+    ("copies", {"direction", "start_timestamp"}),
+    ("calls", {"domain", "function"}),
+    ("agents", {"node_id", "agent_type"}),
+    ("stats", {"calls", "totaldurationns"}),
+)
 TIMELINES = ("counters", "kernels", "copies", "calls")
 _AGENT = re.compile(r"(Agent|GPU|CPU|)\s*(\d{1,20})(?:[.,]0+)?")
 
 
 def kind_of(columns: Collection[str]) -> str | None:
-    return next((kind for kind, needed in _KINDS.items() if needed.issubset(columns)), None)
+    return next((kind for kind, needed in _KINDS if needed.issubset(columns)), None)
 
 
 class CsvReader:

@@ -71,8 +71,9 @@ def _sizes(arguments: Record, in_items: bool = False) -> tuple[tuple[int, ...], 
     grid, block = arguments.get("grid"), arguments.get("block")
     if type(grid) is not list or type(block) is not list or len(grid) != len(block):
         return None
-    if not all(type(count) is int and 0 < count < 2**32 for count in grid + block):
+    if not all(type(count) in (int, Decimal) and 0 < count < 2**32 for count in grid + block):
         return None
+    grid, block = list(map(int, grid)), list(map(int, block))
     return tuple(grid if in_items else map(int.__mul__, grid, block)), tuple(block)
 
 

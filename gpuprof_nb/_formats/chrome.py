@@ -1,9 +1,9 @@
 """The Chrome trace-event format, as Perfetto reads it."""
 
 import gzip
-import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuprof_nb._formats import lanes
 from gpuprof_nb._formats.json_columns import (
     Texts,
+    as_json,
     concatenated,
     joined,
     microseconds,
@@ -22,6 +22,7 @@ from gpuprof_nb._formats.json_columns import (
     objects,
     quoted,
 )
+from gpuprof_nb._formats.tracks import Tracks, nested, side_by_side
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import RECORDED, Recording, plain
@@ -38,7 +39,7 @@ def write(recording: Recording, path: Path) -> None:
         out: Any = file
         if path.name.lower().endswith(".gz"):
             out = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0))
-        out.write(f'{{"otherData":{json.dumps(other)},"displayTimeUnit":"ns","traceEvents":['.encode())
+        out.write(f'{{"otherData":{as_json(other)},"displayTimeUnit":"ns","traceEvents":['.encode())
         separator = b"\n"
         for events in trace.events():
             if len(events):
@@ -61,46 +62,14 @@ def _runs(*keys: np.ndarray) -> np.ndarray:
 
 
 def _numbered(noun: str, number: int) -> str:
-    return f"unknown {noun}" if number == MISSING else f"{noun} {number}"
-
-
-class _Tracks:
-    """Gives out process and thread ids: the real ones may be unknown, 0, or too large for a viewer."""
-
-    def __init__(self, device_names: dict[str, str]) -> None:
-        self._device_names = device_names
-        self._ids: dict[tuple[str, ...], int] = {}
-        self._unwritten: list[str] = []
-
-    def _id(self, key: tuple[str, ...], what: str, name: str, pid: int | None) -> int:
-        if key not in self._ids:
-            number = self._ids[key] = len(self._ids) + 1
-            track = {"ph": "M", "pid": pid or number, "tid": number}
-            for event, arguments in (("name", {"name": name}), ("sort_index", {"sort_index": number})):
-                self._unwritten.append(json.dumps({**track, "name": f"{what}_{event}", "args": arguments}))
-        return self._ids[key]
-
-    def process(self, device: str) -> int:
-        name = f"{device}: {self._device_names[device]}" if device in self._device_names else device
-        return self._id((device,), "process", name, None)
-
-    def thread(self, device: str, name: str, lane: int = 0) -> str:
-        """The members that put an event on that track."""
-        pid, name = self.process(device), f"{name}, lane {lane + 1}" if lane else name
-        return f'"pid":{pid},"tid":{self._id((device, name), "thread", name, pid)}'
-
-    def lanes(self, device: str, name: str, lanes: np.ndarray) -> Texts:
-        tracks = [self.thread(device, name, lane) for lane in range(lanes.max() + 1)]
-        return pa.DictionaryArray.from_arrays(lanes, tracks)
-
-    def names(self) -> Texts:
-        return pa.array(self._unwritten, pa.large_string())
+    """In brackets, since Perfetto writes the track's own number after its name."""
+    return f"{noun}[{'?' if number == MISSING else number}]"
 
 
 class _Trace:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._tracks = _Tracks(recording.device_names)
+        self._tracks = Tracks(recording.device_names)
         self._tracks.process(_HOST)
         tables = [getattr(recording, name) for name in RECORDED]
         times = (plain(t[c]) for t in tables for c in ("time_ns", "enqueued_ns", "start_ns") if c in t)
@@ -151,7 +120,7 @@ class _Trace:
         starts, ends = plain(cells["start_ns"]), plain(cells["end_ns"])
         names = joined("In[", numbers(cells["execution_count"]), "]").fill_null("cell")
         members = joined('"cat":"cell","name":"', names, '"')
-        for rows, track in self._on_tracks(_HOST, "cells", lanes.nested, starts, ends):
+        for rows, track in self._on_tracks(_HOST, "cells", nested, starts, ends):
             yield self._spans(members.take(rows), track, starts[rows], ends[rows])
 
     def _host_spans(self) -> Iterator[Texts]:
@@ -177,7 +146,7 @@ class _Trace:
         ends[ends == MISSING] = _NEVER
         for thread, own in _groups(threads):
             name = _numbered("thread", thread)
-            for chunk, track in self._on_tracks(_HOST, name, lanes.nested, starts[own], ends[own]):
+            for chunk, track in self._on_tracks(_HOST, name, nested, starts[own], ends[own]):
                 rows = own[chunk]
                 yield self._spans(members.take(rows), track, starts[rows], ends[rows])
 
@@ -210,9 +179,7 @@ class _Trace:
         for device, on_device in _by_name(commands["device"], np.flatnonzero(timed), "unknown device"):
             for queue, on_queue in _groups(plain(commands["queue"])[on_device]):
                 own, name = on_device[on_queue], _numbered("queue", queue)
-                for chunk, tracks in self._on_tracks(
-                    device, name, lanes.side_by_side, starts[own], ends[own]
-                ):
+                for chunk, tracks in self._on_tracks(device, name, side_by_side, starts[own], ends[own]):
                     rows = own[chunk]
                     slices = self._spans(describe(rows), tracks, starts[rows], ends[rows])
                     yield with_flows(slices, flow('"f","bp":"e"', rows, tracks, starts), rows)
@@ -260,7 +227,7 @@ class _Trace:
         for device, on_device in _by_name(samples["device"], np.flatnonzero(np.isfinite(values)), _HOST):
             for metric, own in _by_name(samples["metric"], on_device, "counter"):
                 # Viewers name the track after the event and its one argument.
-                name, unit = json.dumps(metric), json.dumps(units.get((device, metric)) or "value")
+                name, unit = as_json(metric), as_json(units.get((device, metric)) or "value")
                 head = f'{{"ph":"C","name":{name},"pid":{self._tracks.process(device)},"ts":'
                 for rows in _chunks(own):
                     yield joined(
@@ -272,7 +239,7 @@ def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each key in order, with its positions."""
     order = np.argsort(keys, kind="stable")
     offsets = _runs(keys[order])
-    for first, last in zip(offsets[:-1], offsets[1:], strict=True):
+    for first, last in pairwise(offsets):
         yield int(keys[order[first]]), order[first:last]
 
 

@@ -13,6 +13,11 @@ Texts = Any  # an Arrow array of large strings
 _TEXT = pa.large_string()
 
 
+def as_json(value: object) -> str:
+    """In plain UTF-8: Perfetto shows a `\\u` escape as typed, and refuses an escaped surrogate."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
+
+
 def joined(*parts: str | Texts) -> Texts:
     """The parts side by side, row by row; null where any of them is."""
     return pc.binary_join_element_wise(
@@ -36,7 +41,7 @@ def microseconds(nanoseconds: np.ndarray) -> Texts:
 def quoted(column: "pd.Series[Any]", form: Callable[[Any], object] = str) -> Texts:
     """`form(value)` as JSON. A dictionary array, so that a long name is held once until it is joined."""
     codes, distinct = pd.factorize(column)
-    texts = pa.array([json.dumps(form(value)) for value in distinct], _TEXT)
+    texts = pa.array([as_json(form(value)) for value in distinct], _TEXT)
     return pa.DictionaryArray.from_arrays(codes, texts, mask=codes < 0)
 
 

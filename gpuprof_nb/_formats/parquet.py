@@ -30,7 +30,7 @@ def _to_arrow(column: "pd.Series[Any]", dtype: str) -> Any:
         names = pa.array(column.cat.categories.tolist(), pa.string())
         return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0)
     if dtype == "string":
-        return pa.array(column.to_numpy(object, na_value=None), pa.string())
+        return pa.array(column.tolist(), pa.string(), from_pandas=True)
     return pa.array(column, _TYPES[dtype], from_pandas=False)  # so that NaN stays NaN
 
 

@@ -1,0 +1,8 @@
+"""python -m gpuprof_nb"""
+
+import sys
+
+from gpuprof_nb._cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

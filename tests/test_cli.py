@@ -144,7 +144,14 @@ def test_work_is_recorded_to_the_very_end_in_a_new_file(folder, write, any_openc
 
 
 def test_sigterm_keeps_the_profile_of_a_busy_script(folder, write, any_opencl):
-    write("work.py", LAUNCHES + "    launch(), print(flush=True)\n    while True: launch()")
+    busy = """
+    from gpuprof_nb._cli.ending import sigterm_is_one_shot
+    launch()
+    while sigterm_is_one_shot(): launch()  # the runtime's handler, which a second signal would get past
+    print(flush=True)
+    while True: launch()
+    """
+    write("work.py", LAUNCHES + busy)
     with subprocess.Popen([*RUN, "--quiet", "work.py"], stdout=subprocess.PIPE) as job:
         try:
             job.stdout.readline()

@@ -1,6 +1,7 @@
 """One last action however the process ends: by itself, by an exception, or by SIGTERM."""
 
 import atexit
+import ctypes
 import os
 import signal
 import sys
@@ -8,11 +9,35 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from types import FrameType
 
 # SIGTERM holds the main thread still for this long at most: it may have a lock that the action needs.
 _PAUSE_S = 5.0
+_CHECK_EVERY_S = 0.2
+_SA_RESETHAND = 0x80000000
+
+
+class _Sigaction(ctypes.Structure):
+    """Linux's, on x86-64, Arm and POWER."""
+
+    _fields_ = (
+        ("handler", ctypes.c_void_p),
+        ("mask", ctypes.c_ubyte * 128),
+        ("flags", ctypes.c_uint),
+        ("restorer", ctypes.c_void_p),
+    )
+
+
+def _sigterm_action() -> _Sigaction:
+    action = _Sigaction()
+    if sys.platform == "linux":
+        ctypes.PyDLL(None).sigaction(signal.SIGTERM, None, ctypes.byref(action))
+    return action
+
+
+def sigterm_is_one_shot() -> bool:
+    return bool(_sigterm_action().flags & _SA_RESETHAND)
 
 
 class Ending:
@@ -27,15 +52,24 @@ class Ending:
         self._masks = threading.local()
 
     def arm(self) -> None:
-        threading.Thread(target=self._act, name="gpuprof-ending", daemon=True).start()
         # Python calls it after the non-daemon threads have ended, and after every later exit handler.
         atexit.register(self._at_exit)
         if sys.platform != "win32" and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._on_sigterm)
             os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._leave)
+        threading.Thread(target=self._act, args=[_sigterm_action()], name="gpuprof-end", daemon=True).start()
 
-    def _act(self) -> None:
-        self._wanted.get()
+    def _stand_by(self, ours: _Sigaction) -> None:
+        while True:
+            with suppress(Empty):
+                return self._wanted.get(timeout=_CHECK_EVERY_S)
+            # LLVM, inside many OpenCL runtimes, puts a one-shot handler in front of ours.
+            # `timeout` sends SIGTERM twice, and the second would then kill before ours has run.
+            if sigterm_is_one_shot() and signal.getsignal(signal.SIGTERM) == self._on_sigterm:
+                ctypes.PyDLL(None).sigaction(signal.SIGTERM, ctypes.byref(ours), None)
+
+    def _act(self, sigterm_action: _Sigaction) -> None:
+        self._stand_by(sigterm_action)
         try:
             self._action(self.interrupted or self._terminated)
         finally:

@@ -1,4 +1,4 @@
-"""python -m benchmarks [sampling] [launches] [notebook]"""
+"""python -m benchmarks [GROUP ...]"""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ from importlib import import_module
 import gpuprof_nb as gp
 from gpuprof_nb._backends.opencl.runtime import cpu_runtime
 
-GROUPS = ("sampling", "launches", "notebook")
+GROUPS = ("sampling", "launches", "notebook", "exploring", "files", "importing")
 
 
 def main() -> None:

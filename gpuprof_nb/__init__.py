@@ -8,13 +8,24 @@ from gpuprof_nb._backends import registry as _registry
 if _typing.TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from gpuprof_nb._comparison import compare
+    from gpuprof_nb._dashboard import dashboard
+    from gpuprof_nb._opening import load
     from gpuprof_nb._profile import Profile
     from gpuprof_nb._session import Session, devices, last
 
-__all__ = ["Profile", "Session", "devices", "last"]
+__all__ = ["Profile", "Session", "compare", "dashboard", "devices", "last", "load"]
 
 # Loaded on first use: `%load_ext` and the sampler process must not pay for pandas.
-_HOMES = {"Profile": "_profile", "Session": "_session", "devices": "_session", "last": "_session"}
+_HOMES = {
+    "Profile": "_profile",
+    "Session": "_session",
+    "devices": "_session",
+    "last": "_session",
+    "load": "_opening",
+    "compare": "_comparison",
+    "dashboard": "_dashboard",
+}
 
 _registry.prepare_all()
 
@@ -31,12 +42,12 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
-    from gpuprof_nb._magic import load
+    from gpuprof_nb import _magic
 
-    load(shell)
+    _magic.load(shell)
 
 
 def unload_ipython_extension(shell: "InteractiveShell") -> None:
-    from gpuprof_nb._magic import unload
+    from gpuprof_nb import _magic
 
-    unload(shell)
+    _magic.unload(shell)

@@ -5,11 +5,13 @@ import keyword
 import re
 import unicodedata
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 from IPython.core.error import UsageError
 
 from gpuprof_nb._backends.registry import known_metrics, select_backends
+from gpuprof_nb._formats.writing import check_writable
 from gpuprof_nb._model.metrics import SETS, select_metrics
 from gpuprof_nb._model.units import NS_PER_UNIT, parse_interval
 
@@ -28,6 +30,7 @@ class Flags:
     backends: str | None = None
     no_live: bool = False
     quiet: bool = False
+    save: str | None = None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +47,7 @@ def _parser() -> _Parser:
     add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
     add("--no-live", action="store_true", help="show only the final result")
     add("--quiet", action="store_true", help="show nothing")
+    add("--save", metavar="PATH", help="write the profile to this .gpuprof file, also when the cell fails")
     return parser
 
 
@@ -81,7 +85,7 @@ class _Words:
 def _take_flag(words: _Words) -> str:
     """A flag with its value as one word. Spaces may stand before a unit and around commas."""
     flag, equals, value = words.take().partition("=")
-    if flag not in ("-o", "--interval", "--metrics", "--backends"):
+    if flag not in ("-o", "--interval", "--metrics", "--backends", "--save"):
         return flag + equals + value
     if not value:
         if not words.at_value():
@@ -90,7 +94,7 @@ def _take_flag(words: _Words) -> str:
     if flag == "--interval":
         if not value[-1:].isalpha() and words.peek().lower() in NS_PER_UNIT:
             value += " " + words.take()
-    elif flag != "-o":
+    elif flag in ("--metrics", "--backends"):
         while words.at_value() and (value.endswith(",") or words.peek().startswith(",")):
             value += words.take()
     return f"{flag}={value}"
@@ -115,7 +119,9 @@ def parse(line: str) -> tuple[Flags, str]:
         parse_interval(flags.interval)
         select_metrics(flags.metrics, known_metrics())
         select_backends(flags.backends)
-    except ValueError as error:
+        if flags.save is not None:
+            check_writable(Path(flags.save))
+    except (ValueError, OSError) as error:
         raise UsageError(str(error)) from None
     return flags, "" if words.rest.startswith("#") else words.rest
 

@@ -23,7 +23,6 @@ from gpuprof_nb._flags import Flags, help_text, parse, parse_cell_line
 
 _MAGIC_CALL = "get_ipython().run_cell_magic('gpuprof', "
 _ATTRIBUTE = "_gpuprof"
-_UPDATE_PERIOD_S = 0.1
 
 
 def _running_cells(frame: FrameType | None) -> Iterator[FrameType]:
@@ -50,7 +49,7 @@ class _Profiling:
 
         self._shell = shell
         self._name = flags.output
-        self._session = Session(flags.interval, flags.metrics, flags.backends)
+        self._session = Session(flags.interval, flags.metrics, flags.backends, flags.save)
         self._output = None if flags.quiet else Output()
         self._live = not flags.no_live
 
@@ -59,7 +58,7 @@ class _Profiling:
         live = self._live and self._output is not None and self._output.open_live()
         running = self._session.start()._running
         if live and self._output is not None and running is not None:
-            running.watch(self._output.follow(running.metrics, running.interval_ns), _UPDATE_PERIOD_S)
+            running.watch(self._output.follow(running.metrics, running.interval_ns))
 
     def finish(self, interrupted: bool) -> None:
         try:

@@ -1,17 +1,24 @@
 """Finished data, and the methods that users call on it."""
 
 import copy
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gpuprof_nb._analysis import summaries
+from gpuprof_nb._analysis import lines, summaries
 from gpuprof_nb._model.metrics import Metric, select_metrics
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import parse_interval
+from gpuprof_nb._views.explorer import Explorer
+from gpuprof_nb._views.findings import findings_table
 from gpuprof_nb._views.html import as_html
 from gpuprof_nb._views.text import as_text
+
+_TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "command_counters")
+_ANALYSES = ("summary", "utilization", "by_line", "findings", "timeseries")
 
 
 class Profile:
@@ -78,6 +85,14 @@ class Profile:
         """How each device spent the time from its first command's start to its last one's end."""
         return summaries.utilization(self._recording.commands)
 
+    def by_line(self) -> pd.DataFrame:
+        """Device time, launches, bytes copied and host waiting for each line of code, the largest first."""
+        return lines.by_line(self._recording)
+
+    def findings(self) -> pd.DataFrame:
+        """Known faults that this profile shows, ranked by the time at stake, with evidence and advice."""
+        return findings_table(self._recording)
+
     def timeseries(
         self, metrics: str | Iterable[str] | None = None, interval: str | float | None = None
     ) -> pd.DataFrame:
@@ -99,8 +114,39 @@ class Profile:
 
         Output().finish(self._recording)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one `.gpuprof` file, which `load` opens. A failure keeps an old file."""
+        from gpuprof_nb._formats import file
+
+        file.save(self._recording, Path(path))
+
+    def export(self, path: str | os.PathLike[str], table: str = "commands") -> None:
+        """By the name's ending: a Chrome trace (.json, .json.gz), a page (.html), or one `table` (.csv)."""
+        from gpuprof_nb._formats import chrome, csv, writing
+
+        target = Path(path)
+        name = target.name.lower()
+        if table not in _TABLES + _ANALYSES:
+            raise ValueError(f"unknown table {table!r}; tables: {', '.join(_TABLES + _ANALYSES)}")
+        if name.endswith(".csv"):
+            csv.write(getattr(self, table) if table in _TABLES else getattr(self, table)(), target)
+        elif not name.endswith((".json", ".json.gz", ".html", ".htm")):
+            raise ValueError(
+                f"cannot export to {target.name!r}; end the name in .json, .json.gz, .html or .csv, "
+                "or use save() for a .gpuprof file"
+            )
+        elif table != "commands":
+            raise ValueError("only a .csv file takes a table; the other formats hold the whole profile")
+        elif name.endswith((".html", ".htm")):
+            from gpuprof_nb._views.page import as_page
+
+            with writing.atomically(target) as page:
+                page.write(as_page(Explorer(self._recording), target.stem).encode(errors="replace"))
+        else:
+            chrome.write(self._recording, target)
+
     def __repr__(self) -> str:
-        return as_text(self._recording)
+        return as_text(Explorer(self._recording))
 
     def _repr_html_(self) -> str:
-        return as_html(self._recording)
+        return as_html(Explorer(self._recording))

@@ -1,10 +1,12 @@
 """A profiling session's lifecycle."""
 
 import os
+import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from types import TracebackType
@@ -12,13 +14,15 @@ from typing import Any, Self
 
 import pandas as pd
 
-from gpuprof_nb import _pipeline
+from gpuprof_nb import _history, _pipeline
 from gpuprof_nb._analysis.assemble import Run, assemble
+from gpuprof_nb._backends.callsite import user_place
 from gpuprof_nb._backends.protocols import Device, Tracer
 from gpuprof_nb._backends.registry import BACKENDS, known_metrics, select_backends
 from gpuprof_nb._backends.sampler.client import SamplerClient, Subscription
-from gpuprof_nb._backends.sources import source_of
+from gpuprof_nb._backends.sources import label_of, source_of
 from gpuprof_nb._backends.versions import versions
+from gpuprof_nb._formats.writing import check_writable, expanded
 from gpuprof_nb._model.metrics import BUFFER_BYTES, select_metrics
 from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import format_count, format_duration, parse_interval
@@ -29,6 +33,7 @@ from gpuprof_nb._stream.store import Snapshot, Store
 # How long the stop waits for commands in flight; less when the user has asked to be let out.
 IN_FLIGHT_TIMEOUT_S = 5.0
 INTERRUPTED_TIMEOUT_S = 0.5
+_UPDATE_PERIOD_S = 0.1
 
 _newest: Profile | None = None
 
@@ -38,6 +43,7 @@ class Session:
 
     `interval` is the time between samples: `"100us"`, `"10ms"`, or seconds. `metrics` takes set names,
     metric names and globs, and `backends` names of back ends; each as a list or separated by commas.
+    `save` names a file that the profile is written to when the session stops.
     """
 
     def __init__(
@@ -45,7 +51,10 @@ class Session:
         interval: str | float = "10ms",
         metrics: str | Iterable[str] | None = None,
         backends: str | Iterable[str] | None = None,
+        save: str | os.PathLike[str] | None = None,
     ) -> None:
+        # Absolute, so that a change of folder during the session does not move the file.
+        self._save_path = None if save is None else expanded(save).absolute()
         self._interval_ns = parse_interval(interval)
         self._backends = select_backends(backends)
         self._metrics = select_metrics(metrics, known_metrics())
@@ -60,6 +69,8 @@ class Session:
         """Start recording. A running session goes on; a stopped one begins a new profile."""
         with self._lock:
             if self._running is None:
+                if self._save_path is not None:
+                    check_writable(self._save_path)
                 running = _Running(self)
                 try:
                     running.start()
@@ -106,7 +117,21 @@ class Session:
                     finally:
                         self._final = _newest = running.profile()
                         self._running = None
+                        _history.remember(self._final, running.origin)
+                        self._save(self._final)
             return self.profile
+
+    def _save(self, profile: Profile) -> None:
+        """The work is done and the profile is in memory, so a failure here must not fail the user's code."""
+        if self._save_path is None:
+            return
+        try:
+            profile.save(self._save_path)
+        except (OSError, ValueError) as error:
+            note = f"The profile was not saved ({error}). gp.last().save(path) can still write it."
+            profile._recording.notes.append(note)
+            with suppress(RuntimeWarning):  # where warnings are errors
+                warnings.warn(note, RuntimeWarning, stacklevel=4)
 
 
 class _Running:
@@ -122,6 +147,8 @@ class _Running:
         self._pipeline: Pipeline | None = None
         self._tracers: dict[str, Tracer] = {}
         self._stats: dict[str, Any] = {"drain_ns": None, "ring": None, "pool": None, "sampler": None}
+        self._file, _ = user_place(sys._getframe())
+        self.origin = "session" if self._file is None else label_of(self._file)
         self._started = datetime.now(UTC)
         self._end_ns: int | None = None
 
@@ -153,15 +180,15 @@ class _Running:
         sampler.unsubscribe(subscription)
         self._stats.update(pool=sampler.pool_usage(), sampler=subscription.costs or None)
 
-    def watch(self, show: Callable[[Snapshot, int], None], period_s: float) -> None:
+    def watch(self, show: Callable[[Snapshot, int], None]) -> None:
         """Until the stop, call `show` with a fresh snapshot and the elapsed time, on a thread of its own."""
         stopping = threading.Event()
 
         def run() -> None:
-            due = time.monotonic() + period_s
+            due = time.monotonic() + _UPDATE_PERIOD_S
             try:
-                while not stopping.wait(max(due - time.monotonic(), period_s / 4)):
-                    due = time.monotonic() + period_s
+                while not stopping.wait(max(due - time.monotonic(), _UPDATE_PERIOD_S / 4)):
+                    due = time.monotonic() + _UPDATE_PERIOD_S
                     show(self._snapshot(), self._elapsed_ns())
             except Exception as error:
                 self.store.note(f"The live view stopped ({cause(error)}).")
@@ -206,8 +233,9 @@ class _Running:
         snapshot = self._snapshot()
         run = Run(self.interval_ns, duration_ns, self.metrics, self._why_absent(snapshot), self._stats | ring)
         recording = assemble(snapshot, run)
-        placed = (recording.commands, recording.waits, recording.compilations)
-        sources = {file: source_of(file) for rows in placed for file in rows["file"].cat.categories}
+        placed = (recording.commands, recording.waits, recording.compilations, recording.allocations)
+        files = [self._file, *(file for rows in placed for file in rows["file"].cat.categories)]
+        sources = {file: source_of(file) for file in dict.fromkeys(files) if file is not None}
         about = {"recorder": "gpuprof_nb", "started": self._started.isoformat(), "versions": versions()}
         return Profile(replace(recording, sources=sources, about=about))
 

@@ -54,8 +54,9 @@ def test_the_public_names_are_few_and_load_lazily():
         print([name for name in ("numpy", "pandas", "bokeh", "pyopencl") if name in sys.modules])
         print(*(name for name in dir(gp) if not name.startswith("_")), gp.last())
     """
-    names = "Profile Session devices last load_ipython_extension unload_ipython_extension None"
-    assert python(script).splitlines() == ["[]", names]
+    names = "Profile Session compare dashboard devices last load"
+    names += " load_ipython_extension unload_ipython_extension"
+    assert python(script).splitlines() == ["[]", f"{names} None"]
 
 
 def test_start_and_stop_are_idempotent_and_a_session_can_run_again():

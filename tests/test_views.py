@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuprof_nb._model.records import Site, Unfinished
+from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.feed import Feed
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
-from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, scene_of
+from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS
 from tests.helpers import values
 from tests.made_up import METRICS, MS, MadeUp
 
@@ -73,7 +74,7 @@ def test_the_live_counters_table_and_colours_agree_with_the_final_ones():
     profile = made.profile(3000 * MS)
     for metric in ("device.busy", "device.launches", "device.copy_bandwidth", "device.queue_depth"):
         assert page.points[metric][:, 1] == pytest.approx(values(profile, metric)[:298].to_numpy())
-    final = scene_of(profile._recording)
+    final = Explorer(profile._recording).overview
     assert page.content["top"][0] == [final.look_of(0)[1], "long", "kernel", "30", "2.04 s", "68 ms", "66.0%"]
     assert page.bars["count"].sum() == final.bars["count"].sum() == 60
 

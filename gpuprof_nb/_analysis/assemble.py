@@ -17,7 +17,7 @@ from gpuprof_nb._analysis.activity import (
 from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.records import MISSING, Site
-from gpuprof_nb._model.tables import Recording, categories, nullable, plain, table, table_of_rows
+from gpuprof_nb._model.tables import SCHEMAS, Recording, categories, nullable, plain, table, table_of_rows
 from gpuprof_nb._stream.batch import Columns
 from gpuprof_nb._stream.store import Snapshot
 
@@ -43,8 +43,12 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
         samples=samples_table([*derived, *polled]),
         metrics=_metrics(run, [*described, *snapshot.polled], {(v[0], v[1]) for v in (*derived, *polled)}),
         commands=commands,
-        waits=_host_spans(snapshot, "waits"),
-        compilations=_host_spans(snapshot, "compilations"),
+        waits=_with_sites(snapshot, "waits"),
+        allocations=_with_sites(snapshot, "allocations"),
+        cells=table_of_rows(
+            "cells", [(count, start, end or duration_ns) for count, start, end in snapshot.cells]
+        ),
+        compilations=_with_sites(snapshot, "compilations"),
         dependencies=table("dependencies", {k: v.copy() for k, v in snapshot.tables["dependencies"].items()}),
         duration_ns=duration_ns,
         device_names={
@@ -107,10 +111,13 @@ def _commands(snapshot: Snapshot) -> tuple[pd.DataFrame, np.ndarray]:
     return table("commands", columns), in_flight
 
 
-def _host_spans(snapshot: Snapshot, name: str) -> pd.DataFrame:
+def _with_sites(snapshot: Snapshot, name: str) -> pd.DataFrame:
     rows = snapshot.tables[name]
     sites = _SiteColumns(snapshot.sites, rows["site"])
-    places = {"thread": sites.number("thread"), "file": sites.text("file"), "line": sites.number("line")}
+    places: dict[str, Any] = {
+        **{field: sites.text(field) for field in ("device", "file") if field in SCHEMAS[name]},
+        **{field: sites.number(field) for field in ("thread", "line") if field in SCHEMAS[name]},
+    }
     return table(name, {**{field: column.copy() for field, column in rows.items()}, **places})
 
 

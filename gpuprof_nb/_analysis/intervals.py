@@ -35,3 +35,22 @@ def spread(
         # Rounding would leave a little rate behind where nothing covers the window.
         total += np.where(covering > 0, rate, 0) * np.diff(edges)
     return total
+
+
+def covered(starts: np.ndarray, ends: np.ndarray, since: np.ndarray, until: np.ndarray) -> np.ndarray:
+    """How much of each window from `since` to `until` lies in the intervals, which `union` has made."""
+    if not len(starts):
+        return np.zeros(len(since), np.int64)
+    earlier = np.cumsum(ends - starts) - (ends - starts)
+
+    def before(times: np.ndarray) -> np.ndarray:
+        row = np.maximum(np.searchsorted(starts, times, "right") - 1, 0)
+        return np.asarray(earlier[row] + np.clip(times - starts[row], 0, ends[row] - starts[row]))
+
+    return np.asarray(before(until) - before(since))
+
+
+def length(starts: np.ndarray, ends: np.ndarray) -> int:
+    """Of the union."""
+    starts, ends = union(starts, ends)
+    return int((ends - starts).sum())

@@ -46,7 +46,7 @@ def utilization(commands: pd.DataFrame) -> pd.DataFrame:
 
 def timeseries(samples: pd.DataFrame, metrics: pd.DataFrame, step_ns: int | None) -> pd.DataFrame:
     """A column for each available row of `metrics`: its mean in each step, labelled by the step's end."""
-    metrics = metrics[metrics["available"]]
+    metrics = metrics[metrics["available"] & metrics["resolution_ns"].notna()]
     if metrics.empty:
         return pd.DataFrame(index=pd.Index([], dtype="int64", name="time_ns"))
     step = step_ns or int(metrics["resolution_ns"].max())

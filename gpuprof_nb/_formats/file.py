@@ -1,6 +1,5 @@
 """The `.gpuprof` file: a zip archive of one JSON document and a Parquet file for each table."""
 
-import dataclasses
 import json
 import lzma
 import zipfile
@@ -17,13 +16,12 @@ import pyarrow as pa
 from gpuprof_nb._formats import parquet
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.records import KINDS, Source
-from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.tables import RECORDED, Recording
 from gpuprof_nb._model.units import format_value
 
 # Raise it with any new table, column or field, and see the comment in `_read`.
 FORMAT_VERSION = 1
 SUFFIX = ".gpuprof"
-TABLES = tuple(field.name for field in dataclasses.fields(Recording) if field.type is pd.DataFrame)
 LARGEST_UNPACKED = 16 * 10**9
 LARGEST_METADATA = 256 * 10**6
 
@@ -77,7 +75,7 @@ def _member(name: str, compression: int) -> zipfile.ZipInfo:
 
 
 def save(recording: Recording, path: Path) -> None:
-    tables = {name: getattr(recording, name) for name in TABLES}
+    tables = {name: getattr(recording, name) for name in RECORDED}
     metadata = {
         "format_version": FORMAT_VERSION,
         **{field: getattr(recording, field) for field in _PLAIN},
@@ -168,7 +166,7 @@ def _metadata(archive: zipfile.ZipFile) -> dict[str, Any]:
 
 def _tables(archive: zipfile.ZipFile, categories: dict[str, Any]) -> dict[str, pd.DataFrame]:
     _check_size("tables", sum(member.file_size for member in archive.infolist()), LARGEST_UNPACKED)
-    packed = {name: _unzipped(archive, f"{name}.parquet") for name in TABLES}
+    packed = {name: _unzipped(archive, f"{name}.parquet") for name in RECORDED}
     size = 0
     for name, data in packed.items():
         with _reading(f"{name}.parquet"):

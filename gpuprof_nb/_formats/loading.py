@@ -13,6 +13,6 @@ def load_any(path: str | os.PathLike[str]) -> Recording:
         raise FileNotFoundError(f"there is no file or folder {os.fspath(path)!r}")
     if found.is_file() and (found.name.lower().endswith(file.SUFFIX) or file.starts_as_zip(found)):
         return file.load(found)
-    from gpuprof_nb._formats import imports  # only traces need its libraries
+    from gpuprof_nb._formats.imports import read  # only traces need its libraries
 
-    return imports.read(found)
+    return read(found)

@@ -1,4 +1,4 @@
-"""Short forms of C++ kernel names, for display. Tables keep the whole name."""
+"""How kernels and places are named for display. Tables keep the whole name."""
 
 import re
 from collections import Counter
@@ -46,6 +46,16 @@ def shorten(name: str) -> str:
     if re.match(r"(void )?(\w+::|\w+[<(]|\(anonymous)", name):
         name = _essence(name) or name
     return name if len(name) <= _LONGEST else name[: _LONGEST - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """A name must not move the terminal's cursor, or break an XML document."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def place_text(label: str | None, line: int | None) -> str:
+    """`In[3] line 5`; empty where the place is unknown."""
+    return "" if label is None else label if line is None else f"{label} line {line}"
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:

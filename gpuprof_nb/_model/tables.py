@@ -1,12 +1,15 @@
 """The public tables, and a finished recording of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.names import place_text
 from gpuprof_nb._model.records import MISSING, Source
 
 SCHEMAS: dict[str, dict[str, str]] = {
@@ -66,6 +69,13 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "file": "category",
         "line": "Int64",
     },
+    "allocations": {
+        "time_ns": "int64",
+        "device": "category",
+        "bytes": "int64",
+        "file": "category",
+        "line": "Int64",
+    },
     "cells": {"execution_count": "Int64", "start_ns": "int64", "end_ns": "int64"},
     "summary": {
         "name": "string",
@@ -79,6 +89,44 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "device": "string",
         **dict.fromkeys(("span_ns", "busy_ns", "idle_ns", "kernel_ns", "copy_ns"), "Int64"),
     },
+    "by_line": {
+        "file": "string",
+        "source": "string",
+        "line": "Int64",
+        "code": "string",
+        **dict.fromkeys(
+            ("device_ns", "launches", "copies", "bytes", "waits", "wait_ns", "compile_ns"), "Int64"
+        ),
+    },
+    "findings": {
+        "kind": "string",
+        "at_stake_ns": "Int64",
+        "file": "string",
+        "line": "Int64",
+        "evidence": "string",
+        "advice": "string",
+    },
+    "compared_overall": {
+        "measure": "string",
+        "unit": "string",
+        "before": "Int64",
+        "after": "Int64",
+        "ratio": "Float64",
+        "within_noise": "boolean",
+    },
+    "compared_kernels": {
+        "name": "string",
+        "kind": "string",
+        "calls_before": "int64",
+        "calls_after": "int64",
+        "mean_before_ns": "Int64",
+        "mean_after_ns": "Int64",
+        "mean_ratio": "Float64",
+        "total_before_ns": "Int64",
+        "total_after_ns": "Int64",
+        "ratio": "Float64",
+        "within_noise": "boolean",
+    },
     "devices": {
         "backend": "string",
         "device": "string",
@@ -91,13 +139,18 @@ SCHEMAS: dict[str, dict[str, str]] = {
 # The tables that a recording holds. The rest follow from them.
 RECORDED = (
     *("samples", "metrics", "commands", "waits", "dependencies"),
-    *("regions", "command_counters", "compilations", "cells"),
+    *("regions", "command_counters", "compilations", "allocations", "cells"),
 )
+
+
+def _encodable(value: Any) -> Any:
+    """A path that is not UTF-8 holds lone surrogates, which a column of text cannot."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def categories(values: Sequence[str | None], rows: np.ndarray) -> pd.Categorical:
     """`values[rows]`, without a Python object for each row."""
-    distinct = pd.Categorical(pd.array(list(values), dtype="string"))
+    distinct = pd.Categorical(pd.array(list(map(_encodable, values)), dtype="string"))
     return pd.Categorical.from_codes(distinct.codes[rows], dtype=distinct.dtype)
 
 
@@ -116,7 +169,15 @@ def table(name: str, columns: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def table_of_rows(name: str, rows: list[tuple[Any, ...]]) -> pd.DataFrame:
-    return table(name, {column: [row[i] for row in rows] for i, column in enumerate(SCHEMAS[name])})
+    return table(
+        name, {column: [_encodable(row[i]) for row in rows] for i, column in enumerate(SCHEMAS[name])}
+    )
+
+
+def rows_of(frame: pd.DataFrame) -> list[tuple[Any, ...]]:
+    """The reverse of `table_of_rows`: Python's own values, with None for NA."""
+    columns = (column.to_numpy(object, copy=True) for _, column in frame.items())
+    return list(zip(*(np.where(pd.isna(values), np.array(None), values) for values in columns), strict=True))
 
 
 def nullable(values: np.ndarray) -> pd.arrays.IntegerArray:
@@ -126,6 +187,14 @@ def nullable(values: np.ndarray) -> pd.arrays.IntegerArray:
 def plain(column: "pd.Series[Any]") -> np.ndarray:
     """The reverse of `nullable`."""
     return column.to_numpy(dtype=np.int64, na_value=MISSING)
+
+
+class Sampled(NamedTuple):
+    device: str
+    metric: Metric
+    resolution_ns: int
+    times: np.ndarray
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -146,7 +215,32 @@ class Recording:
     # Hardware counters that were read for one command each, rather than sampled in time.
     command_counters: pd.DataFrame = field(default_factory=lambda: table_of_rows("command_counters", []))
     compilations: pd.DataFrame = field(default_factory=lambda: table_of_rows("compilations", []))
+    # Each change in live buffer bytes, at the line that first used the buffer. A release is negative.
+    allocations: pd.DataFrame = field(default_factory=lambda: table_of_rows("allocations", []))
     cells: pd.DataFrame = field(default_factory=lambda: table_of_rows("cells", []))
     sources: dict[str, Source] = field(default_factory=dict)  # by the `file` of the tables
     # Where it came from: `recorder`, `started` (ISO 8601), `versions`, and an import's `origin_ns`.
     about: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(column.nbytes for name in RECORDED for _, column in getattr(self, name).items())
+
+    def series(self, names: Collection[str] | None = None) -> Iterator[Sampled]:
+        """Each metric that has samples, in the order of `metrics`."""
+        samples, metrics = self.samples, self.metrics
+        times, values = samples["time_ns"].to_numpy(), samples["value"].to_numpy()
+        described = metrics.loc[metrics["available"] & metrics["resolution_ns"].notna()]
+        for device, *metric, resolution_ns in described.to_numpy()[:, :5]:
+            if names is None or metric[0] in names:
+                rows = (samples["device"].array == device) & (samples["metric"].array == metric[0])
+                if rows.any():
+                    yield Sampled(device, Metric(*metric), resolution_ns, times[rows], values[rows])
+
+    def label_of(self, file: str | None) -> str | None:
+        if file is None:
+            return None
+        return self.sources[file].label if file in self.sources else PurePath(file).name
+
+    def place_text(self, file: str | None, line: int | None) -> str:
+        return place_text(self.label_of(file), line)

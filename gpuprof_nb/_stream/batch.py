@@ -24,6 +24,7 @@ LAYOUT: dict[str, dict[str, type]] = {
     "waits": {"id": np.int64, "site": np.int32, "start_ns": np.int64, "end_ns": np.int64},
     "dependencies": {"id": np.int64, "after": np.int64},
     "compilations": {"site": np.int32, "start_ns": np.int64, "end_ns": np.int64},
+    "allocations": {"site": np.int32, "time_ns": np.int64, "bytes": np.int64},
     "levels": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
     "samples": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
 }
@@ -101,6 +102,7 @@ class Batch:
         self.waits = Rows(LAYOUT["waits"])
         self.dependencies = Rows(LAYOUT["dependencies"])
         self.compilations = Rows(LAYOUT["compilations"])
+        self.allocations = Rows(LAYOUT["allocations"])
         self.levels = Rows(LAYOUT["levels"])
         self.unfinished: list[Unfinished] = []
         self.device_names: dict[str, str] = {}

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,12 @@ class _Table:
         return {name: column[: self.size] for name, column in self._columns.items()}
 
 
+class CellSpan(NamedTuple):
+    execution_count: int | None
+    start_ns: int
+    end_ns: int | None  # None while it runs
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """The store at one instant. It costs no copy: rows never change once written."""
@@ -45,6 +52,7 @@ class Snapshot:
     clock_uncertainty_ns: dict[str, int | None]
     dropped: dict[str, int]
     notes: list[str]
+    cells: list[CellSpan]
 
 
 class Store:
@@ -63,6 +71,7 @@ class Store:
         self._clock_uncertainty_ns: dict[str, int | None] = {}
         self._dropped = {"samples": 0, "commands": 0, "waits": 0}
         self._notes: dict[str, None] = {}
+        self._cells: list[CellSpan] = []
 
     def open(self) -> None:
         """Start the clock, and take new commands and waits. Call it from the consumer, like `close`."""
@@ -108,6 +117,16 @@ class Store:
         with self._lock:
             self._notes[sentence] = None
 
+    def begin_cell(self, execution_count: int | None) -> None:
+        with self._lock:
+            self._cells.append(CellSpan(execution_count, time.perf_counter_ns() - self.origin_ns, None))
+
+    def end_cell(self, execution_count: int | None) -> None:
+        with self._lock:
+            if self._cells and self._cells[-1].end_ns is None:
+                end_ns = time.perf_counter_ns() - self.origin_ns
+                self._cells[-1] = CellSpan(execution_count, self._cells[-1].start_ns, end_ns)
+
     def count_lost(self, what: str, count: int) -> None:
         with self._lock:
             self._dropped[what] += count
@@ -125,6 +144,7 @@ class Store:
                 clock_uncertainty_ns=dict(self._clock_uncertainty_ns),
                 dropped=dict(self._dropped),
                 notes=list(self._notes),
+                cells=list(self._cells),
             )
 
     def _own(self, columns: Columns) -> Columns:

@@ -8,29 +8,49 @@ import numpy as np
 from gpuprof_nb._analysis.activity import known_until
 from gpuprof_nb._analysis.assemble import split_by_series
 from gpuprof_nb._analysis.running import RunningActivity
+from gpuprof_nb._backends.sources import label_of
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import KINDS, MISSING, Site
 from gpuprof_nb._stream.batch import Codes, Columns
 from gpuprof_nb._stream.store import Snapshot
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
-from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, WAITS, Scene, Track, as_points
+from gpuprof_nb._views.scene import (
+    MOST_BARS,
+    MOST_POINTS,
+    WAITS,
+    Look,
+    Message,
+    Scene,
+    Track,
+    as_points,
+    lane_labels,
+)
 
 FOLLOWED_NS = 10 * 10**9  # the span that Follow shows, which keeps more detail than the past
-_NEW_BARS, _NEW_POINTS = 240, 60
+_NEW_BARS, _NEW_POINTS, _MOST_CELLS = 240, 60, 200
 # Jupyter drops messages when a cell prints too fast; a full one now and then mends the plot.
 _REPLACE_EVERY = 20
 # A record reaches the ring a little after the time that it carries.
 _LATE_NS = 20_000_000
 _SITE = np.dtype([(field, np.int64) for field in ("lane", "name", "kind", "device")])
+_HIDDEN = -1  # the device of a site that is not shown
 _NO_POINTS = np.empty((0, 2))
+
+
+def _site_text(site: Site) -> str:
+    place = place_text(site.file and label_of(site.file), site.line)
+    return labels.site_text(place, site.global_size, site.local_size)
 
 
 class Feed:
     """The work of one update depends on what is new, not on how long the session has run."""
 
-    def __init__(self, metrics: list[Metric], interval_ns: int) -> None:
+    def __init__(self, metrics: list[Metric], interval_ns: int, device: str | None = None) -> None:
         self._metrics = metrics
+        self._only_device = device
+        self._command_count = 0
         self._cursors: defaultdict[str, int] = defaultdict(int)
         self._lanes: Codes[tuple[str, int]] = Codes()
         self._names: Codes[str] = Codes()
@@ -43,7 +63,7 @@ class Feed:
         self._number = 0
         self.replace_next = True
 
-    def update(self, snapshot: Snapshot, elapsed_ns: int) -> tuple[dict[str, Any], list[bytes]]:
+    def update(self, snapshot: Snapshot, elapsed_ns: int) -> Message:
         new = {name: self._unread(name, columns) for name, columns in snapshot.tables.items()}
         bars = merge_bars(self._new_bars(snapshot, new), _NEW_BARS)
         points = {key: thin_points(one, _NEW_POINTS) for key, one in self._new_points(snapshot, new).items()}
@@ -53,32 +73,37 @@ class Feed:
         if replace:
             bars, points = self._bars, self._points
 
-        def site_text(code: int) -> str:
-            site = snapshot.sites[code]
-            return labels.site_text(site.file, site.line, site.global_size, site.local_size)
-
-        unfinished = [self._in_flight(item.site, item.since_ns) for item in snapshot.unfinished]
+        unfinished = [
+            self._in_flight(*item[:2]) for item in snapshot.unfinished if self._shows(item.site.device)
+        ]
         scene = Scene(
             elapsed_ns=elapsed_ns,
-            headline=labels.headline(elapsed_ns, self._cursors["commands"], snapshot.dropped),
-            lanes=self._lanes.values,
-            names=self._names.values,
-            site_text=site_text,
+            headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped),
+            lanes=lane_labels(self._lanes.values),
+            look_of=self._look_of,
+            site_text=lambda code: _site_text(snapshot.sites[code]),
             bars=bars,
             tracks=[
                 Track(device, metric, points.get((device, name), _NO_POINTS))
                 for metric in self._metrics
                 for device, name in sorted(self._points)
-                if name == metric.name
+                if name == metric.name and self._shows(device)
             ],
-            device_names=snapshot.device_names,
-            top=self._top(),
-            notes=snapshot.notes,
-            unfinished=unfinished,
+            device_names={key: name for key, name in snapshot.device_names.items() if self._shows(key)},
+            cells=[(count, start, end or elapsed_ns) for count, start, end in snapshot.cells[-_MOST_CELLS:]],
         )
         content, buffers = scene.message()
         self._number += 1
-        return {**content, "number": self._number, "replace": replace, "followed": FOLLOWED_NS}, buffers
+        content |= {"number": self._number, "replace": replace, "followed": FOLLOWED_NS}
+        return content | {"top": self._top(), "notes": snapshot.notes, "unfinished": unfinished}, buffers
+
+    def _shows(self, device: str | None) -> bool:
+        return self._only_device is None or device in (self._only_device, "host", None)
+
+    def _look_of(self, name: int) -> Look:
+        return (
+            labels.WAIT_LOOK if name == WAITS else (shorten(self._names.values[name]), labels.colour_of(name))
+        )
 
     def _unread(self, name: str, columns: Columns) -> Columns:
         read, self._cursors[name] = self._cursors[name], len(next(iter(columns.values())))
@@ -90,6 +115,9 @@ class Feed:
             self._sites = np.concatenate([self._sites, np.full(2 * len(sites), -1, _SITE)])
         for code in dict.fromkeys(codes[self._sites["lane"][codes] < 0].tolist()):
             site: Any = sites[code]
+            if not self._shows(site.device):
+                self._sites[code] = (0, 0, 0, _HIDDEN)
+                continue
             lane, name = self._lanes.code((site.device, site.queue)), self._names.code(site.name)
             self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device))
 
@@ -99,6 +127,7 @@ class Feed:
         if len(commands["id"]):
             self._learn_sites(snapshot.sites, commands["site"])
             sites = self._sites.take(commands["site"])
+            self._command_count += int((sites["device"] != _HIDDEN).sum())
             columns = (commands["id"], sites["kind"], commands["enqueued_ns"], commands["bytes"])
             for code, device in enumerate(self._devices.values):
                 self._activity[device].enqueued(*(column[sites["device"] == code] for column in columns))
@@ -111,7 +140,7 @@ class Feed:
                 self._activity[device].ended(
                     *(c[sites["device"] == code] for c in (timings["id"], start, end))
                 )
-            timed = start != MISSING
+            timed = (start != MISSING) & (sites["device"] != _HIDDEN)
             fields = (sites["lane"], sites["name"], site, start, end, every["bytes"][rows])
             bars.append(make_bars(*(column[timed] for column in fields)))
             self._add_to_totals(sites["name"][timed], sites["kind"][timed], bars[-1]["busy"])
@@ -164,25 +193,29 @@ class Feed:
             totals[1] += nanoseconds[key]
 
     def _top(self) -> list[labels.TopRow]:
-        all_ns = sum(total for _, total in self._totals.values()) or np.nan
+        all_ns = sum(total for _, total in self._totals.values())
         largest = sorted(self._totals.items(), key=lambda item: -item[1][1])[: labels.TOP_ROWS]
         return [
             labels.top_row(
-                labels.colour_of(name),
-                self._names.values[name],
+                self._look_of(name),
                 KINDS[kind],
                 int(calls),
                 total,
                 total / calls,
-                total / all_ns,
+                total / all_ns if all_ns else None,
             )
             for (name, kind), (calls, total) in largest
         ]
 
     def _in_flight(self, site: Site, since_ns: int) -> dict[str, Any]:
-        lane, name, colour = WAITS, "host wait", labels.GREY
+        lane = name = WAITS
         if site.device is not None and site.queue is not None and site.name is not None:
-            lane, name = self._lanes.code((site.device, site.queue)), labels.shorten(site.name)
-            colour = labels.colour_of(self._names.code(site.name))
-        where = labels.site_text(site.file, site.line, site.global_size, site.local_size)
-        return {"lane": lane, "name": name, "colour": colour, "since": max(0, since_ns), "site": where}
+            lane, name = self._lanes.code((site.device, site.queue)), self._names.code(site.name)
+        text, colour = self._look_of(name)
+        return {
+            "lane": lane,
+            "name": text,
+            "colour": colour,
+            "since": max(0, since_ns),
+            "site": _site_text(site),
+        }

@@ -71,6 +71,14 @@ def _timeline() -> Plot:
         fill_alpha=0.15,
         **edges,
     )
+    panel.text(
+        source=_source("captions", "x", "y", "text"),
+        **{column: column for column in ("x", "y", "text")},
+        x_offset=4,
+        text_baseline="middle",
+        text_color="white",
+        text_font_size="11px",
+    )
     panel.add_tools(
         HoverTool(renderers=[finished, in_flight], point_policy="follow_mouse", limit=3, name="hover")
     )

@@ -1,50 +1,67 @@
 """The result as plain HTML: it needs no kernel, no script and no trust."""
 
 from base64 import b64encode
+from collections.abc import Iterable, Sequence
 from html import escape
 
-from gpuprof_nb._model.tables import Recording
-from gpuprof_nb._model.units import format_count
-from gpuprof_nb._views.labels import TopRow
+from gpuprof_nb._views import labels
+from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.picture import as_svg
-from gpuprof_nb._views.scene import Scene, scene_of, top_rows
-from gpuprof_nb._views.text import HEADINGS, shown_notes
+from gpuprof_nb._views.sheets import FindingText
+from gpuprof_nb._views.text import HEADINGS, more_remarks, shown_notes
 
 
-def _row(tag: str, cells: list[str]) -> str:
-    aligned = (
-        f'<{tag} style="text-align:{"left" if i < 2 else "right"}">{cell}</{tag}>'
-        for i, cell in enumerate(cells)
-    )
-    return f"<tr>{''.join(aligned)}</tr>"
-
-
-def _table(rows: list[TopRow]) -> str:
-    body = (
-        _row("td", [f'<span style="color:{colour}">■</span> {escape(name)}', *map(escape, cells)])
-        for colour, name, *cells in rows
-    )
-    return (
-        f'<table class="gpuprof-top"><thead>{_row("th", list(HEADINGS))}</thead>'
-        f"<tbody>{''.join(body)}</tbody></table>"
-    )
-
-
-def as_html(recording: Recording, scene: Scene | None = None, run: str = "") -> str:
-    """While the widget `run` lives, its script swaps the picture for the interactive plot."""
-    scene = scene or scene_of(recording)
-    rows, more = top_rows(recording)
-    picture = b64encode(as_svg(scene).encode()).decode()
-    title = " · ".join([scene.headline, *list(scene.device_names.values())[:4]])
-    remarks = [f"and {format_count(more, 'more row')} in summary()"] if more else []
-    remarks += shown_notes(recording)
+def wrapped(content: str) -> str:
     # Without the first two classes, Jupyter would typeset whatever stands between dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore gpuprof-result">{content}</div>'
+
+
+def image(svg: str, description: str) -> str:
+    """Jupyter strips inline SVG from an untrusted notebook."""
+    source = f"data:image/svg+xml;base64,{b64encode(svg.encode(errors='replace')).decode()}"
+    return f'<img alt="{description}" style="max-width:100%" src="{source}">'
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Of cells that are HTML already. The first two columns are words, and the rest figures."""
+
+    def row(tag: str, cells: Sequence[str]) -> str:
+        sides = ["left", "left", *["right"] * len(cells)]
+        aligned = (f'<{tag} style="text-align:{sides[i]}">{cell}</{tag}>' for i, cell in enumerate(cells))
+        return f"<tr>{''.join(aligned)}</tr>"
+
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore gpuprof-result"><gpuprof-plot data-run="{run}">'
-        f'<div class="gpuprof-picture"><div><b>gpuprof</b> {escape(title)}</div>'
-        f'<img alt="Timeline of device commands, and counters" style="max-width:100%" '
-        f'src="data:image/svg+xml;base64,{picture}"></div></gpuprof-plot>'
-        + (f'<div style="overflow-x:auto">{_table(rows)}</div>' if rows else "")
-        + "".join(f'<div class="gpuprof-note">{escape(remark)}</div>' for remark in remarks)
-        + "</div>"
+        f'<div style="overflow-x:auto"><table class="gpuprof-top"><thead>{row("th", headings)}</thead>'
+        f"<tbody>{''.join(row('td', cells) for cells in rows)}</tbody></table></div>"
+    )
+
+
+def remarks(sentences: Iterable[str]) -> str:
+    return "".join(f'<div class="gpuprof-note">{escape(sentence)}</div>' for sentence in sentences)
+
+
+def findings_html(findings: Iterable[FindingText]) -> str:
+    return "".join(
+        f'<p class="gpuprof-finding"><b>{escape(title)}</b> {escape(detail)}<br>'
+        f"{escape(evidence)} <i>{escape(advice)}</i></p>"
+        for title, detail, evidence, advice in findings
+    )
+
+
+def as_html(explorer: Explorer, run: str = "") -> str:
+    """While the widget `run` lives, its script swaps all this for the interactive view."""
+    scene = explorer.overview
+    title = " · ".join(filter(None, [scene.headline, labels.devices_text(scene.device_names)]))
+    rows = [
+        [f'<span style="color:{colour}">■</span> {escape(name)}', *map(escape, cells)]
+        for _, (colour, name, *cells) in explorer.top[: labels.TOP_ROWS]
+    ]
+    return wrapped(
+        f'<gpuprof-plot data-run="{run}"><div class="gpuprof-picture">'
+        f"<div><b>gpuprof</b> {escape(title)}</div>"
+        + image(as_svg(scene), "Timeline of device commands, and counters")
+        + findings_html(explorer.findings[: labels.TOP_FINDINGS])
+        + (table(HEADINGS, rows) if rows else "")
+        + remarks([*more_remarks(explorer), *shown_notes(explorer.recording)])
+        + "</div></gpuprof-plot>"
     )

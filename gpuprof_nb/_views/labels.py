@@ -1,11 +1,8 @@
 """The words and colours that all views share."""
 
+from collections import Counter
 from math import prod
-from pathlib import PurePath
 from typing import NamedTuple
-
-import pandas as pd
-from IPython.core.getipython import get_ipython
 
 from gpuprof_nb._model.records import Sizes
 from gpuprof_nb._model.units import format_count, format_duration
@@ -25,8 +22,10 @@ PALETTE = (
 )
 GREY = "#8a9099"
 DEVICE_COLOUR, HOST_COLOUR = "#3f8fdd", "#35a861"
-TOP_ROWS = 8
-_LONGEST_NAME = 80
+MINOR_COLOUR, BUILD_COLOUR, REGION_COLOUR = "#6f86a3", "#a8826b", "#8d86b8"
+WAIT_LOOK = ("host wait", GREY)
+TOP_ROWS, TOP_FINDINGS = 8, 3
+TOP_FIGURES = ("calls", "total_ns", "mean_ns", "share")
 
 
 class TopRow(NamedTuple):
@@ -41,12 +40,15 @@ class TopRow(NamedTuple):
     share: str
 
 
-def top_row(colour: str, name: str, kind: str, calls: int, *figures: float) -> TopRow:
-    """`figures` are the total, the mean and the share; each may be NA."""
-    total, mean, share = figures
-    total_text, mean_text = ("NA" if pd.isna(value) else format_duration(value) for value in (total, mean))
-    share_text = "NA" if pd.isna(share) else f"{share:.1%}"
-    return TopRow(colour, shorten(name), kind, f"{calls:,}", total_text, mean_text, share_text)
+def duration_text(nanoseconds: float | None) -> str:
+    return "NA" if nanoseconds is None else format_duration(nanoseconds)
+
+
+def top_row(look: tuple[str, str], kind: str, calls: int, *figures: float | None) -> TopRow:
+    """`figures` are the total, the mean and the share."""
+    (name, colour), (total, mean, share) = look, figures
+    share_text = "NA" if share is None else f"{share:.1%}"
+    return TopRow(colour, name, kind, f"{calls:,}", duration_text(total), duration_text(mean), share_text)
 
 
 def colour_of(position: int) -> str:
@@ -54,8 +56,9 @@ def colour_of(position: int) -> str:
     return PALETTE[position % len(PALETTE)]
 
 
-def shorten(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+def devices_text(device_names: dict[str, str]) -> str:
+    kinds = Counter(device_names.values()).most_common(4)
+    return " · ".join(name[:200] if count == 1 else f"{count} × {name[:200]}" for name, count in kinds)
 
 
 def headline(elapsed_ns: int, commands: int, dropped: dict[str, int]) -> str:
@@ -64,15 +67,12 @@ def headline(elapsed_ns: int, commands: int, dropped: dict[str, int]) -> str:
     return " · ".join(parts)
 
 
-def site_text(file: str | None, line: int | None, outer: Sizes, inner: Sizes) -> str:
-    lines = []
-    if outer:
-        groups = f" in groups of {' × '.join(map(str, inner))}" if inner else ""
-        lines.append(
-            f"{' × '.join(f'{size:,}' for size in outer)} work item{'s' * (prod(outer) > 1)}{groups}"
-        )
-    if file is not None:
-        shell = get_ipython()
-        cell = shell.compile.format_code_name(file) if shell is not None else None
-        lines.append(f"{' '.join(cell) if cell else PurePath(file).name}, line {line}")
-    return "\n".join(lines)
+def sizes_text(outer: Sizes, inner: Sizes) -> str:
+    if not outer:
+        return ""
+    groups = f" in groups of {' × '.join(map(str, inner))}" if inner else ""
+    return f"{' × '.join(f'{size:,}' for size in outer)} work item{'s' * (prod(outer) > 1)}{groups}"
+
+
+def site_text(place: str, outer: Sizes, inner: Sizes) -> str:
+    return "\n".join(filter(None, (sizes_text(outer, inner), place)))

@@ -7,17 +7,19 @@ from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.recent import Recent
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._stream.store import Snapshot
-from gpuprof_nb._views.feed import Feed
+from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.html import as_html
-from gpuprof_nb._views.scene import Scene, scene_of
 from gpuprof_nb._views.text import as_text
 
 if TYPE_CHECKING:
     from gpuprof_nb._views.widget import Channel
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+# Each holds its profile. Older results fall back to their pictures.
+_interactive: "Recent[Channel]" = Recent(most=32, most_bytes=500_000_000)
 
 
 class Output:
@@ -44,10 +46,8 @@ class Output:
 
     def follow(self, metrics: list[Metric], interval_ns: int) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update."""
-        channel, feed = self._channel, Feed(metrics, interval_ns)
-        assert channel is not None
-        channel.on_late_viewer = lambda: setattr(feed, "replace_next", True)
-        return lambda snapshot, elapsed_ns: channel.post(feed.update(snapshot, elapsed_ns))
+        assert self._channel is not None
+        return self._channel.follow(metrics, interval_ns)
 
     def finish(self, recording: Recording | None) -> None:
         """Show the result. With None, as when the start was interrupted, only take the live view away."""
@@ -55,15 +55,17 @@ class Output:
             self._publisher.unregister_hook(self._notice_clearing)
         if recording is None:
             self._show({"text/plain": ""})
+            if self._channel is not None:
+                self._channel.dispose()
         elif not self._in_notebook:
-            print(as_text(recording))
+            print(as_text(Explorer(recording)))
         else:
-            scene = scene_of(recording)
-            run = self._send_final(scene)
+            explorer = Explorer(recording)
+            run = self._send_final(explorer)
             if self._failure is not None and self._failure not in recording.notes:
                 recording.notes.append(self._failure)
             # No widget in this bundle: a reopened notebook would choose it, and find no model.
-            self._show({"text/html": as_html(recording, scene, run), "text/plain": as_text(recording)})
+            self._show({"text/html": as_html(explorer, run), "text/plain": as_text(explorer)})
 
     def _open_channel(self, live: bool) -> "Channel | None":
         if self._channel is None and self._failure is None:
@@ -75,11 +77,12 @@ class Output:
                 self._failure = f"The interactive view could not start ({type(error).__name__}: {error})."
         return self._channel
 
-    def _send_final(self, scene: Scene) -> str:
+    def _send_final(self, explorer: Explorer) -> str:
         if (channel := self._open_channel(live=False)) is None:
             return ""
-        content, buffers = scene.message()
-        channel.finish(({**content, "replace": True, "final": True}, buffers))
+        channel.finish(explorer)
+        for old in _interactive.add(channel, explorer.recording.size_bytes):
+            old.dispose()
         return str(channel.run)
 
     def _show(self, bundle: dict[str, str]) -> None:

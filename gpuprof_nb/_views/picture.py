@@ -5,6 +5,7 @@ from html import escape
 
 import numpy as np
 
+from gpuprof_nb._model.names import printable
 from gpuprof_nb._model.units import format_duration, format_value
 from gpuprof_nb._views.reduce import merge_bars, thin_points
 from gpuprof_nb._views.scene import Scene, Track, track_colour
@@ -18,7 +19,7 @@ _INK = "#7d838c"  # readable on light and dark pages alike, since an image canno
 
 
 def as_svg(scene: Scene) -> str:
-    lanes = scene.lane_labels()
+    lanes = scene.lanes
     lane_height = min(26.0, 364 / len(lanes))
     tracks = scene.tracks[:_MOST_TRACKS]
     tracks_top = _AXIS + lane_height * len(lanes) + 4
@@ -27,6 +28,10 @@ def as_svg(scene: Scene) -> str:
     for row, track in enumerate(tracks):
         budget = min(600, _MOST_POINTS // len(tracks))
         parts += _track(scene, track, round(tracks_top + row * _TRACK), budget)
+    return svg(height, parts)
+
+
+def svg(height: int, parts: list[str]) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
         f'viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="11" fill="{_INK}">'
@@ -38,8 +43,8 @@ def _x(times: np.ndarray, elapsed_ns: int) -> np.ndarray:
     return np.asarray(_LEFT + _PLOT * np.clip(times / elapsed_ns, 0, 1))
 
 
-def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(text)}</text>'
+def svg_text(x: float, y: float, text: str, anchor: str = "start") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(printable(text))}</text>'
 
 
 def _rule(path: str) -> str:
@@ -52,7 +57,7 @@ def _time_axis(elapsed_ns: int, height: int) -> list[str]:
     ticks = np.arange(0, elapsed_ns * 0.98, step)
     return [
         _rule(f"M{x:.0f} {_AXIS - 4}V{height}")
-        + _text(x, 12, format_duration(tick) if tick else "0", "middle")
+        + svg_text(x, 12, format_duration(tick) if tick else "0", "middle")
         for tick, x in zip(ticks, _x(ticks, elapsed_ns), strict=True)
     ]
 
@@ -60,7 +65,7 @@ def _time_axis(elapsed_ns: int, height: int) -> list[str]:
 def _timeline(scene: Scene, lanes: list[tuple[int, str]], lane_height: float) -> list[str]:
     tops = {code: _AXIS + row * lane_height for row, (code, _) in enumerate(lanes)}
     labelled = lanes[:: -(-len(lanes) // _MOST_LABELS)]
-    parts = [_text(_LEFT - 8, tops[code] + lane_height / 2 + 4, label, "end") for code, label in labelled]
+    parts = [svg_text(_LEFT - 8, tops[code] + lane_height / 2 + 4, label, "end") for code, label in labelled]
     bars = merge_bars(scene.bars, _MOST_BARS)
     bars = bars[np.argsort(-bars["busy"])[:_MOST_BARS]]
     paths: defaultdict[tuple[str, float], list[str]] = defaultdict(list)
@@ -87,6 +92,6 @@ def _track(scene: Scene, track: Track, top: int, budget: int) -> list[str]:
         _rule(f"M{_LEFT} {base}h{_PLOT}"),
         f'<path d="M{xs[0]:.0f} {base}L{line}V{base}" fill="{colour}" fill-opacity=".16" stroke="{colour}" '
         'stroke-linejoin="round"/>',
-        _text(_LEFT + 5, top + 12, scene.track_label(track)),
-        _text(_LEFT - 8, base - (rise - 4 if peak else 0), format_value(peak, track.metric.unit), "end"),
+        svg_text(_LEFT + 5, top + 12, scene.track_label(track)),
+        svg_text(_LEFT - 8, base - (rise - 4 if peak else 0), format_value(peak, track.metric.unit), "end"),
     ]

@@ -1,6 +1,11 @@
 """Cutting data down to what a screen can show, without hiding a peak or a command."""
 
+from typing import NamedTuple
+
 import numpy as np
+import pandas as pd
+
+_COLUMNS = 2048  # more than a plot has pixels
 
 # One rectangle of the timeline. All floats, so that the browser reads the bytes as they are.
 BAR = np.dtype(
@@ -23,12 +28,66 @@ BAR = np.dtype(
 )
 
 
+class Spans(NamedTuple):
+    """Commands, waits and the like, as integer columns."""
+
+    lane: np.ndarray
+    name: np.ndarray
+    site: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    size: np.ndarray  # negative where there is none
+
+    @classmethod
+    def none(cls) -> "Spans":
+        return cls(*np.empty((len(cls._fields), 0), np.int64))
+
+    def take(self, rows: np.ndarray) -> "Spans":
+        return Spans(*(column[rows] for column in self))
+
+
 def make_bars(
     lane: np.ndarray, name: np.ndarray, site: np.ndarray, start: np.ndarray, end: np.ndarray, size: np.ndarray
 ) -> np.ndarray:
     bars = np.ones(len(start), BAR)
     bars["lane"], bars["name"], bars["site"], bars["start"], bars["end"] = lane, name, site, start, end
     bars["busy"], bars["bytes"], bars["low"] = end - start, np.where(size < 0, np.nan, size), 0
+    return bars
+
+
+def bars_of(spans: Spans, start_ns: int, end_ns: int, budget: int) -> np.ndarray:
+    """`merge_bars` for a range of time, quick on millions of spans."""
+    if len(spans.start) <= 2 * budget:
+        bars = make_bars(*spans)
+    else:
+        width = 1 << int((end_ns - start_ns) // max(_COLUMNS, budget // 4)).bit_length()
+        narrow = spans.end - spans.start < width
+        bars = make_bars(*spans.take(np.flatnonzero(~narrow)))
+        if len(bars) < len(narrow):
+            totals = _totals(spans.take(narrow) if len(bars) else spans, width)
+            bars = np.concatenate([bars, _stack(totals, width, whole=False)])
+    # A canvas cannot place an edge that lies millions of pixels away.
+    bars["start"], bars["end"] = np.maximum(bars["start"], start_ns), np.minimum(bars["end"], end_ns)
+    return merge_bars(bars, budget)
+
+
+def _totals(spans: Spans, width: int) -> np.ndarray:
+    """A bar for each lane, name and `width` of time, found without sorting."""
+    key = spans.start // width
+    for codes in (spans.lane, spans.name):
+        key = key * (np.ptp(codes) + 1) + codes
+    groups, distinct = pd.factorize(key)
+
+    def extreme(pick: np.ufunc, values: np.ndarray) -> np.ndarray:
+        found = np.full(len(distinct), values.max() if pick is np.minimum else values.min())
+        pick.at(found, groups, values)
+        return found
+
+    lane, name, site, start, size = (extreme(np.minimum, c) for c in (*spans[:4], spans.size))
+    site = np.where(site == extreme(np.maximum, spans.site), site, -1)
+    size = np.where(size < 0, -1, np.bincount(groups, spans.size))
+    bars = make_bars(lane, name, site, start, extreme(np.maximum, spans.end), size)
+    bars["count"], bars["busy"] = np.bincount(groups), np.bincount(groups, spans.end - spans.start)
     return bars
 
 

@@ -1,12 +1,20 @@
-"""The result as a text table."""
+"""The result as text."""
 
+from collections.abc import Sequence
+from itertools import islice
+from textwrap import wrap
+
+import numpy as np
+
+from gpuprof_nb._model.names import printable
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_value
-from gpuprof_nb._views.labels import headline
-from gpuprof_nb._views.scene import top_rows
+from gpuprof_nb._views.explorer import Explorer
+from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, headline
+from gpuprof_nb._views.sheets import FindingText
 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
-_MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS = 8, 400, 16
+_MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS, _WIDTH = 8, 400, 16, 100
 
 
 def shown_notes(recording: Recording) -> list[str]:
@@ -15,39 +23,48 @@ def shown_notes(recording: Recording) -> list[str]:
     return [*notes, f"and {format_count(more, 'more note')} in .notes"] if more else notes
 
 
-def _printable(text: str) -> str:
-    """A name must not move the terminal's cursor."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+def more_remarks(explorer: Explorer) -> list[str]:
+    left_out = (
+        (len(explorer.top) - TOP_ROWS, "more row", "summary()"),
+        (len(explorer.findings) - TOP_FINDINGS, "more finding", "findings()"),
+    )
+    return [f"and {format_count(count, noun)} in {method}" for count, noun, method in left_out if count > 0]
 
 
-def _columns(rows: list[tuple[str, ...]]) -> list[str]:
-    rows = [tuple(map(_printable, row)) for row in rows]
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first two are words, and the rest figures."""
+    rows = [tuple(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(cell.ljust(widths[i]) if i < 2 else cell.rjust(widths[i]) for i, cell in enumerate(row))
+        "  ".join(
+            cell.ljust(widths[i]) if i < 2 else cell.rjust(widths[i]) for i, cell in enumerate(row)
+        ).rstrip()
         for row in rows
     ]
 
 
-def _counters(recording: Recording) -> list[tuple[str, ...]]:
-    samples, metrics = recording.samples, recording.metrics[recording.metrics["available"]]
-    rows: list[tuple[str, ...]] = []
-    for metric, device, unit in metrics[["metric", "device", "unit"]].to_numpy()[:_MOST_COUNTERS]:
-        values = samples["value"].to_numpy()[(samples["metric"] == metric) & (samples["device"] == device)]
-        rows.append((metric, device, format_value(values.mean(), unit), format_value(values.max(), unit)))
-    return rows
+def findings_text(findings: list[FindingText]) -> list[str]:
+    lines = []
+    for title, detail, evidence, advice in findings:
+        lines.append(printable(f"{title}: {detail}" if detail else title))
+        lines += wrap(printable(f"{evidence} {advice}"), _WIDTH, initial_indent="  ", subsequent_indent="  ")
+    return lines
 
 
-def as_text(recording: Recording) -> str:
-    lines = [f"gpuprof: {headline(recording.duration_ns, len(recording.commands), recording.dropped)}"]
-    lines += [_printable(f"{device}: {name}") for device, name in recording.device_names.items()]
-    rows, more = top_rows(recording)
-    if rows:
-        lines += ["", *_columns([HEADINGS, *(row[1:] for row in rows)])]
-    if more:
-        lines.append(f"and {format_count(more, 'more row')} in summary()")
-    if counters := _counters(recording):
-        lines += ["", *_columns([("metric", "device", "mean", "peak"), *counters])]
-    if notes := shown_notes(recording):
-        lines += ["", *(f"Note: {_printable(note)}" for note in notes)]
-    return "\n".join(lines)
+def as_text(explorer: Explorer) -> str:
+    recording = explorer.recording
+    title = [f"gpuprof: {headline(recording.duration_ns, len(recording.commands), recording.dropped)}"]
+    title += [printable(f"{device}: {name}") for device, name in recording.device_names.items()]
+    top = [row[1:] for _, row in explorer.top[:TOP_ROWS]]
+    counters = [
+        (metric.name, device, *(format_value(f(points[:, 1]), metric.unit) for f in (np.mean, np.max)))
+        for device, metric, points in islice(explorer.tracks, _MOST_COUNTERS)
+    ]
+    paragraphs = (
+        title,
+        columns([HEADINGS, *top]) if top else [],
+        columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],
+        findings_text(explorer.findings[:TOP_FINDINGS]),
+        [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in shown_notes(recording))],
+    )
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)

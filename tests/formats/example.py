@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from gpuprof_nb._formats.file import TABLES
 from gpuprof_nb._model.records import Source
-from gpuprof_nb._model.tables import SCHEMAS, Recording, table_of_rows
+from gpuprof_nb._model.tables import RECORDED, SCHEMAS, Recording, table_of_rows
 
 
 def rows(name, *given):
@@ -21,7 +20,7 @@ def command(id, start=None, end=None, **others):
 
 def recording(**fields):
     """Empty, but for `fields`. A table may be given as a list of dicts."""
-    tables = {name: rows(name) for name in TABLES}
+    tables = {name: rows(name) for name in RECORDED}
     empty = Recording(**tables, duration_ns=1, device_names={}, dropped={}, notes=[], stats={})
     for name in set(fields) & set(TABLES):
         if isinstance(fields[name], list):
@@ -83,7 +82,7 @@ def full():
 
 def assert_same(found, expected):
     for name, value in vars(expected).items():
-        if name in TABLES:
+        if name in RECORDED:
             pd.testing.assert_frame_equal(getattr(found, name), value, check_exact=True)
         else:
             assert getattr(found, name) == value, name

@@ -3,6 +3,7 @@
 pyopencl offers no hook on creation, so a buffer counts from its first use, when most runtimes allocate it.
 """
 
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -11,7 +12,11 @@ from typing import Any
 
 import pyopencl as cl
 
+from gpuprof_nb._backends.callsite import Place, user_place
 from gpuprof_nb._backends.opencl.devices import label
+from gpuprof_nb._model.metrics import BUFFER_BYTES
+from gpuprof_nb._model.records import Site
+from gpuprof_nb._stream.batch import Batch, Catalog
 
 _TAG = "_gpuprof_buffer"
 
@@ -29,10 +34,11 @@ class _Tag:
 
 
 class BufferLedger:
-    def __init__(self) -> None:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
         self.known: set[int] = set()  # id() of each tagged object
-        # time, +1 or -1, device, handle, size. A deque, because finalisers cannot take locks.
-        self._changes: deque[tuple[int, int, str, int, int]] = deque()
+        # time, +1 or -1, device, handle, size, place. A deque, because finalisers cannot take locks.
+        self._changes: deque[tuple[int, int, str, int, int, Place]] = deque()
         self._holders: Counter[int] = Counter()
         self._live_bytes: Counter[str] = Counter()
 
@@ -40,7 +46,12 @@ class BufferLedger:
         with suppress(cl.Error, TypeError):  # TypeError: an object without a __dict__
             attributes = vars(buffer)
             whole = buffer.associated_memobject or buffer  # a sub-buffer keeps all of its parent alive
-            identity = (label(whole.context.devices[0]), whole.int_ptr, whole.size)
+            identity = (
+                label(whole.context.devices[0]),
+                whole.int_ptr,
+                whole.size,
+                user_place(sys._getframe(1)),
+            )
             key, known, changes, clock = id(buffer), self.known, self._changes, time.perf_counter_ns
 
             def on_death() -> None:
@@ -57,18 +68,20 @@ class BufferLedger:
     def forget(buffer: cl.MemoryObjectHolder) -> None:
         getattr(buffer, "__dict__", {}).pop(_TAG, None)
 
-    def levels(self, now_ns: int) -> list[tuple[int, str, int]]:
-        """Time, device and live bytes at each change since the last call, and for each device now."""
-        levels = []
+    def report(self, batch: Batch, now_ns: int) -> None:
+        """Each change since the last call, and each device's live bytes now."""
+        series, sites = self._catalog.series.code, self._catalog.sites.code
         while self._changes and self._changes[0][0] <= now_ns:
-            time_ns, step, device, handle, size = self._changes.popleft()
+            time_ns, step, device, handle, size, place = self._changes.popleft()
             self._holders[handle] += step
             if self._holders[handle] == (step > 0):  # the first holder came, or the last one went
                 self._live_bytes[device] += step * size
-                levels.append((time_ns, device, self._live_bytes[device]))
+                batch.levels.add(time_ns, series((device, BUFFER_BYTES.name)), self._live_bytes[device])
+                batch.allocations.add(sites(Site(0, *place, device=device)), time_ns, step * size)
             if not self._holders[handle]:
                 del self._holders[handle]
-        return levels + [(now_ns, device, live) for device, live in self._live_bytes.items()]
+        for device, live_bytes in self._live_bytes.items():
+            batch.levels.add(now_ns, series((device, BUFFER_BYTES.name)), live_bytes)
 
     def close(self) -> None:
         """Tags cannot be reached from here, so they stay on their buffers, inert."""

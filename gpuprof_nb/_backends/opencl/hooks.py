@@ -18,17 +18,15 @@ from gpuprof_nb._backends.opencl.recorder import Recorder
 from gpuprof_nb._backends.opencl.timing import Timing
 from gpuprof_nb._backends.opencl.waits import Function, Waits
 from gpuprof_nb._backends.patching import Patches
-from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._stream.batch import Batch, Catalog, Record
 from gpuprof_nb._stream.ring import ConsumerRing
 
 
 class Hooks:
     def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
-        self._catalog = catalog
         self._patches = Patches()
         self._queues = Queues()
-        self._buffers = BufferLedger()
+        self._buffers = BufferLedger(catalog)
         self._timing = Timing(catalog.sites.values)
         self._recorder = Recorder(catalog, self._timing)
         self.outbox = outbox = Outbox(ring, self._recorder)
@@ -92,12 +90,7 @@ class Hooks:
         self._launches.forget_recent()
         self._queues.let_go_of_idle(now)
         batch.unfinished += self._waits.unfinished()
-        for time_ns, device, live_bytes in self._buffers.levels(now):
-            batch.levels.add(
-                time_ns,
-                self._catalog.series.code((device, BUFFER_BYTES.name)),
-                live_bytes,
-            )
+        self._buffers.report(batch, now)
         self._recorder.batch = Batch()
         return batch
 

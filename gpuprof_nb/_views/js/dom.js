@@ -12,3 +12,22 @@ export function swatch(colour) {
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+export function button(text, title, onclick) {
+  return element("button", { type: "button", title, onclick }, text);
+}
+
+// The first `words` cells are aligned as words, and the rest as figures.
+export function tableRow(tag, cells, words = 2) {
+  const aligned = (cell, i) => element(tag, { style: `text-align:${i < words ? "left" : "right"}` }, ...[cell].flat());
+  return element("tr", {}, ...cells.map(aligned));
+}
+
+export function table(headings, rows, words = 2) {
+  const head = element("thead", {}, tableRow("th", headings, words));
+  return element("table", { className: "gpuprof-top" }, head, element("tbody", {}, ...rows));
+}
+
+export function remark(text) {
+  return element("div", { className: "gpuprof-note" }, text);
+}

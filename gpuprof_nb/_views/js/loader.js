@@ -17,7 +17,7 @@ async function unpack(bytes) {
   }
   document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
   const [{ Run }, { View }] = await Promise.all([import(urls["run.js"]), import(urls["view.js"])]);
-  return () => new Run((run) => new View(run, { Bokeh: scope.Bokeh, templates }));
+  return (send) => new Run((run) => new View(run, { Bokeh: scope.Bokeh, templates }), send);
 }
 
 // One load serves the whole page, whichever widget brings the bytes.
@@ -58,6 +58,7 @@ export default () => {
       let early = [];
       model.on("msg:custom", (content, buffers) => {
         if (content.bundle) bundle.supply(buffers[0]);
+        else if (content.answers && !run) return; // to another tab
         else if (run) run.receive(content, buffers);
         else if (content.replace) early = [[content, buffers]];
         else early.push([content, buffers]);
@@ -65,7 +66,7 @@ export default () => {
       bundle.supply(model.get("bundle"));
       model.send({ needsBundle: !bundle.supplied });
       started = bundle.ready.then((makeRun) => {
-        run = makeRun();
+        run = makeRun((question) => model.send(question));
         run.onFinal = () => {
           for (const host of document.querySelectorAll(`gpuprof-plot[data-run="${id}"]`)) run.mountResult(host);
         };

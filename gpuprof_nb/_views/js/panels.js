@@ -3,8 +3,12 @@ import { element, setText, swatch } from "./dom.js";
 import { ceiling, formatDuration, formatTimeTicks, formatValue } from "./format.js";
 import { BAR } from "./run.js";
 
-const SECOND = 1e9;
+export const SECOND = 1e9;
+export const [LEFT, RIGHT] = [84, 20]; // the plots' margins, as in figures.py
 const MOST_LANE_LABELS = 14;
+const LONGEST_LANE_LABEL = 13; // a longer one would widen the margin
+const CHARACTER_WIDTH = 6.2;
+const DIMMED = 0.13;
 
 function tooltip(title, ...lines) {
   const rest = lines.filter(Boolean).flatMap((line) => line.split("\n"));
@@ -55,19 +59,23 @@ export class Timeline extends Panel {
   constructor(bundle, onMoved) {
     super(bundle, "timeline", onMoved);
     this.frame = null;
+    this.picked = null;
+    this.captioned = "";
     this.labels = [];
     this.plot.above[0].formatter.doFormat = formatTimeTicks;
-    this.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => this.labels[Math.floor(tick)] ?? "");
+    this.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => this.labels[Math.floor(tick)]?.slice(-LONGEST_LANE_LABEL) ?? "");
   }
 
-  draw(frame, start, end, ink) {
-    const previous = this.frame;
+  draw(frame, picked, start, end, ink) {
+    const [previous, repicked] = [this.frame, picked !== this.picked];
     this.frame = frame;
-    if (frame !== previous) {
+    this.picked = picked;
+    if (frame !== previous || repicked) {
+      this.captioned = "";
       const rows = new Map(frame.lanes.map(([code], row) => [code, row]));
       const lanesChanged = String(frame.lanes) !== String(previous?.lanes);
       if (lanesChanged) this.layOutLanes(frame.lanes.map(([, label]) => label));
-      if (lanesChanged || frame.bars !== previous.bars) this.model("bars").data = barColumns(frame, rows);
+      if (lanesChanged || repicked || frame.bars !== previous.bars) this.model("bars").data = barColumns(frame, rows, picked);
       const { unfinished } = frame;
       this.model("unfinished").data = {
         left: unfinished.map(({ since }) => since / SECOND),
@@ -78,6 +86,40 @@ export class Timeline extends Panel {
       };
     }
     this.show(start, end, ink);
+  }
+
+  // Write names on the bars that have room for them.
+  caption(start, end) {
+    const scale = (this.root.clientWidth - LEFT - RIGHT) / (end - start);
+    if (this.captioned === (this.captioned = String([start, end, scale]))) return;
+    const { left, right, top, bottom, alpha } = this.model("bars").data;
+    const captions = { x: [], y: [], text: [] };
+    const tallEnough = this.labels.length <= 24;
+    for (let i = 0; tallEnough && i < left.length; i++) {
+      const from = Math.max(left[i], start);
+      const room = Math.floor(((Math.min(right[i], end) - from) * scale - 6) / CHARACTER_WIDTH);
+      if (room < 5 || bottom[i] - top[i] < 0.7 || alpha[i] < 0.7) continue;
+      const [name] = this.frame.names[this.frame.bars[i * BAR.width + BAR.name]];
+      captions.x.push(from);
+      captions.y.push((top[i] + bottom[i]) / 2);
+      captions.text.push(name.length > room ? `${name.slice(0, room - 1)}…` : name);
+    }
+    this.model("captions").data = captions;
+  }
+
+  // The name's code of the command nearest to a point of the page, or null if none is near.
+  async commandAt(x, y) {
+    const view = (await this.views).get(this.plot);
+    const box = view.el.getBoundingClientRect();
+    const [time, lane] = [view.frame.x_scale.invert(x - box.x), view.frame.y_scale.invert(y - box.y)];
+    const { left, right, top, bottom } = this.model("bars").data;
+    let [found, nearest] = [null, view.frame.x_scale.invert(x - box.x + 3) - time];
+    for (let i = 0; i < left.length; i++) {
+      const distance = Math.max(left[i] - time, time - right[i], 0);
+      const [queue, name] = [BAR.lane, BAR.name].map((field) => this.frame.bars[i * BAR.width + field]);
+      if (queue >= 0 && name >= 0 && top[i] <= lane && lane <= bottom[i] && distance <= nearest) [found, nearest] = [name, distance];
+    }
+    return found;
   }
 
   layOutLanes(labels) {
@@ -105,7 +147,7 @@ export class Timeline extends Panel {
   }
 }
 
-function barColumns({ bars, names }, rows) {
+function barColumns({ bars, names }, rows, picked) {
   const count = bars.length / BAR.width;
   const [left, right, top, bottom, alpha] = Array.from({ length: 5 }, () => new Float64Array(count));
   const colour = new Array(count);
@@ -115,7 +157,8 @@ function barColumns({ bars, names }, rows) {
     right[i] = bars[at + BAR.end] / SECOND;
     top[i] = row + 0.1 + 0.8 * bars[at + BAR.low];
     bottom[i] = row + 0.1 + 0.8 * bars[at + BAR.high];
-    alpha[i] = 0.2 + 0.8 * bars[at + BAR.density];
+    if (picked === null) alpha[i] = 0.2 + 0.8 * bars[at + BAR.density];
+    else alpha[i] = bars[at + BAR.name] === picked ? 1 : DIMMED;
     colour[i] = names[bars[at + BAR.name]][1];
   }
   return { left, right, top, bottom, alpha, colour };

@@ -40,8 +40,10 @@ function nextFrame(previous, content, buffers) {
 }
 
 export class Run {
-  constructor(makeView) {
+  constructor(makeView, send) {
     this.makeView = makeView;
+    this.send = send;
+    this.asked = new Map(); // callbacks, by the question's id
     this.frame = null;
     this.views = new Map(); // by host element
     this.leaving = new Map(); // timers, by host element
@@ -49,7 +51,18 @@ export class Run {
     this.onFinal = () => {};
   }
 
+  ask(question) {
+    const id = Math.random().toString(36); // every tab of the notebook hears the answer
+    this.send({ ...question, id });
+    return new Promise((resolve) => this.asked.set(id, resolve));
+  }
+
   receive(content, buffers) {
+    if (content.answers) {
+      this.asked.get(content.answers)?.(content.tracks ? nextFrame(null, content, buffers) : content);
+      this.asked.delete(content.answers);
+      return;
+    }
     // After a lost message, wait for a full one rather than draw a hole.
     const follows = this.frame !== null && content.number === this.frame.number + 1;
     if (!(content.replace || follows) || this.frame?.final) return;

@@ -1,18 +1,9 @@
-// The controls and layout. All of it works in the browser alone, since a busy kernel cannot answer.
-import { element, setText, swatch } from "./dom.js";
-import { Counter, Timeline } from "./panels.js";
-
-const SECOND = 1e9;
-const HEADINGS = ["name", "kind", "calls", "total", "mean", "share"];
-
-function button(text, title, onclick) {
-  return element("button", { type: "button", title, onclick }, text);
-}
-
-function tableRow(tag, cells) {
-  const aligned = (cell, i) => element(tag, { style: `text-align:${i < 2 ? "left" : "right"}` }, ...[cell].flat());
-  return element("tr", {}, ...cells.map(aligned));
-}
+// The controls and layout. While the cell runs they work in the browser alone: a busy kernel cannot answer.
+import { button, element, remark, setText } from "./dom.js";
+import { Explorer } from "./explore.js";
+import { Overlay } from "./overlay.js";
+import { Counter, SECOND, Timeline } from "./panels.js";
+import { topRow, topTable } from "./sheets.js";
 
 export class View {
   constructor(run, bundle) {
@@ -25,12 +16,16 @@ export class View {
     this.hidden = new Set();
     this.counters = new Map();
     this.chips = new Map();
+    this.explorer = null;
+    this.selecting = false;
     this.request = 0;
     this.onMoved = (start, end) => this.setMode("manual", [start, end]);
     this.timeline = new Timeline(bundle, this.onMoved);
     this.build();
     this.themeWatch = new MutationObserver(() => this.requestDraw());
     this.themeWatch.observe(document.body, { attributes: true });
+    this.sizeWatch = new ResizeObserver(() => this.requestDraw());
+    this.sizeWatch.observe(this.timeline.root);
   }
 
   build() {
@@ -43,16 +38,19 @@ export class View {
       }),
       follow: button("Follow", "Keep the last 10 seconds in view", () =>
         this.setMode(this.mode === "follow" ? "manual" : "follow")),
+      select: button("Select", "Drag over the plots to get the tables for that time (or Shift + drag)", () => {
+        this.selecting = !this.selecting;
+        this.requestDraw();
+      }),
+      zoomTo: button("Zoom to selection", "", () => this.setMode("manual", this.explorer.selection)),
       all: button("All", "Show the whole run", () => this.setMode("all")),
       zoomOut: button("−", "Zoom out", () => this.zoom(2)),
       zoomIn: button("+", "Zoom in (or Ctrl + wheel; drag to pan)", () => this.zoom(0.5)),
     };
-    this.panels = element("div", {}, this.timeline.root);
+    this.panels = element("div", { className: "gpuprof-panels" }, this.timeline.root);
+    this.overlay = new Overlay(this.panels, this);
     this.chipBar = element("div", { className: "gpuprof-chips" });
-    this.rows = element("tbody");
-    this.table = element("table", { className: "gpuprof-top" }, element("thead", {}, tableRow("th", HEADINGS)), this.rows);
-    this.notes = element("div");
-    this.running = element("div", { className: "gpuprof-running", hidden: true }, this.table, this.notes);
+    this.running = element("div", { className: "gpuprof-running" });
     this.root = element(
       "div",
       { className: "gpuprof-view" },
@@ -83,6 +81,20 @@ export class View {
     this.setMode("manual", [middle - half, middle + half]);
   }
 
+  dragSelects({ shiftKey }) {
+    return Boolean(this.explorer) && !this.frame.offline && (this.selecting || shiftKey);
+  }
+
+  select(range) {
+    this.selecting = false;
+    this.explorer.select(range && range[1] > range[0] ? range : null);
+  }
+
+  async click(x, y) {
+    const code = this.explorer && (await this.timeline.commandAt(x, y));
+    if (code !== null) this.explorer.pick(code);
+  }
+
   requestDraw() {
     this.request ||= requestAnimationFrame(() => {
       this.request = 0;
@@ -99,10 +111,17 @@ export class View {
     if (this.mode === "all") this.range = [0, now];
     if (this.mode === "follow") this.range = [Math.max(0, now - frame.followed / SECOND), Math.max(now, 1)];
     const ink = getComputedStyle(this.devices).color || "grey";
-    this.timeline.draw(frame, ...this.range, ink);
-    this.drawCounters(frame, ink);
+    if (frame.final && !this.explorer) {
+      this.explorer = new Explorer(this.run, () => this.requestDraw());
+      this.running.replaceWith(this.explorer.root);
+    }
+    const finest = this.explorer?.frameFor(this.range) ?? frame;
+    this.timeline.draw(finest, this.explorer?.picked ?? null, ...this.range, ink);
+    this.drawCounters(finest, ink);
     this.drawControls(frame);
-    this.drawTable(frame);
+    this.overlay.draw(frame.cells, this.explorer?.selection);
+    if (frame.final) this.timeline.caption(...this.range);
+    else this.running.replaceChildren(frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
   }
 
   drawCounters(frame, ink) {
@@ -117,18 +136,21 @@ export class View {
       if (!this.counters.has(track.key)) this.counters.set(track.key, new Counter(this.bundle, track, this.onMoved));
       const counter = this.counters.get(track.key);
       if (above.nextSibling !== counter.root) above.after(counter.root);
-      counter.draw(track, frame.final, ...this.range, ink);
+      counter.draw(track, this.frame.final, ...this.range, ink);
       above = counter.root;
     }
   }
 
   drawControls(frame) {
-    const { pause, follow, all } = this.buttons;
+    const { pause, follow, select, zoomTo, all } = this.buttons;
     this.root.dataset.state = this.paused ? "paused" : frame.final ? "finished" : "running";
     setText(this.headline, frame.headline);
     setText(this.devices, (this.devices.title = frame.devices));
     setText(pause, this.paused ? "Resume" : "Pause");
     pause.hidden = follow.hidden = Boolean(frame.final) && !this.paused;
+    select.hidden = !frame.final || Boolean(frame.offline);
+    zoomTo.hidden = !this.explorer?.selection;
+    this.panels.dataset.selecting = select.ariaPressed = this.selecting;
     pause.ariaPressed = this.paused;
     follow.ariaPressed = this.mode === "follow";
     all.ariaPressed = this.mode === "all";
@@ -146,17 +168,10 @@ export class View {
     for (const [key, chip] of this.chips) chip.ariaPressed = !this.hidden.has(key);
   }
 
-  drawTable({ top, notes }) {
-    // Once the cell has ended, the saved result below has the table and the notes.
-    this.running.hidden = Boolean(this.run.frame.final);
-    this.table.hidden = !top.length;
-    this.rows.replaceChildren(...top.map(([colour, name, ...cells]) => tableRow("td", [[swatch(colour), name], ...cells])));
-    this.notes.replaceChildren(...notes.map((note) => element("div", { className: "gpuprof-note" }, note)));
-  }
-
   dispose() {
     cancelAnimationFrame(this.request);
     this.themeWatch.disconnect();
+    this.sizeWatch.disconnect();
     for (const panel of [this.timeline, ...this.counters.values()]) panel.dispose();
     this.root.remove();
   }

@@ -1,0 +1,40 @@
+"""What the rules share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._model.tables import Recording
+
+Place = tuple[str | None, int | None]
+
+
+class Finding(NamedTuple):
+    kind: str
+    at_stake_ns: int | None
+    file: str | None
+    line: int | None
+    evidence: str
+    advice: str
+
+
+def profiled_ns(recording: Recording) -> int:
+    """Between the cells that a dashboard monitors, nothing is expected to run."""
+    cells = recording.cells
+    return int((cells["end_ns"] - cells["start_ns"]).sum()) or recording.duration_ns
+
+
+def place_of(rows: pd.DataFrame, row: int) -> Place:
+    file, line = rows["file"].iloc[row], rows["line"].iloc[row]
+    return None if pd.isna(file) else file, None if pd.isna(line) else int(line)
+
+
+def heaviest_place(rows: pd.DataFrame, weights: np.ndarray) -> Place:
+    codes, firsts = codes_of(rows["file"], rows["line"])
+    return place_of(rows, firsts[np.bincount(codes, weights).argmax()])
+
+
+def share(nanoseconds: float, recording: Recording) -> str:
+    return f"{nanoseconds / profiled_ns(recording):.0%}"

@@ -1,0 +1,156 @@
+"""Why no device was at work: compilation, a wait in a loop, tiny launches, or the host's own work.
+
+The rules take their share of each gap in that order, so no idle time is counted twice.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, place_of, share
+from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._model.names import shorten
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Recording, plain
+from gpuprof_nb._model.units import format_count, format_duration
+
+_FEWEST_WAITS, _FEWEST_LAUNCHES = 10, 30
+_TINY_KERNEL_NS = 50_000
+# A longer gap is the host's own work, not the cost of a launch.
+_LONG_GAP_NS = 500_000
+
+
+class _Gaps:
+    """The stretches in which no device ran anything, each with the command that ended it."""
+
+    def __init__(self, recording: Recording) -> None:
+        commands = recording.commands
+        starts, ends = plain(commands["start_ns"]), plain(commands["end_ns"])
+        order = np.argsort(starts, kind="stable")
+        reach = np.append(0, np.maximum.accumulate(ends[order]))
+        until = np.append(starts[order], recording.duration_ns)
+        opens = np.flatnonzero(until > reach)
+        self.since, self.until = reach[opens], until[opens]
+        # Rows of `commands`; -1 at the two ends of the profile.
+        self.before, self.after = np.append(-1, order)[opens], np.append(order, -1)[opens]
+        self.unexplained = self.until - self.since
+        if len(cells := recording.cells):
+            spans = union(plain(cells["start_ns"]), plain(cells["end_ns"]))
+            self.unexplained = covered(*spans, self.since, self.until)
+
+    def take(self, wanted: np.ndarray) -> np.ndarray:
+        taken = np.minimum(wanted, self.unexplained).astype(np.int64)
+        self.unexplained = self.unexplained - taken
+        return np.asarray(taken)
+
+
+def find(recording: Recording) -> Iterator[Finding]:
+    yield from _compilation(recording)
+    commands = recording.commands
+    # A command without times may have filled any gap.
+    if commands.empty or commands["end_ns"].isna().any() or recording.dropped.get("commands"):
+        return
+    gaps, builds = _Gaps(recording), recording.compilations
+    gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
+    for rule in (_wait_in_loop, _launch_bound, _idle_behind_host):
+        yield from rule(recording, gaps)
+
+
+def _compilation(recording: Recording) -> Iterator[Finding]:
+    if len(builds := recording.compilations):
+        starts, ends = plain(builds["start_ns"]), plain(builds["end_ns"])
+        total = length(starts, ends)
+        yield Finding(
+            "compilation",
+            total,
+            *heaviest_place(builds, ends - starts),
+            f"Building {format_count(len(builds), 'program')} took {format_duration(total)}, "
+            f"{share(total, recording)} of the time.",
+            "Build once in an earlier cell and keep the kernel. Array libraries build on an operation's "
+            "first use, so run the cell again to see its steady speed.",
+        )
+
+
+def _wait_in_loop(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
+    waits, commands = recording.waits, recording.commands
+    if len(waits) < _FEWEST_WAITS or not len(gaps.since):
+        return
+    starts, ends = plain(waits["start_ns"]), plain(waits["end_ns"])
+    # A wait empties the queue, so it returns in a gap, and the next command is enqueued after that.
+    gap = np.maximum(np.searchsorted(gaps.since, ends, "right") - 1, 0)
+    following = gaps.after[gap]
+    enqueued = plain(commands["enqueued_ns"])[following]
+    stalls = (gaps.since[gap] <= ends) & (ends <= gaps.until[gap]) & (following >= 0) & (enqueued >= ends)
+    lines, _ = codes_of(waits["file"], waits["line"])
+    stalls &= np.bincount(lines, stalls)[lines] >= _FEWEST_WAITS
+    if stalls.any():
+        # Without the wait, the host's work would hide behind the device's, but only for as long as that took.
+        waited = np.where(stalls, ends - starts, 0)
+        wanted = np.bincount(gap, waited, len(gaps.since))
+        taken = gaps.take(wanted)
+        blame = waited * (taken / np.maximum(wanted, 1))[gap]
+        mine = stalls & (lines == np.bincount(lines, blame).argmax())
+        yield Finding(
+            "wait in a loop",
+            int(taken.sum()),
+            *place_of(waits, int(mine.argmax())),
+            f"The host waited for the device {stalls.sum():,} times, and each time the device ran dry: "
+            f"{format_duration(taken.sum())} idle, {share(taken.sum(), recording)} of the time.",
+            "Wait, or read results back, once after the loop, so that the next step is queued while this "
+            "one runs.",
+        )
+
+
+def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
+    commands = recording.commands
+    durations = plain(commands["duration_ns"])
+    tiny = (commands["kind"] == "kernel").to_numpy() & (durations < _TINY_KERNEL_NS)
+    if tiny.sum() < _FEWEST_LAUNCHES:
+        return
+    mine = (gaps.before >= 0) & (gaps.after >= 0) & tiny[gaps.after] & (gaps.unexplained < _LONG_GAP_NS)
+    idle = gaps.take(np.where(mine, gaps.unexplained, 0))
+    if idle.sum() > durations[tiny].sum() / 2:
+        commonest = shorten(str(commands["name"][tiny].value_counts().idxmax()))
+        yield Finding(
+            "launch-bound",
+            int(idle.sum()),
+            *heaviest_place(commands[["file", "line"]].iloc[gaps.after[mine]], idle[mine]),
+            f"{tiny.sum():,} kernels ran for a median of {format_duration(np.median(durations[tiny]))} each, "
+            f"most often {commonest}. The device idled {format_duration(idle.sum())} between them, "
+            f"{share(idle.sum(), recording)} of the time.",
+            "Give each launch more work: fuse the kernels, batch the data, or move the loop into the kernel.",
+        )
+
+
+def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
+    commands = recording.commands
+    enqueued = np.where(gaps.after >= 0, plain(commands["enqueued_ns"])[gaps.after], MISSING)
+    # Once the next command is enqueued, the delay is the runtime's.
+    late = np.where(enqueued == MISSING, gaps.until, enqueued) - gaps.since
+    idle = gaps.take(np.where(late >= _LONG_GAP_NS, late, 0))
+    if not (total := int(idle.sum())):
+        return
+    rows = np.flatnonzero(idle)
+    lines, _ = codes_of(*(commands[column].iloc[gaps.after[rows]] for column in ("file", "line")))
+    pairs = np.where(gaps.after[rows] < 0, len(rows), lines)
+    worst = rows[np.where(pairs == np.bincount(pairs, idle[rows]).argmax(), idle[rows], 0).argmax()]
+    before, after = (
+        None if row < 0 else place_of(commands, row) for row in (gaps.before[worst], gaps.after[worst])
+    )
+    since, until = (None if place is None else recording.place_text(*place) for place in (before, after))
+    where = ""
+    if before is None or after is None:
+        where = ", most of all " + (
+            "before the first command" if before is None else "after the last command"
+        )
+    elif since and until:
+        where = f", most of all between the commands of {since}" + (f" and {until}" if since != until else "")
+    cause = "had nothing to run" if commands["enqueued_ns"].isna().all() else "waited for the host"
+    yield Finding(
+        "idle device",
+        total,
+        *(after or before or (None, None)),
+        f"The device {cause} for {format_duration(total)}, {share(total, recording)} of the time{where}.",
+        "Move the host's work there to the device, do it once ahead of time, or do it while a kernel runs.",
+    )

@@ -1,0 +1,118 @@
+"""A finished recording as the views see it, and the answers to the browser's questions about it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuprof_nb._analysis.findings import findings
+from gpuprof_nb._analysis.intervals import length
+from gpuprof_nb._analysis.selection import between
+from gpuprof_nb._analysis.summaries import summary
+from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._views import labels, sheets
+from gpuprof_nb._views.reduce import thin_points
+from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, Message, Scene, Track, as_points
+from gpuprof_nb._views.timeline import Timeline
+
+_MOST_ROWS = 200
+
+
+class Explorer:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.timeline = Timeline(recording)
+        self._codes = {name: code for code, name in enumerate(self.timeline.names)}
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        return [
+            Track(one.device, one.metric, as_points(one.times, one.values)) for one in self.recording.series()
+        ]
+
+    @cached_property
+    def overview(self) -> Scene:
+        return self.scene(0, self.recording.duration_ns)
+
+    @cached_property
+    def findings(self) -> list[sheets.FindingText]:
+        return sheets.finding_texts(findings(self.recording), self.recording.label_of)
+
+    @cached_property
+    def top(self) -> list[tuple[int, labels.TopRow]]:
+        """The summary's rows, each with its name's code."""
+        return self._top(self.recording)
+
+    def scene(
+        self,
+        start_ns: int,
+        end_ns: int,
+        picked: int | None = None,
+        most_bars: int = MOST_BARS,
+        most_points: int = MOST_POINTS,
+    ) -> Scene:
+        recording, timeline, tracks = self.recording, self.timeline, []
+        for track in self.tracks:
+            first, last = np.searchsorted(track.points[:, 0], (start_ns, end_ns))
+            # One more on each side, so that the line crosses the whole range.
+            points = thin_points(track.points[max(0, first - 1) : last + 1], most_points)
+            tracks.append(track._replace(points=points))
+        return Scene(
+            elapsed_ns=recording.duration_ns,
+            headline=labels.headline(recording.duration_ns, len(recording.commands), recording.dropped),
+            lanes=timeline.lanes,
+            look_of=timeline.look_of,
+            site_text=timeline.site_text,
+            bars=timeline.bars(start_ns, end_ns, most_bars, picked),
+            tracks=tracks,
+            device_names=recording.device_names,
+            cells=rows_of(recording.cells),
+        )
+
+    def message(self) -> Message:
+        """All that the browser needs until the user zooms, selects or picks."""
+        content, buffers = self.overview.message()
+        longest = max((len(track.points) for track in self.tracks), default=0)
+        content |= {
+            "replace": True,
+            "final": True,
+            "whole": len(self.timeline) <= MOST_BARS and longest <= MOST_POINTS,
+            "findings": self.findings,
+            "notes": self.recording.notes,
+            "sheets": self._sheets(self.recording, self.top, "Whole profile"),
+        }
+        return content, buffers
+
+    def answer(self, question: dict[str, Any]) -> Message:
+        start_ns, end_ns = (round(time) for time in question.get("range") or (0, self.recording.duration_ns))
+        if question["ask"] == "zoom":
+            return self.scene(start_ns, end_ns, question.get("picked")).message()
+        part = between(self.recording, start_ns, end_ns) if question.get("range") else self.recording
+        if question["ask"] == "kernel":
+            return sheets.kernel_sheet(part, self.timeline.names[question["picked"]]), []
+        spans = (np.clip(plain(part.commands[edge]), start_ns, end_ns) for edge in ("start_ns", "end_ns"))
+        scope = (
+            f"{format_duration(end_ns - start_ns)} from {format_duration(start_ns)}: "
+            f"{format_count(len(part.commands), 'command')}, "
+            f"busy {length(*spans) / max(1, end_ns - start_ns):.0%}"
+        )
+        return self._sheets(part, self._top(part), scope), []
+
+    def _top(self, recording: Recording) -> list[tuple[int, labels.TopRow]]:
+        table = summary(recording.commands)
+        several = table["device"].nunique() > 1
+        rows = []
+        for name, kind, device, *figures in rows_of(table[["name", "kind", "device", *labels.TOP_FIGURES]]):
+            look = self.timeline.look_of(code := self._codes[name])
+            rows.append((code, labels.top_row(look, f"{kind}, {device}" if several else kind, *figures)))
+        return rows
+
+    @staticmethod
+    def _sheets(recording: Recording, top: list[tuple[int, labels.TopRow]], scope: str) -> dict[str, Any]:
+        return {
+            "scope": scope,
+            "top": top[:_MOST_ROWS],
+            "more": max(0, len(top) - _MOST_ROWS),
+            "sources": sheets.source_sheets(recording),
+        }

@@ -1,0 +1,74 @@
+// The tables under the plots. Python has written every cell's text.
+import { element, remark, swatch, table, tableRow } from "./dom.js";
+
+const TOP = ["name", "kind", "calls", "total", "mean", "share"];
+const SOURCE = ["device time", "launches", "copied", "host waiting", "compiling"];
+const SHOWN_FINDINGS = 3;
+
+export function topRow([colour, name, ...cells]) {
+  return tableRow("td", [[swatch(colour), name], ...cells]);
+}
+
+export function topTable(rows) {
+  return table(TOP, rows);
+}
+
+export function findingList(findings) {
+  const items = findings.map(([title, detail, evidence, advice]) => element(
+    "p",
+    { className: "gpuprof-finding" },
+    element("b", {}, title), " ", element("span", {}, detail), element("br"), evidence, " ", element("i", {}, advice),
+  ));
+  const rest = items.splice(SHOWN_FINDINGS);
+  return rest.length ? [...items, element("details", {}, element("summary", {}, `${rest.length} more`), ...rest)] : items;
+}
+
+export function sourceTables(sources) {
+  if (!sources.length) return [remark("No source line was recorded.")];
+  const used = SOURCE.map((_, i) => i < 4 || sources.some(({ rows }) => rows.some(([, , cells]) => cells[i])));
+  const shown = (cells) => cells.filter((_, i) => used[i]);
+  const rows = sources.flatMap(({ label, rows: lines }) => [
+    element("tr", { className: "gpuprof-file" }, element("td", { colSpan: 7 }, label)),
+    ...lines.map(([number, code, cells, heat]) => {
+      const row = tableRow("td", [...shown(cells), String(number ?? ""), code], 0);
+      row.firstChild.style.background =
+        `linear-gradient(to left, var(--gpuprof-heat) ${100 * heat}%, transparent 0)`;
+      row.lastChild.style.textAlign = "left";
+      return row;
+    }),
+  ]);
+  const sheet = table([...shown(SOURCE), "line", ""], rows, 0);
+  sheet.classList.add("gpuprof-source");
+  return [sheet];
+}
+
+function histogram(bins, colour) {
+  const tallest = Math.max(...bins.map(([count]) => count));
+  const bars = bins.map(([count, low, high]) => element(
+    "div",
+    { title: `${count.toLocaleString("en")} from ${low} to ${high}` },
+    element("div", { style: `height:${count && Math.max(2, (100 * count) / tallest)}%;background:${colour}` }),
+  ));
+  const marks = new Set([bins[0][1], bins[Math.floor(bins.length / 2)][1], bins.at(-1)[2]]);
+  return element(
+    "figure",
+    { className: "gpuprof-histogram" },
+    element("div", { className: "gpuprof-note" }, "durations"),
+    element("div", { className: "gpuprof-bins" }, ...bars),
+    element("figcaption", {}, ...[...marks].map((mark) => element("span", {}, mark))),
+  );
+}
+
+export function kernelSheet({ name, figures, bins, sizes, moreSizes, counters }, colour) {
+  const rows = (cells, words) => cells.map((row) => tableRow("td", row, words));
+  const parts = [
+    bins.length && histogram(bins, colour),
+    sizes.length && element("div", {}, table(["size", "calls", "mean"], rows(sizes, 1), 1), moreSizes ? remark(`and ${moreSizes} more`) : ""),
+    counters.length && table(["while it ran", "mean", "from"], rows(counters, 3), 3),
+  ];
+  return [
+    element("div", { className: "gpuprof-full-name" }, swatch(colour), name),
+    remark(figures),
+    element("div", { className: "gpuprof-parts" }, ...parts.filter(Boolean)),
+  ];
+}

@@ -1,0 +1,110 @@
+"""The tables beside the plots, as rows of text."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis import kernel
+from gpuprof_nb._analysis.lines import by_line, lines_of
+from gpuprof_nb._model.names import place_text
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._model.units import format_count, format_duration, format_value
+from gpuprof_nb._views.labels import duration_text, sizes_text
+
+_MOST_FILES, _MOST_LINES, _LONGEST_LINE, _CONTEXT = 12, 200, 300, 2
+_MOST_SIZES, _MOST_COUNTERS = 8, 60
+
+
+class FindingText(NamedTuple):
+    title: str
+    detail: str  # what is at stake, and where
+    evidence: str
+    advice: str
+
+
+def finding_texts(rows: list[Any], label_of: Callable[[Any], str | None]) -> list[FindingText]:
+    texts = []
+    for kind, at_stake_ns, file, line, evidence, advice in rows:
+        stake = "" if at_stake_ns is None else f"{format_duration(at_stake_ns)} at stake"
+        detail = " · ".join(filter(None, (stake, place_text(label_of(file), line))))
+        texts.append(FindingText(kind.capitalize(), detail, evidence, advice))
+    return texts
+
+
+def _cell(value: int | None, unit: str) -> str:
+    """Blank for nothing, so that the lines which matter stand out."""
+    if not value:
+        return "NA" if value is None else ""
+    return format_duration(value) if unit == "ns" else format_value(value, unit) if unit else f"{value:,}"
+
+
+def source_sheets(recording: Recording) -> list[dict[str, Any]]:
+    """For each cell or file: rows of line number, code, figures and share of the heaviest line's time."""
+    table = by_line(recording)
+    shown = {"device_ns": "ns", "launches": "", "bytes": "B", "wait_ns": "ns", "compile_ns": "ns"}
+    measured: defaultdict[str | None, dict[int | None, list[Any]]] = defaultdict(dict)
+    for file, line, *figures in rows_of(table[["file", "line", *shown]]):
+        measured[file][line] = figures
+    heaviest = max(plain(table["device_ns"]).max(initial=1), 1)
+    files = list(dict.fromkeys([*list(recording.sources)[:1], *measured]))[:_MOST_FILES]
+    sheets = []
+    for file in files:
+        own, source = measured[file], recording.sources.get(file or "")
+        text = dict(enumerate(lines_of(source and source.text), 1))
+        numbers: set[int | None] = set(list(own)[:_MOST_LINES])
+        if len(text) <= _MOST_LINES:
+            numbers |= set(text)
+        else:
+            numbers |= {n + step for n in numbers if n for step in range(-_CONTEXT, _CONTEXT + 1)} & set(text)
+        rows = []
+        for number in sorted(numbers, key=lambda n: n or 0):
+            figures = own.get(number, [0] * len(shown))
+            cells = [_cell(*pair) for pair in zip(figures, shown.values(), strict=True)]
+            rows.append(
+                (number, text.get(number or 0, "")[:_LONGEST_LINE], cells, (figures[0] or 0) / heaviest)
+            )
+        if rows:
+            sheets.append({"label": recording.label_of(file) or "No line was recorded", "rows": rows})
+    return sheets
+
+
+def _counter_row(counter: kernel.CounterMean) -> tuple[str, str, str]:
+    if counter.resolution_ns is None:
+        basis = f"read for {format_count(counter.readings, 'call')}"
+    elif counter.mean is None:
+        basis = f"too coarse: it never fills a {format_duration(counter.resolution_ns)} sample"
+    else:
+        basis = format_count(counter.readings, "sample")
+    return counter.metric, "NA" if counter.mean is None else format_value(counter.mean, counter.unit), basis
+
+
+def kernel_sheet(recording: Recording, name: str) -> dict[str, Any]:
+    launches = recording.commands[recording.commands["name"] == name]
+    durations = plain(launches["duration_ns"])
+    durations = durations[durations != MISSING]
+    figures, bins = [format_count(len(launches), "call")], []
+    if len(durations):
+        ranks = zip(("min", "median", "p99", "max"), np.percentile(durations, (0, 50, 99, 100)), strict=True)
+        figures += [f"{label} {format_duration(value)}" for label, value in ranks]
+        counts, edges = kernel.histogram(durations)
+        bins = [(int(count), *map(format_duration, edges[i : i + 2])) for i, count in enumerate(counts)]
+    sizes = kernel.sizes(launches)
+    return {
+        "name": name,
+        "figures": " · ".join(figures),
+        "bins": bins,
+        "sizes": [
+            (
+                sizes_text(outer, inner) or ("not recorded" if pd.isna(size) else format_value(size, "B")),
+                f"{calls:,}",
+                duration_text(mean_ns),
+            )
+            for outer, inner, size, calls, mean_ns in sizes[:_MOST_SIZES]
+        ],
+        "moreSizes": max(0, len(sizes) - _MOST_SIZES),
+        "counters": [_counter_row(one) for one in kernel.counter_means(recording, launches)[:_MOST_COUNTERS]],
+    }

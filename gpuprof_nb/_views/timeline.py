@@ -1,0 +1,128 @@
+"""All of a recording's spans as columns, from which any range of time is drawn at its full resolution."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._model.names import short_names, shorten
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._views import labels
+from gpuprof_nb._views.reduce import Spans, bars_of
+from gpuprof_nb._views.scene import WAITS, Look, lane_labels
+
+# Lanes and names that are not a queue's or a command's. Region lanes go on downwards from theirs.
+_BUILDS, _REGIONS, _OTHERS = -2, -3, -4
+_MOST_REGION_LANES = 3
+_PLACE = ["file", "line", "global_size", "local_size"]
+_FIXED_LOOKS = {
+    WAITS: labels.WAIT_LOOK,
+    _BUILDS: ("compilation", labels.BUILD_COLOUR),
+    _REGIONS: ("regions", labels.REGION_COLOUR),
+    _OTHERS: ("other commands", labels.MINOR_COLOUR),
+}
+
+
+def _depths(regions: pd.DataFrame) -> np.ndarray:
+    """Up to the number of lanes, which stands for any deeper one too."""
+    parents = pd.Index(regions["id"]).get_indexer(pd.Index(plain(regions["parent"])))
+    depths = np.zeros(len(regions), np.int64)
+    for _ in range(_MOST_REGION_LANES):
+        depths = np.where(parents < 0, 0, depths[parents] + 1)
+    return depths
+
+
+class Timeline:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._places: list[tuple[pd.DataFrame, int]] = []  # by site: a table and its row
+        self._site_texts: dict[int, str] = {}
+        commands = recording.commands
+        lane, lane_rows = codes_of(commands["device"], commands["queue"])
+        name, name_rows = codes_of(commands["name"])
+        self.names: list[str] = commands["name"].iloc[name_rows].tolist()
+        self.lanes = lane_labels(rows_of(commands[["device", "queue"]].iloc[lane_rows]))
+        start, end, size = (plain(commands[column]) for column in ("start_ns", "end_ns", "bytes"))
+        timed = start != MISSING
+        self._major = self._colour_the_largest(
+            np.bincount(name[timed], (end - start)[timed], len(self.names))
+        )
+        self._looks: dict[int, Look] = _FIXED_LOOKS | {
+            code: (text, self._major.get(code, labels.MINOR_COLOUR))
+            for code, text in enumerate(short_names(self.names).values())
+        }
+        parts = [
+            Spans(lane, name, self._sites(commands), start, end, size).take(timed),
+            self._host_spans(recording.waits, WAITS),
+            self._host_spans(recording.compilations, _BUILDS),
+            self._region_spans(recording.regions),
+        ]
+        if len(recording.compilations):
+            self.lanes.append((_BUILDS, "compiling"))
+        self._spans = Spans(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self._spans.start)
+
+    def bars(self, start_ns: int, end_ns: int, budget: int, picked: int | None = None) -> np.ndarray:
+        """Where they must be merged, the lesser names become one, but for the picked one."""
+        spans = self._spans
+        if not (inside := (spans.start <= end_ns) & (spans.end >= start_ns)).all():
+            spans = spans.take(np.flatnonzero(inside))
+        if len(spans.start) > budget:
+            # Negative names count from the end.
+            folded = np.append(np.full(len(self._looks), _REGIONS), sorted(_FIXED_LOOKS))
+            folded[: len(self.names)] = _OTHERS
+            kept = [*self._major, *([] if picked is None else [picked])]
+            folded[kept] = kept
+            spans = spans._replace(name=folded[spans.name])
+        return bars_of(spans, start_ns, end_ns, budget)
+
+    def look_of(self, name: int) -> Look:
+        return self._looks[name]
+
+    def site_text(self, site: int) -> str:
+        if site not in self._site_texts:
+            rows, row = self._places[site]
+            file, line, outer, inner = (rows[c].array[row] if c in rows else None for c in _PLACE)
+            place = self._recording.place_text(*(None if pd.isna(part) else part for part in (file, line)))
+            self._site_texts[site] = labels.site_text(place, outer, inner)
+        return self._site_texts[site]
+
+    @staticmethod
+    def _colour_the_largest(totals: np.ndarray) -> dict[int, str]:
+        """Each keeps the colour that it had in the live view, unless a larger one has that."""
+        wanting: defaultdict[str, list[int]] = defaultdict(list)
+        for code in np.argsort(-totals, kind="stable")[: len(labels.PALETTE)].tolist():
+            wanting[labels.colour_of(code)].append(code)
+        spare = (colour for colour in labels.PALETTE if colour not in wanting)
+        return {
+            code: next(spare) if rank else colour
+            for colour, codes in wanting.items()
+            for rank, code in enumerate(codes)
+        }
+
+    def _sites(self, rows: pd.DataFrame) -> np.ndarray:
+        codes, firsts = codes_of(*(rows[column] for column in _PLACE if column in rows))
+        self._places += [(rows, row) for row in firsts.tolist()]
+        return np.asarray(codes + len(self._places) - len(firsts))
+
+    def _host_spans(self, rows: pd.DataFrame, code: int) -> Spans:
+        if rows.empty:
+            return Spans.none()
+        same, starts, ends = np.full(len(rows), code), plain(rows["start_ns"]), plain(rows["end_ns"])
+        return Spans(same, same, self._sites(rows), starts, ends, np.full(len(rows), MISSING))
+
+    def _region_spans(self, regions: pd.DataFrame) -> Spans:
+        if regions.empty:
+            return Spans.none()
+        depths, ends, none = _depths(regions), plain(regions["end_ns"]), np.full(len(regions), -1)
+        name, firsts = codes_of(regions["name"])
+        for code, text in enumerate(regions["name"].iloc[firsts], len(self.names)):
+            self._looks[code] = (shorten(text), labels.REGION_COLOUR)
+        deepest = min(int(depths.max()), _MOST_REGION_LANES - 1)
+        self.lanes += [(_REGIONS - depth, "" if depth else "regions") for depth in range(deepest + 1)]
+        spans = Spans(_REGIONS - depths, name + len(self.names), none, plain(regions["start_ns"]), ends, none)
+        return spans.take((depths <= deepest) & (ends != MISSING))

@@ -1,25 +1,16 @@
 """Saving, loading and exporting a million commands."""
 
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks import million
-from benchmarks.measure import Result
+from benchmarks.measure import Result, median_seconds
 from gpuprof_nb._formats import chrome, csv, file
 from gpuprof_nb._model.units import format_value
 
 ROUNDS = 3
-
-
-def _seconds(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
 
 
 def run() -> Iterator[Result]:
@@ -34,7 +25,7 @@ def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         for what, step, name, limit_s in steps:
             path = Path(folder, name)
-            seconds = float(np.median([_seconds(partial(step, path)) for _ in range(ROUNDS)]))
+            seconds = median_seconds(partial(step, path), ROUNDS)
             measured = f"{seconds:.2f} s, {format_value(path.stat().st_size, 'B')}"
             target = () if limit_s is None else (f"under {limit_s} s", seconds < limit_s)
             yield Result(f"{what}, a million commands", measured, *target)

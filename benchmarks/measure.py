@@ -1,6 +1,7 @@
 """Interleaved rounds, and the lines of the report."""
 
 import random
+import timeit
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -27,6 +28,10 @@ def interleave(variants: Mapping[str, Callable[[], float]], rounds: int) -> dict
         for name in order:
             results[name].append(variants[name]())
     return {name: np.array(values[1:]) for name, values in results.items()}
+
+
+def median_seconds(action: Callable[[], object], rounds: int) -> float:
+    return float(np.median(timeit.repeat(action, "import gc; gc.enable()", repeat=rounds, number=1)))
 
 
 def ratio(values: np.ndarray, baseline: np.ndarray) -> tuple[float, str]:

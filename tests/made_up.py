@@ -21,13 +21,32 @@ class MadeUp:
         self.store.open()
         self.store.origin_ns = 0
 
-    def command(self, name, start, end, enqueued=None, kind="kernel", size=MISSING, device="a", queue=0):
-        site = self.catalog.sites.code(Site(1, "cell.py", 2, name, kind, "test", device, queue))
+    def command(
+        self,
+        name,
+        start,
+        end,
+        enqueued=None,
+        kind="kernel",
+        size=MISSING,
+        device="a",
+        queue=0,
+        line=2,
+        items=None,
+    ):
+        site = self.catalog.sites.code(Site(1, "cell.py", line, name, kind, "test", device, queue, items))
         (command,) = self.catalog.take_ids(1)
         self.batch.commands.add(command, site, start if enqueued is None else enqueued, size)
         if end is not None:
             self.batch.timings.add(command, start, end)
         return command
+
+    def wait(self, start, end, line=3):
+        (wait,) = self.catalog.take_ids(1)
+        self.batch.waits.add(wait, self.catalog.sites.code(Site(1, "cell.py", line)), start, end)
+
+    def build(self, start, end, line=1):
+        self.batch.compilations.add(self.catalog.sites.code(Site(1, "cell.py", line)), start, end)
 
     def samples(self, name, times, values):
         metric = next(metric for metric in METRICS if metric.name == name)

@@ -8,6 +8,7 @@ import pytest
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
+import gpuprof_nb as gp
 from tests.kernel import running_kernel
 from tests.lab import notebook_of
 
@@ -247,3 +248,28 @@ def test_terminal_ipython_prints_a_table(any_opencl, tmp_path):
     rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
     heading = rows.index(["name", "kind", "calls", "total", "mean", "share"])
     assert rows[heading + 1][:3] == ["fill", "fill", "2"]
+
+
+def test_save_writes_the_file_also_when_the_cell_fails(opencl, tmp_path):
+    path = tmp_path / "my run.gpuprof"
+    opencl.run("\n\n%time 1\ndef later():\n    return fill()").raise_on_error()
+    assert not opencl.run(f"%%gpuprof --save '{path}'\n!true\n{FILL}\nlater()\n1 / 0").ok
+    profile = gp.load(path)
+    lines = profile.by_line().sort_values("line")
+    assert lines["code"].tolist() == [FILL, 'return cl.enqueue_fill_buffer(queue, buffer, b"x", 0, 64)']
+    assert (lines["line"].tolist(), lines["source"].iloc[1]) == ([3, 5], "In[2]")
+    assert next(iter(profile._recording.sources.values())).text.splitlines()[:2] == [
+        f"%%gpuprof --save '{path}'",
+        "!true",
+    ]
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_the_body_runs(kernel, tmp_path):
+    reply = kernel.run(f"%%gpuprof --save {tmp_path}/missing/p.gpuprof\nran = True")
+    assert (reply.ok, "there is no folder" in reply.printed, kernel.value("ran")) == (False, True, None)
+
+
+def test_a_save_that_fails_at_the_end_is_a_note_and_not_a_failed_cell(kernel, tmp_path):
+    (tmp_path / "brief").mkdir()
+    reply = kernel.run(f"%%gpuprof -o p --save {tmp_path}/brief/p\nimport os; os.rmdir('{tmp_path}/brief')")
+    assert (reply.ok, "was not saved" in kernel.value("p.notes")) == (True, True)

@@ -9,6 +9,7 @@ from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.intervals import length
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain, table_of_rows
+from gpuprof_nb._model.units import format_count
 
 _FEWEST_BATCHES, _MOST_BATCHES = 3, 8
 # Student's t for three batches, at 95%. With more it is generous, which allows for drift between runs.
@@ -94,6 +95,15 @@ def _single_figures(recording: Recording) -> dict[str, int | None]:
         "launches": int((commands["kind"] == "kernel").sum()),
         "bytes copied": None if copied.isna().any() else int(copied.sum()),
     }
+
+
+def caveats(before: Recording, after: Recording) -> list[str]:
+    return [
+        f"The profile from {when} lost {format_count(count, what[:-1])}, so its totals are too low."
+        for when, recording in (("before", before), ("after", after))
+        for what in ("commands", "waits")
+        if (count := recording.dropped.get(what))
+    ]
 
 
 def compare(before: Recording, after: Recording) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of
-from gpuprof_nb._analysis.intervals import covered, union
+from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.records import MISSING, Sizes
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 
@@ -29,6 +29,7 @@ class CounterMean(NamedTuple):
     unit: str
     mean: float | None
     readings: int
+    share: float  # of the kernel's time, or of its launches, that the readings cover
     resolution_ns: int | None  # None for a counter that was read for each launch
 
 
@@ -64,15 +65,26 @@ def counter_means(recording: Recording, launches: pd.DataFrame) -> list[CounterM
     means = []
     for device, metric, resolution_ns, times, values in recording.series():
         if device in running:
-            inside = covered(*running[device], times - resolution_ns, times) >= _LEAST_COVER * resolution_ns
+            cover = covered(*running[device], times - resolution_ns, times)
+            inside = cover >= _LEAST_COVER * resolution_ns
             mean = float(values[inside].mean()) if inside.any() else None
-            means.append(
-                CounterMean(metric.name, device, metric.unit, mean, int(inside.sum()), resolution_ns)
-            )
+            share = min(1.0, cover[inside].sum() / max(1, length(*running[device])))
+            readings = (int(inside.sum()), share, resolution_ns)
+            means.append(CounterMean(metric.name, device, metric.unit, mean, *readings))
     own = recording.command_counters[recording.command_counters["id"].isin(launches["id"])]
     units = dict(zip(recording.metrics["metric"], recording.metrics["unit"].fillna(""), strict=True))
     for name, rows in own.groupby("metric", observed=True):
-        means.append(CounterMean(str(name), "", units.get(name, ""), rows["value"].mean(), len(rows), None))
+        means.append(
+            CounterMean(
+                str(name),
+                "",
+                units.get(name, ""),
+                rows["value"].mean(),
+                len(rows),
+                len(rows) / len(launches),
+                None,
+            )
+        )
     return means
 
 

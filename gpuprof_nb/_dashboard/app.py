@@ -53,7 +53,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             (controls.interval, self._restart),
             (controls.device, self._draw),
             (controls.profile, self._show),
-            (controls.baseline, self._compare),
+            (controls.baseline, self._show_comparison),
         ):
             picker.observe(partial(self._act, action), "value")
         _history.listeners.add(self)
@@ -86,6 +86,9 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             monitor, self._monitor = self._monitor, None
             if monitor is not None:
                 self._choose(monitor.stop())
+
+    def __repr__(self) -> str:
+        return "gpuprof dashboard; it needs a notebook with a running kernel"
 
     def close(self) -> None:
         if getattr(self, "comm", None) is not None:
@@ -163,7 +166,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
         shown = self._profiles.get(self._controls.profile.value)
         self._list_devices({} if shown is None else shown._recording.device_names)
         self._draw()
-        self._compare()
+        self._show_comparison()
 
     def _list_devices(self, names: dict[str, str]) -> None:
         options = [("all", ""), *((f"{device}: {name}", device) for device, name in names.items())]
@@ -194,7 +197,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
                 with self._changing():
                     self._list_devices(snapshot.device_names)
 
-    def _compare(self) -> None:
+    def _show_comparison(self) -> None:
         before = self._profiles.get(self._controls.baseline.value)
         after = None if before is None else self.profile
         self._controls.comparison.value = compare(before, after)._repr_html_() if before and after else ""

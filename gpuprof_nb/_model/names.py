@@ -34,7 +34,9 @@ def _essence(name: str) -> str | None:
             function, operation = token, None
         elif operation is None and set(opened) == {"<"} and not _MUTE.fullmatch(token):
             operation = token
-    return function if function is None or operation is None else f"{function}<{operation}>"
+    if function is None or operation is None:
+        return function
+    return operation if re.fullmatch(r"Kernel\d?", function) else f"{function}<{operation}>"  # as in CUTLASS
 
 
 @lru_cache(maxsize=4096)

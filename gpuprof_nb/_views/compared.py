@@ -16,7 +16,7 @@ _OVERALL = ("overall", "", "before", "after", "ratio", "")
 _KERNELS = ("name", "calls", "mean", "before", "after", "ratio", "")
 _MARKS = {True: "≈", False: "", None: "?"}
 _KEY = "The ratio is after ÷ before. ≈ within the noise; ? too few measurements to know the noise."
-_LEFT, _BAR, _ROW = 330, 400, 28
+_BARS_END, _ROW, _CHARACTER = 760, 28, 6
 _Row = tuple[str, ...]
 
 
@@ -56,29 +56,30 @@ def _plot(overall: pd.DataFrame, kernels: pd.DataFrame) -> str:
     rows += [(names[name], *rest) for name, *rest in rows_of(kernels[columns].head(_MOST_ROWS))]
     longest = max(max(before or 0, after or 0, 1) for _, before, after, *_ in rows)
     colours = {"before": labels.GREY, "after": labels.DEVICE_COLOUR}
+    edge = 16 + _CHARACTER * min(50, max(len(row[0]) for row in rows))
     parts = []
     for column, (word, colour) in enumerate(colours.items()):
-        left = _LEFT + 70 * column
+        left = edge + 70 * column
         parts += [f'<path fill="{colour}" d="M{left} 3h10v9h-10z"/>', svg_text(left + 14, 11, word)]
     for row, (name, *values, ratio, within_noise) in enumerate(rows):
         top = 22 + row * _ROW
-        parts.append(svg_text(_LEFT - 8, top + 14, name if len(name) < 50 else name[:48] + "…", "end"))
+        parts.append(svg_text(edge - 8, top + 14, name if len(name) < 50 else name[:48] + "…", "end"))
         verdict = " ".join(_verdict(ratio, within_noise)).strip()
         for value, colour, offset in zip(values, colours.values(), (0, 11), strict=True):
-            width = _BAR * (value or 0) / longest
+            width = (_BARS_END - edge) * (value or 0) / longest
             label = labels.duration_text(value) + (f" · {verdict}" if offset and verdict else "")
-            parts.append(f'<path fill="{colour}" d="M{_LEFT} {top + offset}h{width:.1f}v10H{_LEFT}z"/>')
-            parts.append(svg_text(_LEFT + width + 5, top + offset + 9, label))
+            parts.append(f'<path fill="{colour}" d="M{edge} {top + offset}h{width:.1f}v10H{edge}z"/>')
+            parts.append(svg_text(edge + width + 5, top + offset + 9, label))
     return svg(22 + len(rows) * _ROW, parts)
 
 
-def as_text(overall: pd.DataFrame, kernels: pd.DataFrame) -> str:
+def as_text(overall: pd.DataFrame, kernels: pd.DataFrame, caveats: list[str]) -> str:
     first, second, remarks = _tables(overall, kernels)
     by_kernel = [*text.columns([_KERNELS, *second]), ""] if second else []
-    return "\n".join([*text.columns([_OVERALL, *first]), "", *by_kernel, *remarks])
+    return "\n".join([*text.columns([_OVERALL, *first]), "", *by_kernel, *remarks, *caveats])
 
 
-def as_html(overall: pd.DataFrame, kernels: pd.DataFrame) -> str:
+def as_html(overall: pd.DataFrame, kernels: pd.DataFrame, caveats: list[str]) -> str:
     first, second, remarks = _tables(overall, kernels)
     tables = (
         html.table(headings, ([*map(escape, row)] for row in rows))
@@ -86,4 +87,4 @@ def as_html(overall: pd.DataFrame, kernels: pd.DataFrame) -> str:
         if rows
     )
     plot = html.image(_plot(overall, kernels), "Elapsed time and each kernel's time, before and after")
-    return html.wrapped(plot + "".join(tables) + html.remarks(remarks))
+    return html.wrapped(plot + "".join(tables) + html.remarks(remarks + caveats))

@@ -18,7 +18,9 @@ from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
 from gpuprof_nb._views.scene import (
     MOST_BARS,
+    MOST_LANES,
     MOST_POINTS,
+    REST,
     WAITS,
     Look,
     Message,
@@ -100,6 +102,10 @@ class Feed:
     def _shows(self, device: str | None) -> bool:
         return self._only_device is None or device in (self._only_device, "host", None)
 
+    def _lane_of(self, device: str, queue: int) -> int:
+        own = len(self._lanes.values) < MOST_LANES or (device, queue) in self._lanes.values
+        return self._lanes.code((device, queue if own else REST))
+
     def _look_of(self, name: int) -> Look:
         return (
             labels.WAIT_LOOK if name == WAITS else (shorten(self._names.values[name]), labels.colour_of(name))
@@ -118,7 +124,7 @@ class Feed:
             if not self._shows(site.device):
                 self._sites[code] = (0, 0, 0, _HIDDEN)
                 continue
-            lane, name = self._lanes.code((site.device, site.queue)), self._names.code(site.name)
+            lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
             self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device))
 
     def _new_bars(self, snapshot: Snapshot, new: dict[str, Columns]) -> np.ndarray:
@@ -210,7 +216,7 @@ class Feed:
     def _in_flight(self, site: Site, since_ns: int) -> dict[str, Any]:
         lane = name = WAITS
         if site.device is not None and site.queue is not None and site.name is not None:
-            lane, name = self._lanes.code((site.device, site.queue)), self._names.code(site.name)
+            lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
         text, colour = self._look_of(name)
         return {
             "lane": lane,

@@ -47,7 +47,7 @@ def duration_text(nanoseconds: float | None) -> str:
 def top_row(look: tuple[str, str], kind: str, calls: int, *figures: float | None) -> TopRow:
     """`figures` are the total, the mean and the share."""
     (name, colour), (total, mean, share) = look, figures
-    share_text = "NA" if share is None else f"{share:.1%}"
+    share_text = "NA" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
     return TopRow(colour, name, kind, f"{calls:,}", duration_text(total), duration_text(mean), share_text)
 
 

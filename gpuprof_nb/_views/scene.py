@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._views import labels
 
 # What a browser repaints ten times a second with ease.
 MOST_BARS = 5000
 MOST_POINTS = 3000
 WAITS = -1  # the lane and the name of host waits
+# Past this many queues, the others of each device share one lane, under the queue number REST.
+MOST_LANES, REST = 8, MISSING
 
 Look = tuple[str, str]  # a name's text and colour
 Message = tuple[dict[str, Any], list[bytes]]  # JSON and binary buffers
@@ -68,13 +71,15 @@ class Scene:
 
 def lane_labels(lanes: Iterable[tuple[Any, ...]]) -> list[tuple[int, str]]:
     """From each lane's device and queue, in the order of their codes."""
-    ordered = sorted(enumerate(lanes), key=lambda lane: (lane[1][0], lane[1][1] or 0))
+    ordered = sorted(enumerate(lanes), key=lambda lane: (lane[1][0], lane[1][1] == REST, lane[1][1] or 0))
     several = len({device for _, (device, _) in ordered}) > 1
-    queues = [
-        (code, device if queue is None else f"{device} q{queue}" if several else f"queue {queue}")
-        for code, (device, queue) in ordered
-    ]
-    return [*queues, (WAITS, "host waits")]
+
+    def label(device: str, queue: int | None) -> str:
+        if queue == REST:
+            return f"{device} rest" if several else "other queues"
+        return device if queue is None else f"{device} q{queue}" if several else f"queue {queue}"
+
+    return [*((code, label(*lane)) for code, lane in ordered), (WAITS, "host waits")]
 
 
 def _distinct(codes: np.ndarray) -> set[int]:

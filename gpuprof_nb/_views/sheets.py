@@ -78,7 +78,7 @@ def _counter_row(counter: kernel.CounterMean) -> tuple[str, str, str]:
     elif counter.mean is None:
         basis = f"too coarse: it never fills a {format_duration(counter.resolution_ns)} sample"
     else:
-        basis = format_count(counter.readings, "sample")
+        basis = f"{format_count(counter.readings, 'sample')}, over {counter.share:.0%} of its time"
     return counter.metric, "NA" if counter.mean is None else format_value(counter.mean, counter.unit), basis
 
 

@@ -9,9 +9,10 @@ from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._model.names import short_names, shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._stream.batch import Codes
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import Spans, bars_of
-from gpuprof_nb._views.scene import WAITS, Look, lane_labels
+from gpuprof_nb._views.scene import MOST_LANES, REST, WAITS, Look, lane_labels
 
 # Lanes and names that are not a queue's or a command's. Region lanes go on downwards from theirs.
 _BUILDS, _REGIONS, _OTHERS = -2, -3, -4
@@ -34,16 +35,26 @@ def _depths(regions: pd.DataFrame) -> np.ndarray:
     return depths
 
 
+def _queue_lanes(commands: pd.DataFrame) -> tuple[np.ndarray, list[tuple[int, str]]]:
+    """Each command's lane, and the lanes' labels. The busiest queues have lanes of their own."""
+    codes, firsts = codes_of(commands["device"], commands["queue"])
+    queues = rows_of(commands[["device", "queue"]].iloc[firsts])
+    busy = np.bincount(codes, np.maximum(plain(commands["duration_ns"]), 0), len(queues))
+    for code in np.argsort(-busy, kind="stable")[MOST_LANES:]:
+        queues[code] = (queues[code][0], REST)
+    lanes: Codes[tuple[object, ...]] = Codes()
+    return np.array([*map(lanes.code, queues)], np.int64)[codes], lane_labels(lanes.values)
+
+
 class Timeline:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._places: list[tuple[pd.DataFrame, int]] = []  # by site: a table and its row
         self._site_texts: dict[int, str] = {}
         commands = recording.commands
-        lane, lane_rows = codes_of(commands["device"], commands["queue"])
+        lane, self.lanes = _queue_lanes(commands)
         name, name_rows = codes_of(commands["name"])
         self.names: list[str] = commands["name"].iloc[name_rows].tolist()
-        self.lanes = lane_labels(rows_of(commands[["device", "queue"]].iloc[lane_rows]))
         start, end, size = (plain(commands[column]) for column in ("start_ns", "end_ns", "bytes"))
         timed = start != MISSING
         self._major = self._colour_the_largest(

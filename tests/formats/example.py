@@ -22,7 +22,7 @@ def recording(**fields):
     """Empty, but for `fields`. A table may be given as a list of dicts."""
     tables = {name: rows(name) for name in RECORDED}
     empty = Recording(**tables, duration_ns=1, device_names={}, dropped={}, notes=[], stats={})
-    for name in set(fields) & set(TABLES):
+    for name in set(fields) & set(RECORDED):
         if isinstance(fields[name], list):
             fields[name] = rows(name, *fields[name])
     return replace(empty, **fields)

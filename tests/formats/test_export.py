@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from benchmarks import million
 from gpuprof_nb import Profile
 from gpuprof_nb._formats import chrome, csv
-from gpuprof_nb._formats.file import TABLES
+from gpuprof_nb._model.tables import RECORDED
 from tests.formats.example import command, full, recording
 
 
@@ -190,7 +190,7 @@ def test_a_table_of_commands(folder):
 def test_every_table_keeps_its_header_and_rows(folder, make):
     original = make()
     profile = Profile(original)
-    for table in (*(getattr(original, name) for name in TABLES), profile.summary(), profile.utilization()):
+    for table in (*(getattr(original, name) for name in RECORDED), profile.summary(), profile.utilization()):
         header, *rows = cells(table, folder)
         assert (header, len(rows)) == (list(table.columns), len(table))
 

@@ -85,7 +85,7 @@ def test_commands_carry_what_the_host_knew(tmp_path):
 
 def test_counters_follow_from_commands_and_memory_events(tmp_path):
     profile = load(torch_trace(tmp_path, STEP))
-    assert profile.stats == {"duration_ns": 100_000, "interval_ns": 50}
+    assert profile.stats == {"duration_ns": 100_000, "interval_ns": 1000}
     series = profile.timeseries(interval="100us").iloc[0]
     assert series["device.busy"] == pytest.approx(40)
     assert series["device.launches"] == pytest.approx(1 / 100e-6)

@@ -116,8 +116,8 @@ def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
             "launch-bound",
             int(idle.sum()),
             *heaviest_place(commands[["file", "line"]].iloc[gaps.after[mine]], idle[mine]),
-            f"{tiny.sum():,} kernels ran for a median of {format_duration(np.median(durations[tiny]))} each, "
-            f"most often {commonest}. The device idled {format_duration(idle.sum())} between them, "
+            f"{tiny.sum():,} kernels ran for a median of {format_duration(np.median(durations[tiny]))} each "
+            f"(most often {commonest}). The device idled {format_duration(idle.sum())} between them, "
             f"{share(idle.sum(), recording)} of the time.",
             "Give each launch more work: fuse the kernels, batch the data, or move the loop into the kernel.",
         )
@@ -139,13 +139,14 @@ def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
         None if row < 0 else place_of(commands, row) for row in (gaps.before[worst], gaps.after[worst])
     )
     since, until = (None if place is None else recording.place_text(*place) for place in (before, after))
-    where = ""
+    where = f", most of all from {format_duration(gaps.since[worst])} to {format_duration(gaps.until[worst])}"
     if before is None or after is None:
         where = ", most of all " + (
             "before the first command" if before is None else "after the last command"
         )
     elif since and until:
-        where = f", most of all between the commands of {since}" + (f" and {until}" if since != until else "")
+        until = f"line {after[1]}" if before[0] == after[0] else until
+        where = f", most of all between commands from {since}" + ("" if before == after else f" and {until}")
     cause = "had nothing to run" if commands["enqueued_ns"].isna().all() else "waited for the host"
     yield Finding(
         "idle device",

@@ -119,7 +119,10 @@ class _Builder:
             device_names={device: name for device, name in trace.device_names.items() if device in devices},
             dropped={"samples": 0, "commands": lost if trace.overflowed else 0, "waits": 0},
             notes=notes_on(trace, self._work, commands, readings, gaps),
-            stats={"duration_ns": self._duration, "interval_ns": round_interval(self._duration)},
+            stats={
+                "duration_ns": self._duration,
+                "interval_ns": round_interval(self._duration, len(commands)),
+            },
             sources={file: Source(PurePosixPath(file).name, None) for file in files},
             about=self._about(),
         )

@@ -21,18 +21,16 @@ from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import table_of_rows
 
 MEMORY = Metric("device.memory", "B", "Memory that torch's allocator has handed out, peak")
-_MOST_WINDOWS = 2000
+_FEWEST_WINDOWS, _MOST_WINDOWS = 100, 2000
 
 Levels = Mapping[str, tuple[np.ndarray, np.ndarray]]  # by device: times in order, and bytes
 
 
-def round_interval(duration_ns: int) -> int:
-    """
-    >>> round_interval(3_907_820)
-    2000
-    """
+def round_interval(duration_ns: int, commands: int) -> int:
+    """With many more windows than commands, each launch would be a spike and no rate could be read."""
+    windows = min(max(commands, _FEWEST_WINDOWS), _MOST_WINDOWS)
     steps = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
-    return int(next(step for step in steps if step * _MOST_WINDOWS >= duration_ns))
+    return int(next(step for step in steps if step * windows >= duration_ns))
 
 
 def _reasons(work: Work, cures: Mapping[str, str]) -> dict[Metric, str]:
@@ -73,7 +71,7 @@ def _from_commands(
 def series_tables(
     commands: pd.DataFrame, memory: Levels, counters: list[Series], duration_ns: int, cures: Mapping[str, str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    interval_ns = round_interval(duration_ns)
+    interval_ns = round_interval(duration_ns, len(commands))
     edges = window_edges(duration_ns, interval_ns)
     found = list(_from_commands(commands, edges, interval_ns, cures))
     if not found:

@@ -9,95 +9,23 @@ import pytest
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
-from tests.lab import notebook_of, running_lab
+from tests.browser.driving import (
+    BARS,
+    BUSY,
+    SET_UP,
+    VIEW,
+    await_more_bars,
+    await_updates,
+    hover_over_longest_bar,
+    press,
+    shared_range,
+    shoot,
+    start_busy,
+    stop_busy,
+)
+from tests.lab import notebook_of
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=60_000)
-
-SET_UP = '''import ctypes, os, time, warnings, numpy as np
-%load_ext gpuprof_nb
-import pyopencl as cl
-warnings.simplefilter("ignore", cl.CompilerWarning)
-context = cl.create_some_context(interactive=False)
-queue, other = cl.CommandQueue(context), cl.CommandQueue(context)
-buffer, spare = (cl.Buffer(context, cl.mem_flags.READ_WRITE, 4096) for _ in range(2))
-grind = cl.Program(context, """kernel void grind(global uint *a) {
-    uint x = a[0]; for (uint i = 0; i < 40000000; i++) x = x * x + i; a[0] = x; }""").build().grind
-def work():
-    grind(queue, (1,), None, buffer)
-    cl.enqueue_copy(other, np.empty(1024, "u4"), spare)
-    queue.finish()
-def told_to_stop():
-    return os.path.exists("stop")'''
-# The cell runs until the test says so, so that no check races with its end.
-BUSY = "%%gpuprof -o p\nwhile not told_to_stop():\n    work()"
-VIEW = "document.querySelector('.gpuprof-view').gpuprof"
-BARS = f"{VIEW}.timeline.model('bars').data.left.length"
-PANELS = f"[{VIEW}.timeline, ...{VIEW}.counters.values()]"
-RANGES = f"{PANELS}.map(({{plot}}) => [plot.x_range.start, plot.x_range.end])"
-
-
-@pytest.fixture(scope="module")
-def server(any_opencl, tmp_path_factory):
-    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
-
-
-@pytest.fixture
-def lab(server):
-    (server.folder / "stop").unlink(missing_ok=True)
-    return server
-
-
-def start_busy(tab):
-    tab.run(0)
-    tab.start(1)
-    expect(tab.page.locator(".gpuprof-label")).to_have_count(8)
-    await_more_bars(tab.page)
-
-
-def stop_busy(lab, tab):
-    (lab.folder / "stop").touch()
-    expect(tab.page.locator("gpuprof-plot .gpuprof-view[data-state=finished]")).to_be_visible()
-
-
-def await_more_bars(page):
-    page.wait_for_function(f"before => {BARS} > before", arg=page.evaluate(BARS))
-
-
-def await_updates(page, count=4):
-    page.wait_for_function(
-        f"n => {VIEW}.run.frame.number >= n", arg=page.evaluate(f"{VIEW}.run.frame.number") + count
-    )
-
-
-def shared_range(page):
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    (only,) = set(map(tuple, page.evaluate(RANGES)))
-    return only
-
-
-def press(page, name):
-    page.locator(".gpuprof-view").get_by_role("button", name=name, exact=True).click()
-
-
-def shoot(locator, name):
-    locator.screenshot(path=Path("build/screenshots") / f"{name}.png")
-
-
-def hover_over_longest_bar(page):
-    x, y = page.evaluate(f"""async () => {{
-        const {{ timeline }} = {VIEW}, view = (await timeline.views).get(timeline.plot);
-        const {{ left, right, top, bottom }} = timeline.model("bars").data;
-        const box = view.el.getBoundingClientRect();
-        const widths = [...left].map((_, i) => (top[i] < 1 ? right[i] - left[i] : 0));
-        const i = widths.indexOf(Math.max(...widths));
-        return [box.x + view.frame.x_scale.compute((left[i] + right[i]) / 2),
-                box.y + view.frame.y_scale.compute((top[i] + bottom[i]) / 2)];
-    }}""")
-    page.mouse.move(x, y - 1)
-    page.mouse.move(x, y)
-    return x, y
 
 
 def test_plots_move_and_controls_work_while_the_kernel_is_busy(lab):
@@ -115,7 +43,7 @@ def test_plots_move_and_controls_work_while_the_kernel_is_busy(lab):
         assert (page.evaluate(BARS), shared_range(page)) == frozen
         x, y = hover_over_longest_bar(page)
         expect(page.locator(".gpuprof-tip").first).to_have_text(
-            re.compile(r"grind.*1 work item.*In\[1\], line 11")
+            re.compile(r"grind.*1 work item.*In\[1\] line 11")
         )
         shoot(tab.output(1), "running")
         press(page, "Resume")
@@ -245,7 +173,7 @@ def test_run_all_stops_at_an_error_and_short_cells_become_interactive(lab):
 
 
 def test_the_tour_runs_with_off_screen_cells_detached(lab):
-    tour = nbformat.read(Path(__file__).parents[1] / "notebooks/00-tour.ipynb", as_version=4)
+    tour = nbformat.read(Path(__file__).parents[2] / "notebooks/00-tour.ipynb", as_version=4)
     with lab.open(tour, height=800, windowing="full") as tab:
         tab.command("notebook:run-all-cells")
         tab.await_cell(len(tour.cells) - 1)

@@ -93,6 +93,16 @@ def test_transfers(name, lag, expected):
     assert stakes(made.profile(10 * period)) == expected
 
 
+def test_a_phase_of_copies_cannot_overlap_the_kernels_of_another_phase():
+    made = MadeUp()
+    for start in range(0, 1000 * MS, 50 * MS):
+        made.command("k", start, start + 49 * MS)
+        made.command("copy to host", start + 49 * MS, start + 50 * MS, kind="copy")
+    made.command("copy to device", 1000 * MS, 1900 * MS, kind="copy")
+    made.command("k", 1900 * MS, 2000 * MS)
+    assert stakes(made.profile(2000 * MS)) == []
+
+
 @given(st.lists(st.tuples(st.integers(0, 10**8), st.integers(0, 10**6), st.integers(0, 3)), max_size=120))
 def test_no_more_idle_time_is_at_stake_than_there_was(events):
     made = MadeUp()

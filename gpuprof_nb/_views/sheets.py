@@ -15,7 +15,7 @@ from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._views.labels import duration_text, sizes_text
 
-_MOST_FILES, _MOST_LINES, _LONGEST_LINE, _CONTEXT = 12, 200, 300, 2
+_MOST_FILES, _MOST_LINES, _SHORT_FILE, _LONGEST_LINE, _CONTEXT = 12, 200, 20, 300, 2
 _MOST_SIZES, _MOST_COUNTERS = 8, 60
 
 
@@ -56,7 +56,8 @@ def source_sheets(recording: Recording) -> list[dict[str, Any]]:
         own, source = measured[file], recording.sources.get(file or "")
         text = dict(enumerate(lines_of(source and source.text), 1))
         numbers: set[int | None] = set(list(own)[:_MOST_LINES])
-        if len(text) <= _MOST_LINES:
+        # The first is the profiled cell. Of the others, only short ones are shown whole.
+        if len(text) <= (_MOST_LINES if file == files[0] else _SHORT_FILE):
             numbers |= set(text)
         else:
             numbers |= {n + step for n in numbers if n for step in range(-_CONTEXT, _CONTEXT + 1)} & set(text)

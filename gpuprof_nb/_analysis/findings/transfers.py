@@ -14,6 +14,7 @@ from gpuprof_nb._model.units import format_duration, format_value
 _WITH_HOST = re.compile(r"host|HtoD|DtoH|^copy to device$", re.IGNORECASE)
 _FEWEST_TURNS = 4
 _SOME_OVERLAP = 0.1
+_Intervals = tuple[np.ndarray, np.ndarray]
 
 
 def find(recording: Recording) -> Iterator[Finding]:
@@ -26,6 +27,16 @@ def find(recording: Recording) -> Iterator[Finding]:
         kernels = commands.loc[mine & (commands["kind"] == "kernel"), columns[:2]]
         if not kernels["end_ns"].isna().any():
             yield from _on_one_device(recording, commands.loc[mine & is_transfer, columns], kernels)
+
+
+def _turns(copying: _Intervals, computing: _Intervals) -> tuple[int, int]:
+    """How often copies stand between kernels, and how much of them the kernels just before could hide."""
+    following = np.searchsorted(computing[0], copying[0])
+    alone = copying[1] - copying[0] - covered(*computing, *copying)
+    inner = (following > 0) & (following < len(computing[0]))
+    gaps, turn = np.unique(following[inner], return_inverse=True)
+    kernels_before = np.diff(np.cumsum(computing[1] - computing[0])[gaps - 1], prepend=0)
+    return len(gaps), int(np.minimum(np.bincount(turn, alone[inner], len(gaps)), kernels_before).sum())
 
 
 def _on_one_device(recording: Recording, copies: pd.DataFrame, kernels: pd.DataFrame) -> Iterator[Finding]:
@@ -47,14 +58,12 @@ def _on_one_device(recording: Recording, copies: pd.DataFrame, kernels: pd.DataF
             f"the time, against {format_duration(kernel_ns)} for all kernels.{moved}",
             "Keep data on the device between steps, and copy back only what you need.",
         )
-    # The gaps between kernels that hold a copy, but for the two ends, which nothing could overlap.
-    between = np.searchsorted(computing[0], starts)
-    turns = len(np.unique(between[(between > 0) & (between < len(computing[0]))]))
+    turns, hidden_ns = _turns(union(starts, ends), computing)
     if turns >= _FEWEST_TURNS and overlap_ns < _SOME_OVERLAP * min(copy_ns, kernel_ns):
         overlap = f"overlapped for only {format_duration(overlap_ns)}" if overlap_ns else "never overlapped"
         yield Finding(
             "copies could overlap",
-            (min(copy_ns, kernel_ns) - overlap_ns) * turns // (turns + 1),
+            hidden_ns,
             *place,
             f"Copies ({format_duration(copy_ns)}) and kernels ({format_duration(kernel_ns)}) took turns "
             f"{turns:,} times, and {overlap}.",

@@ -8,13 +8,25 @@ from gpuprof_nb._backends import registry as _registry
 if _typing.TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from gpuprof_nb._backends.points.calls import counter, progress, region
     from gpuprof_nb._comparison import compare
     from gpuprof_nb._dashboard import dashboard
     from gpuprof_nb._opening import load
     from gpuprof_nb._profile import Profile
     from gpuprof_nb._session import Session, devices, last
 
-__all__ = ["Profile", "Session", "compare", "dashboard", "devices", "last", "load"]
+__all__ = [
+    "Profile",
+    "Session",
+    "compare",
+    "counter",
+    "dashboard",
+    "devices",
+    "last",
+    "load",
+    "progress",
+    "region",
+]
 
 # Loaded on first use: `%load_ext` and the sampler process must not pay for pandas.
 _HOMES = {
@@ -25,6 +37,7 @@ _HOMES = {
     "load": "_opening",
     "compare": "_comparison",
     "dashboard": "_dashboard",
+    **dict.fromkeys(("counter", "progress", "region"), "_backends.points.calls"),
 }
 
 _registry.prepare_all()

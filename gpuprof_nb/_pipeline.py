@@ -8,6 +8,7 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
+from gpuprof_nb._backends.points.reader import PointReader
 from gpuprof_nb._backends.protocols import Backend, Tracer
 from gpuprof_nb._backends.sampler.client import SamplerClient
 from gpuprof_nb._stream.batch import Catalog, Handler, Record
@@ -29,14 +30,17 @@ class Pipeline:
             self._consume, partial(self._report, None), gather=self._gather
         )
         self.sampler = Collector(lambda: SamplerClient(self.ring, self.catalog))
+        self._points = PointReader(self.catalog)
         self._tracers: dict[str, Collector[Tracer]] = {}
         self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
         self._in_order = self.catalog.handlers.code(Handler(lambda run: [action() for _, action in run]))
 
     def start(self) -> None:
         self.ring.start()
+        self._points.start()
 
     def stop(self) -> None:
+        self._points.stop()
         self.ring.stop()
 
     def attach(self, store: Store, backends: list[Backend]) -> dict[str, Tracer]:
@@ -58,7 +62,7 @@ class Pipeline:
         return tracers
 
     def close(self, store: Store) -> None:
-        """From here on, `store` gets no new commands or waits."""
+        """From here on, `store` gets no new commands, waits or points."""
 
         def close() -> None:
             self._deliver(closing=True)
@@ -101,9 +105,15 @@ class Pipeline:
                 if handler.counts_as is not None:
                     for store in self._listeners(handler.backend):
                         store.count_lost(handler.counts_as, sum(map(handler.count, run)))
-        self._deliver(closing=False, as_of_ns=as_of_ns)
+        self._deliver(closing=False)
+        for store in self._listeners(None):
+            store.reach(as_of_ns)
 
-    def _deliver(self, closing: bool, as_of_ns: int | None = None) -> None:
+    def _deliver(self, closing: bool) -> None:
+        # Points first, so that no snapshot has a command without its region.
+        if any(news := self._points.poll()):
+            for store in self._listeners(None):
+                store.add_points(*news)
         for name, collector in list(self._tracers.items()):
             if (tracer := collector.running) is None:
                 continue
@@ -111,7 +121,7 @@ class Pipeline:
                 batch = tracer.poll(closing)
                 tables = batch.columns()
                 for store in self._listeners(name):
-                    store.add_batch(name, batch, tables, as_of_ns)
+                    store.add_batch(name, batch, tables)
             except Exception as error:
                 self._report(name, error)
 
@@ -132,6 +142,7 @@ def _forget_after_fork() -> None:
     global shared
     pipeline, shared = shared.running, Collector(Pipeline)
     if pipeline is not None:
+        pipeline._points.stop()
         for collector in pipeline._tracers.values():
             if collector.running is not None:
                 collector.running.abandon()

@@ -9,6 +9,9 @@ from typing import Any
 import pandas as pd
 
 from gpuprof_nb._analysis import lines, summaries
+from gpuprof_nb._analysis.progress import tally
+from gpuprof_nb._analysis.progress_table import progress_table
+from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
 from gpuprof_nb._model.metrics import Metric, select_metrics
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import parse_interval
@@ -17,8 +20,8 @@ from gpuprof_nb._views.findings import findings_table
 from gpuprof_nb._views.html import as_html
 from gpuprof_nb._views.text import as_text
 
-_TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "command_counters")
-_ANALYSES = ("summary", "utilization", "by_line", "findings", "timeseries")
+_TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "marks", "command_counters")
+_ANALYSES = ("summary", "utilization", "by_line", "findings", "timeseries", "progress", "what_if")
 
 
 class Profile:
@@ -54,8 +57,13 @@ class Profile:
 
     @property
     def regions(self) -> pd.DataFrame:
-        """Named spans of host time, such as an imported trace's annotations."""
+        """Each pass through a `gp.region`, or an imported trace's annotations."""
         return self._recording.regions.copy(deep=False)
+
+    @property
+    def marks(self) -> pd.DataFrame:
+        """Each call of `gp.progress`: time_ns, name, thread, count."""
+        return self._recording.marks.copy(deep=False)
 
     @property
     def command_counters(self) -> pd.DataFrame:
@@ -93,6 +101,28 @@ class Profile:
         """Known faults that this profile shows, ranked by the time at stake, with evidence and advice."""
         return findings_table(self._recording)
 
+    def progress(self, start_ns: int | None = None, end_ns: int | None = None) -> pd.DataFrame:
+        """Counts, rate and latency of each progress point and region, over all the time or a part of it.
+
+        These tables add and subtract: `later - earlier` is the progress between two snapshots.
+        """
+        return progress_table(tally(self._recording, start_ns, end_ns))
+
+    def what_if(
+        self,
+        target: str | int | Iterable[str | int] | None = None,
+        speedups: float | Iterable[float] | None = None,
+        point: str | None = None,
+    ) -> pd.DataFrame:
+        """The predicted gain from making a kernel, copy, region or line faster; by default all, ranked.
+
+        A speed-up of 0.3 takes 30% off the target's time. The gain is the share of time saved: of the whole
+        profile, or of the throughput or latency of the progress point or region named by `point`.
+        """
+        wanted, replay = read_speedups(speedups), Replay(self._recording)
+        targets = replay.targets.all if target is None else replay.targets.named(target)
+        return replay.table(targets, replay.goals.named(point), wanted)
+
     def timeseries(
         self, metrics: str | Iterable[str] | None = None, interval: str | float | None = None
     ) -> pd.DataFrame:
@@ -121,8 +151,8 @@ class Profile:
         file.save(self._recording, Path(path))
 
     def export(self, path: str | os.PathLike[str], table: str = "commands") -> None:
-        """By the name's ending: a Chrome trace (.json, .json.gz), a page (.html), or one `table` (.csv)."""
-        from gpuprof_nb._formats import chrome, csv, writing
+        """Write a Chrome trace (.json, .json.gz), a page (.html), what-if curves (.coz) or `table` (.csv)."""
+        from gpuprof_nb._formats import chrome, coz, csv, writing
 
         target = Path(path)
         name = target.name.lower()
@@ -130,9 +160,9 @@ class Profile:
             raise ValueError(f"unknown table {table!r}; tables: {', '.join(_TABLES + _ANALYSES)}")
         if name.endswith(".csv"):
             csv.write(getattr(self, table) if table in _TABLES else getattr(self, table)(), target)
-        elif not name.endswith((".json", ".json.gz", ".html", ".htm")):
+        elif not name.endswith((".json", ".json.gz", ".html", ".htm", ".coz")):
             raise ValueError(
-                f"cannot export to {target.name!r}; end the name in .json, .json.gz, .html or .csv, "
+                f"cannot export to {target.name!r}; end the name in .json, .json.gz, .html, .coz or .csv, "
                 "or use save() for a .gpuprof file"
             )
         elif table != "commands":
@@ -142,6 +172,8 @@ class Profile:
 
             with writing.atomically(target) as page:
                 page.write(as_page(Explorer(self._recording), target.stem).encode(errors="replace"))
+        elif name.endswith(".coz"):
+            coz.write(Replay(self._recording), target)
         else:
             chrome.write(self._recording, target)
 

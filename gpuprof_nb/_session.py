@@ -139,6 +139,7 @@ class _Running:
 
     def __init__(self, session: Session) -> None:
         self.pid = os.getpid()
+        self._thread = threading.get_ident()
         self.interval_ns = session._interval_ns
         self.metrics = session._metrics
         self._backends = session._backends
@@ -237,7 +238,7 @@ class _Running:
         files = [self._file, *(file for rows in placed for file in rows["file"].cat.categories)]
         sources = {file: source_of(file) for file in dict.fromkeys(files) if file is not None}
         about = {"recorder": "gpuprof_nb", "started": self._started.isoformat(), "versions": versions()}
-        return Profile(replace(recording, sources=sources, about=about))
+        return Profile(replace(recording, sources=sources, about=about, main_thread=self._thread))
 
     def _snapshot(self) -> Snapshot:
         pipeline = self._pipeline

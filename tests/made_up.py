@@ -33,10 +33,11 @@ class MadeUp:
         queue=0,
         line=2,
         items=None,
+        region=MISSING,
     ):
         site = self.catalog.sites.code(Site(1, "cell.py", line, name, kind, "test", device, queue, items))
         (command,) = self.catalog.take_ids(1)
-        self.batch.commands.add(command, site, start if enqueued is None else enqueued, size)
+        self.batch.commands.add(command, site, start if enqueued is None else enqueued, size, region)
         if end is not None:
             self.batch.timings.add(command, start, end)
         return command
@@ -54,7 +55,8 @@ class MadeUp:
         self.store.add_samples("host", name, np.asarray(times), np.asarray(values))
 
     def snapshot(self, now):
-        self.store.add_batch("test", self.batch, self.batch.columns(), now)
+        self.store.add_batch("test", self.batch, self.batch.columns())
+        self.store.reach(now)
         self.batch = Batch()
         return self.store.snapshot()
 

@@ -54,8 +54,8 @@ def test_the_public_names_are_few_and_load_lazily():
         print([name for name in ("numpy", "pandas", "bokeh", "pyopencl") if name in sys.modules])
         print(*(name for name in dir(gp) if not name.startswith("_")), gp.last())
     """
-    names = "Profile Session compare dashboard devices last load"
-    names += " load_ipython_extension unload_ipython_extension"
+    names = "Profile Session compare counter dashboard devices last load"
+    names += " load_ipython_extension progress region unload_ipython_extension"
     assert python(script).splitlines() == ["[]", f"{names} None"]
 
 

@@ -15,11 +15,16 @@ from gpuprof_nb._analysis.activity import (
     peak_levels,
 )
 from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.pace import Pace
+from gpuprof_nb._analysis.regions import RecordedRegions, named
+from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.tables import SCHEMAS, Recording, categories, nullable, plain, table, table_of_rows
 from gpuprof_nb._stream.batch import Columns
 from gpuprof_nb._stream.store import Snapshot
+
+_TIMED = ("samples", "marks", "arrivals", "departures", "counters")
 
 
 @dataclass(frozen=True)
@@ -34,15 +39,22 @@ class Run:
 
 
 def assemble(snapshot: Snapshot, run: Run) -> Recording:
-    commands, in_flight = _commands(snapshot)
-    ends = np.concatenate([plain(commands["end_ns"]), snapshot.tables["samples"]["time_ns"]])
-    duration_ns = max(1, run.duration_ns, int(ends.max(initial=0)))
+    tables = snapshot.tables
+    regions = RecordedRegions(tables["arrivals"], tables["departures"])
+    commands, in_flight = _commands(snapshot, regions)
+    times = [plain(commands["end_ns"]), *(tables[name]["time_ns"] for name in _TIMED)]
+    duration_ns = max(1, run.duration_ns, *(int(own.max(initial=0)) for own in times))
+    pace = Pace(snapshot.point_names, run.interval_ns)
+    reported = reported_series(pace, tables, snapshot.counters, duration_ns)
+    own = [Values(one.device, one.metric.name, one.times, one.values) for one in reported]
     polled = list(_polled(snapshot))
     described, derived = _derived(snapshot, run, commands, in_flight, duration_ns)
     return Recording(
-        samples=samples_table([*derived, *polled]),
-        metrics=_metrics(run, [*described, *snapshot.polled], {(v[0], v[1]) for v in (*derived, *polled)}),
+        samples=samples_table([*derived, *polled, *own]),
+        metrics=_metrics(run, [*described, *snapshot.polled], [*derived, *polled], reported),
         commands=commands,
+        regions=regions.table(snapshot.point_names),
+        marks=_marks(snapshot),
         waits=_with_sites(snapshot, "waits"),
         allocations=_with_sites(snapshot, "allocations"),
         cells=table_of_rows(
@@ -56,8 +68,13 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             for device, name in snapshot.device_names.items()
             if device in commands["device"].cat.categories
         },
+        host_devices=sorted(snapshot.host_devices),
+        unordered_queues={
+            device: sorted(queue for own, queue in snapshot.unordered_queues if own == device)
+            for device, _ in snapshot.unordered_queues
+        },
         dropped=snapshot.dropped,
-        notes=snapshot.notes,
+        notes=[*snapshot.notes, *pace.notes],
         stats={
             "duration_ns": duration_ns,
             "interval_ns": run.interval_ns,
@@ -87,7 +104,7 @@ class _SiteColumns:
         return np.asarray(values[self._rows])
 
 
-def _commands(snapshot: Snapshot) -> tuple[pd.DataFrame, np.ndarray]:
+def _commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[pd.DataFrame, np.ndarray]:
     """The table, and which of its rows are still in flight."""
     rows, timings = snapshot.tables["commands"], snapshot.tables["timings"]
     start, end = np.full((2, len(rows["id"])), MISSING)
@@ -101,7 +118,7 @@ def _commands(snapshot: Snapshot) -> tuple[pd.DataFrame, np.ndarray]:
         **{field: sites.text(field) for field in ("name", "kind", "backend", "device", "file")},
         **{field: sites.number(field) for field in ("queue", "thread", "line")},
         **{field: sites.tuples(field) for field in ("global_size", "local_size")},
-        "region": nullable(np.full(len(start), MISSING)),
+        "region": nullable(regions.enclosing(rows["region"], rows["enqueued_ns"])),
         "enqueued_ns": nullable(rows["enqueued_ns"].copy()),
         "start_ns": nullable(start),
         "end_ns": nullable(end),
@@ -109,6 +126,12 @@ def _commands(snapshot: Snapshot) -> tuple[pd.DataFrame, np.ndarray]:
         "bytes": nullable(rows["bytes"].copy()),
     }
     return table("commands", columns), in_flight
+
+
+def _marks(snapshot: Snapshot) -> pd.DataFrame:
+    order = np.argsort(snapshot.tables["marks"]["time_ns"], kind="stable")
+    rows = {field: column[order] for field, column in snapshot.tables["marks"].items()}
+    return table("marks", {**rows, "name": named(snapshot.point_names, rows["name"])})
 
 
 def _with_sites(snapshot: Snapshot, name: str) -> pd.DataFrame:
@@ -156,14 +179,17 @@ def _derived(
     return described, derived
 
 
-def _metrics(run: Run, described: list[Series], with_samples: set[tuple[str, str]]) -> pd.DataFrame:
-    rows = []
+def _metrics(
+    run: Run, described: list[Series], sampled: list[Values], reported: list[Reported]
+) -> pd.DataFrame:
+    rows, with_samples = [], {one[:2] for one in sampled}
     for metric in run.metrics:
         absent = Series(None, metric, None, run.why_absent[metric.name])
         for device, _, resolution_ns, reason in [s for s in described if s.metric == metric] or [absent]:
             if reason is None and (device, metric.name) not in with_samples:
                 reason = "The profile is shorter than one sample of this metric."
             rows.append((device, *metric, resolution_ns, reason is None, reason))
+    rows += [(one.device, *one.metric, run.interval_ns, True, None) for one in reported]
     return table_of_rows("metrics", rows)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._model.metrics import PROGRESS, USER
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 
@@ -37,8 +38,8 @@ def between(recording: Recording, start_ns: int, end_ns: int) -> Recording:
 
 
 def on_device(recording: Recording, device: str) -> Recording:
-    """The host's own counters and waits stay."""
-    shown = [device, "host"]
+    """The host's own counters and waits stay, and so does what the user's code reported."""
+    shown = [device, "host", PROGRESS, USER]
     return replace(
         recording,
         commands=recording.commands[recording.commands["device"] == device],

@@ -55,7 +55,7 @@ def _parser() -> _Parser:
     reporter.set_defaults(command=report.report)
     add = reporter.add_argument
     add("file", metavar="FILE", help="a .gpuprof file, a torch.profiler trace or rocprofv3 output")
-    add("-o", "--output", metavar="OUT", help="write a .html, .json, .json.gz, .csv or .gpuprof file")
+    add("-o", "--output", metavar="OUT", help="write a .html, .json, .json.gz, .csv, .coz or .gpuprof file")
     add("--table", metavar="NAME", help="the table for a .csv file; commands by default")
     return parser
 

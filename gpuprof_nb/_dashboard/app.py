@@ -10,7 +10,6 @@ from typing import Any
 import ipywidgets as widgets
 
 from gpuprof_nb import _history
-from gpuprof_nb._analysis.selection import on_device
 from gpuprof_nb._comparison import compare
 from gpuprof_nb._dashboard.controls import Controls
 from gpuprof_nb._dashboard.monitor import Monitor
@@ -23,7 +22,7 @@ from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.widget import Channel
 
 _LIVE = "monitoring now"
-_ENDINGS = (".gpuprof", ".html", ".json.gz", ".json", ".csv")
+_ENDINGS = (".gpuprof", ".html", ".json.gz", ".json", ".csv", ".coz")
 
 
 class Dashboard(widgets.VBox):  # type: ignore[misc]
@@ -181,7 +180,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
         else:
             recording = self._profiles[self._controls.profile.value]._recording
             channel = Channel(live=False)
-            channel.finish(Explorer(recording if device is None else on_device(recording, device)))
+            channel.finish(Explorer(recording, device))
             self._swap_channel(channel)
 
     def _swap_channel(self, channel: Channel | None) -> None:

@@ -8,7 +8,7 @@ from gpuprof_nb._backends.registry import known_metrics
 from gpuprof_nb._model.metrics import SETS
 
 _INTERVALS = ("100us", "1ms", "10ms", "100ms", "1s")
-_EXPORTS = {"HTML page": ".html", "Chrome trace": ".json", "CSV of commands": ".csv"}
+_EXPORTS = {"HTML page": ".html", "Chrome trace": ".json", "CSV of commands": ".csv", "Coz curves": ".coz"}
 
 
 def _button(text: str, tooltip: str, **options: Any) -> Any:

@@ -80,6 +80,7 @@ class _Trace:
         # Events of one instant are read in the file's order, so what encloses or launches comes first.
         yield from self._cells()
         yield from self._host_spans()
+        yield from self._marks()
         yield from self._commands()
         yield from self._counters()
         yield self._tracks.names()
@@ -149,6 +150,15 @@ class _Trace:
             for chunk, track in self._on_tracks(_HOST, name, nested, starts[own], ends[own]):
                 rows = own[chunk]
                 yield self._spans(members.take(rows), track, starts[rows], ends[rows])
+
+    def _marks(self) -> Iterator[Texts]:
+        marks = self._recording.marks
+        names, times = joined(quoted(marks["name"])).fill_null('"progress"'), plain(marks["time_ns"])
+        members = joined('"cat":"progress","name":', names, ',"args":{"count":', numbers(marks["count"]), "}")
+        for thread, own in _groups(plain(marks["thread"])):
+            track = self._tracks.thread(_HOST, _numbered("thread", thread))
+            for rows in _chunks(own):
+                yield self._spans(members.take(rows), track, times[rows], times[rows])
 
     def _commands(self) -> Iterator[Texts]:
         commands = self._recording.commands

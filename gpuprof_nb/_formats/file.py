@@ -60,6 +60,9 @@ _PLAIN: dict[str, _Check] = {
     "duration_ns": lambda value: type(value) is int and 0 <= value < 2**63,
     "about": _is(dict),
     "device_names": _dict_of(_is(str)),
+    "host_devices": _list_of(_is(str)),
+    "unordered_queues": _dict_of(_list_of(_is(int))),
+    "main_thread": lambda value: value is None or (type(value) is int and abs(value) < 2**63),
     "dropped": _dict_of(_is(int)),
     "notes": _list_of(_is(str)),
     "stats": _is(dict),
@@ -159,7 +162,7 @@ def _metadata(archive: zipfile.ZipFile) -> dict[str, Any]:
         )
     with _reading(_METADATA):
         for field, is_valid in _FIELDS.items():
-            if not is_valid(metadata.get(field)):
+            if field not in metadata or not is_valid(metadata[field]):
                 raise ValueError(f"it has no valid {field!r}")
     return dict(metadata)
 

@@ -29,6 +29,9 @@ BUFFER_BYTES = Metric("device.buffer_bytes", "B", "Live buffers that profiled co
 # Every tracer gives these: they follow from its records.
 FROM_COMMANDS = (BUSY, LAUNCHES, COPY_BANDWIDTH, QUEUE_DEPTH)
 
+# In place of a device, for series that the user's code reports: progress points, and `gp.counter`.
+PROGRESS, USER = "progress", "user"
+
 SETS = {
     "default": ("device.*", "host.*"),
     "all": ("*",),
@@ -39,26 +42,31 @@ SETS = {
 }
 
 
-def split_names(names: str | Iterable[str]) -> list[str]:
-    """The distinct names in a comma-separated text, or in a list of such texts."""
+def _texts(names: str | Iterable[str]) -> list[str]:
     parts = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(part, str) for part in parts):
         raise TypeError(f"expected names as text or as a list of texts, not {names!r}")
-    return list(dict.fromkeys(" ".join(parts).replace(",", " ").split()))
+    return parts
+
+
+def split_names(names: str | Iterable[str]) -> list[str]:
+    """The distinct names in a comma-separated text, or in a list of such texts."""
+    return list(dict.fromkeys(" ".join(_texts(names)).replace(",", " ").split()))
 
 
 def select_metrics(wanted: str | Iterable[str] | None, known: Iterable[Metric]) -> list[Metric]:
     """The metrics that set names, metric names and globs stand for, in the order of `known`."""
     by_name = {metric.name: metric for metric in known}
-    folded = {name.lower(): name for name in by_name}
     choices = f"sets: {', '.join(SETS)}; metrics: {', '.join(by_name)}"
-    words = ["default"] if wanted is None else split_names(wanted)
-    if not words:
+    parts = ["default"] if wanted is None else _texts(wanted)
+    # Users name their own series, with spaces, commas and brackets if they like.
+    chosen = {part for part in parts if part in by_name}
+    words = split_names(part for part in parts if part not in by_name)
+    if not words and not chosen:
         raise ValueError(f"no metric was named; {choices}")
-    chosen: set[str] = set()
     for word in words:
         patterns = SETS.get(word.lower(), (word.lower(),))
-        matches = {name for key, name in folded.items() if any(fnmatchcase(key, p) for p in patterns)}
+        matches = {name for name in by_name if any(fnmatchcase(name.lower(), p) for p in patterns)}
         if not matches and word.lower() not in SETS:
             raise ValueError(f"unknown metric {word!r}; {choices}")
         chosen |= matches

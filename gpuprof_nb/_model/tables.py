@@ -61,6 +61,7 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "flops": "Float64",
         "bytes": "Int64",
     },
+    "marks": {"time_ns": "int64", "name": "category", "thread": "Int64", "count": "int64"},
     "command_counters": {"id": "int64", "metric": "category", "value": "float64"},
     "compilations": {
         "thread": "Int64",
@@ -106,6 +107,18 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "evidence": "string",
         "advice": "string",
     },
+    "progress": {
+        "name": "string",
+        **dict.fromkeys(("delta", "arrival", "departure"), "int64"),
+        "per_second": "Float64",
+        **dict.fromkeys(("latency_mean_ns", "latency_p50_ns", "latency_p99_ns"), "Int64"),
+        "in_flight_mean": "Float64",
+    },
+    "what_if": {
+        **dict.fromkeys(("target", "kind", "point"), "string"),
+        **dict.fromkeys(("speedup", "gain"), "float64"),
+        **dict.fromkeys(("method", "caveat"), "string"),
+    },
     "compared_overall": {
         "measure": "string",
         "unit": "string",
@@ -139,7 +152,7 @@ SCHEMAS: dict[str, dict[str, str]] = {
 # The tables that a recording holds. The rest follow from them.
 RECORDED = (
     *("samples", "metrics", "commands", "waits", "dependencies"),
-    *("regions", "command_counters", "compilations", "allocations", "cells"),
+    *("regions", "marks", "command_counters", "compilations", "allocations", "cells"),
 )
 
 
@@ -212,6 +225,7 @@ class Recording:
     notes: list[str]
     stats: dict[str, Any]
     regions: pd.DataFrame = field(default_factory=lambda: table_of_rows("regions", []))
+    marks: pd.DataFrame = field(default_factory=lambda: table_of_rows("marks", []))
     # Hardware counters that were read for one command each, rather than sampled in time.
     command_counters: pd.DataFrame = field(default_factory=lambda: table_of_rows("command_counters", []))
     compilations: pd.DataFrame = field(default_factory=lambda: table_of_rows("compilations", []))
@@ -219,6 +233,9 @@ class Recording:
     allocations: pd.DataFrame = field(default_factory=lambda: table_of_rows("allocations", []))
     cells: pd.DataFrame = field(default_factory=lambda: table_of_rows("cells", []))
     sources: dict[str, Source] = field(default_factory=dict)  # by the `file` of the tables
+    main_thread: int | None = None  # the one that began the session
+    unordered_queues: dict[str, list[int]] = field(default_factory=dict)  # by device
+    host_devices: list[str] = field(default_factory=list)  # those that run on the host's own cores
     # Where it came from: `recorder`, `started` (ISO 8601), `versions`, and an import's `origin_ns`.
     about: dict[str, Any] = field(default_factory=dict)
 

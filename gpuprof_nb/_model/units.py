@@ -55,6 +55,8 @@ def format_value(value: float, unit: str) -> str:
     """
     if unit == "%":
         return f"{value:.0f}%"
+    if unit == "ns":
+        return format_duration(value)
     if unit in ("B", "B/s"):
         return " ".join(_scaled(value, _BYTE_STEPS)) + unit[1:]
     number = "".join(_scaled(value, _COUNT_STEPS))

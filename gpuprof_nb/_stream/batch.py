@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.records import Site, Unfinished
 
 T = TypeVar("T", bound=Hashable)
@@ -17,9 +18,15 @@ Columns = dict[str, np.ndarray]
 Record = tuple[Any, ...]
 
 # A command is written when it is enqueued and timed when it ends, so no row ever changes.
-# A level is a counter's value from that time on.
+# So too a region, by its arrival and its departure. A level is a counter's value from that time on.
 LAYOUT: dict[str, dict[str, type]] = {
-    "commands": {"id": np.int64, "site": np.int32, "enqueued_ns": np.int64, "bytes": np.int64},
+    "commands": {
+        "id": np.int64,
+        "site": np.int32,
+        "enqueued_ns": np.int64,
+        "bytes": np.int64,
+        "region": np.int64,
+    },
     "timings": {"id": np.int64, "start_ns": np.int64, "end_ns": np.int64},
     "waits": {"id": np.int64, "site": np.int32, "start_ns": np.int64, "end_ns": np.int64},
     "dependencies": {"id": np.int64, "after": np.int64},
@@ -27,6 +34,18 @@ LAYOUT: dict[str, dict[str, type]] = {
     "allocations": {"site": np.int32, "time_ns": np.int64, "bytes": np.int64},
     "levels": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
     "samples": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
+    "marks": {"time_ns": np.int64, "name": np.int32, "thread": np.int64, "count": np.int64},
+    "arrivals": {
+        "time_ns": np.int64,
+        "name": np.int32,
+        "thread": np.int64,
+        "region": np.int64,
+        "parent": np.int64,
+        "flops": np.float64,
+        "bytes": np.int64,
+    },
+    "departures": {"time_ns": np.int64, "region": np.int64},
+    "counters": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
 }
 
 
@@ -64,6 +83,8 @@ class Catalog:
     handlers: Codes[Handler] = field(default_factory=Codes)
     sites: Codes[Site] = field(default_factory=Codes)
     series: Codes[tuple[str, str]] = field(default_factory=Codes)  # device, metric
+    points: Codes[str] = field(default_factory=Codes)  # names of marks and regions
+    counters: Codes[Metric] = field(default_factory=Codes)
     next_id: int = 0
 
     def take_ids(self, count: int) -> range:
@@ -106,6 +127,8 @@ class Batch:
         self.levels = Rows(LAYOUT["levels"])
         self.unfinished: list[Unfinished] = []
         self.device_names: dict[str, str] = {}
+        self.host_devices: set[str] = set()  # those that run on the host's own cores
+        self.unordered_queues: set[tuple[str, int]] = set()
         self.clock_uncertainty_ns: dict[str, int | None] = {}
         self.notes: list[str] = []
 

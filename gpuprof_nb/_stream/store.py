@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._model.metrics import Series
+from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
 from gpuprof_nb._stream.batch import LAYOUT, Batch, Catalog, Columns
 
@@ -45,10 +45,14 @@ class Snapshot:
     tables: dict[str, Columns]
     sites: list[Site]
     series_keys: list[tuple[str, str]]
+    point_names: list[str]
+    counters: list[Metric]
     polled: list[Series]
     unfinished: list[Unfinished]
     as_of_ns: int
     device_names: dict[str, str]
+    host_devices: set[str]
+    unordered_queues: set[tuple[str, int]]
     clock_uncertainty_ns: dict[str, int | None]
     dropped: dict[str, int]
     notes: list[str]
@@ -67,7 +71,10 @@ class Store:
         self._polled: dict[tuple[str | None, str], Series] = {}
         self._unfinished: dict[str, list[Unfinished]] = {}
         self._as_of_ns = 0
+        self._closed = False
         self._device_names: dict[str, str] = {}
+        self._host_devices: set[str] = set()
+        self._unordered_queues: set[tuple[str, int]] = set()
         self._clock_uncertainty_ns: dict[str, int | None] = {}
         self._dropped = {"samples": 0, "commands": 0, "waits": 0}
         self._notes: dict[str, None] = {}
@@ -79,7 +86,8 @@ class Store:
         self._first_id = self._catalog.next_id
 
     def close(self) -> None:
-        """Take no new commands or waits, but still the times of those in flight."""
+        """Take no new commands, waits or points, but still the times of commands in flight."""
+        self._closed = True
         self._end_id = self._catalog.next_id
 
     @property
@@ -87,7 +95,7 @@ class Store:
         with self._lock:
             return self._tables["commands"].size - self._tables["timings"].size
 
-    def add_batch(self, backend: str, batch: Batch, tables: dict[str, Columns], as_of_ns: int | None) -> None:
+    def add_batch(self, backend: str, batch: Batch, tables: dict[str, Columns]) -> None:
         """Append all of a batch at once, so that no reader sees a part of it."""
         own = {name: self._own(columns) for name, columns in tables.items()}
         with self._lock:
@@ -96,11 +104,26 @@ class Store:
             self._unfinished[backend] = [
                 item._replace(since_ns=item.since_ns - self.origin_ns) for item in batch.unfinished
             ]
-            if as_of_ns is not None:
-                self._as_of_ns = as_of_ns - self.origin_ns
+            self._host_devices |= batch.host_devices
+            self._unordered_queues |= batch.unordered_queues
             self._device_names.update(batch.device_names)
             self._clock_uncertainty_ns.update(batch.clock_uncertainty_ns)
             self._notes.update(dict.fromkeys(batch.notes))
+
+    def add_points(self, tables: dict[str, Columns], notes: list[str], lost: int) -> None:
+        """What the user's code reported."""
+        if self._closed:
+            return
+        with self._lock:
+            for name, columns in tables.items():
+                own = self._own(columns)
+                self._tables[name].append({field: rows[own["time_ns"] >= 0] for field, rows in own.items()})
+            self._notes.update(dict.fromkeys(notes))
+            self._dropped["samples"] += lost
+
+    def reach(self, as_of_ns: int) -> None:
+        """All that was reported before this time of the host's clock is here."""
+        self._as_of_ns = as_of_ns - self.origin_ns
 
     def add_samples(self, device: str, metric: str, times: np.ndarray, values: np.ndarray) -> None:
         series = np.full(len(times), self._catalog.series.code((device, metric)))
@@ -137,10 +160,14 @@ class Store:
                 tables={name: table.view() for name, table in self._tables.items()},
                 sites=self._catalog.sites.values,
                 series_keys=self._catalog.series.values,
+                point_names=self._catalog.points.values,
+                counters=self._catalog.counters.values,
                 polled=list(self._polled.values()),
                 unfinished=[item for items in self._unfinished.values() for item in items],
                 as_of_ns=self._as_of_ns,
                 device_names=dict(self._device_names),
+                host_devices=set(self._host_devices),
+                unordered_queues=set(self._unordered_queues),
                 clock_uncertainty_ns=dict(self._clock_uncertainty_ns),
                 dropped=dict(self._dropped),
                 notes=list(self._notes),

@@ -11,7 +11,19 @@ from bokeh.util.paths import static_path
 from gpuprof_nb._views.figures import templates
 
 # Each after those that it imports.
-_MODULES = ("format.js", "dom.js", "run.js", "panels.js", "overlay.js", "sheets.js", "explore.js", "view.js")
+_MODULES = (
+    "format.js",
+    "dom.js",
+    "run.js",
+    "panels.js",
+    "overlay.js",
+    "sheets.js",
+    "questions.js",
+    "curves.js",
+    "whatif.js",
+    "explore.js",
+    "view.js",
+)
 
 
 def script(name: str) -> str:

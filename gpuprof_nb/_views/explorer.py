@@ -7,29 +7,34 @@ import numpy as np
 
 from gpuprof_nb._analysis.findings import findings
 from gpuprof_nb._analysis.intervals import length
-from gpuprof_nb._analysis.selection import between
+from gpuprof_nb._analysis.selection import between, on_device
 from gpuprof_nb._analysis.summaries import summary
+from gpuprof_nb._model.metrics import PROGRESS, USER
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._views import labels, sheets
 from gpuprof_nb._views.reduce import thin_points
 from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, Message, Scene, Track, as_points
 from gpuprof_nb._views.timeline import Timeline
+from gpuprof_nb._views.what_if import WhatIf
 
 _MOST_ROWS = 200
 
 
 class Explorer:
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
-        self.timeline = Timeline(recording)
+    def __init__(self, recording: Recording, device: str | None = None) -> None:
+        self.recording = recording if device is None else on_device(recording, device)
+        self.timeline = Timeline(self.recording)
+        # A replay needs the other devices too.
+        self.what_if = WhatIf(recording, self.timeline if device is None else Timeline(recording))
         self._codes = {name: code for code, name in enumerate(self.timeline.names)}
 
     @cached_property
     def tracks(self) -> list[Track]:
-        return [
-            Track(one.device, one.metric, as_points(one.times, one.values)) for one in self.recording.series()
-        ]
+        """What the user's code reported comes first."""
+        series = sorted(self.recording.series(), key=lambda one: one.device not in (PROGRESS, USER))
+        tracks = (Track(one.device, one.metric, as_points(one.times, one.values)) for one in series)
+        return [track for track in tracks if len(track.points)]
 
     @cached_property
     def overview(self) -> Scene:
@@ -43,6 +48,10 @@ class Explorer:
     def top(self) -> list[tuple[int, labels.TopRow]]:
         """The summary's rows, each with its name's code."""
         return self._top(self.recording)
+
+    @cached_property
+    def progress(self) -> list[list[str]]:
+        return sheets.progress_rows(self.recording)
 
     def scene(
         self,
@@ -79,8 +88,9 @@ class Explorer:
             "final": True,
             "whole": len(self.timeline) <= MOST_BARS and longest <= MOST_POINTS,
             "findings": self.findings,
+            "best": self.what_if.best,
             "notes": self.recording.notes,
-            "sheets": self._sheets(self.recording, self.top, "Whole profile"),
+            "sheets": self._sheets(self.recording, self.top, self.progress, "Whole profile"),
         }
         return content, buffers
 
@@ -88,6 +98,10 @@ class Explorer:
         start_ns, end_ns = (round(time) for time in question.get("range") or (0, self.recording.duration_ns))
         if question["ask"] == "zoom":
             return self.scene(start_ns, end_ns, question.get("picked")).message()
+        if question["ask"] == "curves":
+            return self.what_if.curves(question.get("point")), []
+        if question["ask"] == "predict":
+            return self.what_if.predicted(question, start_ns, end_ns)
         part = between(self.recording, start_ns, end_ns) if question.get("range") else self.recording
         if question["ask"] == "kernel":
             return sheets.kernel_sheet(part, self.timeline.names[question["picked"]]), []
@@ -97,7 +111,9 @@ class Explorer:
             f"{format_count(len(part.commands), 'command')}, "
             f"busy {length(*spans) / max(1, end_ns - start_ns):.0%}"
         )
-        return self._sheets(part, self._top(part), scope), []
+        return self._sheets(
+            part, self._top(part), sheets.progress_rows(self.recording, start_ns, end_ns), scope
+        ), []
 
     def _top(self, recording: Recording) -> list[tuple[int, labels.TopRow]]:
         table = summary(recording.commands)
@@ -109,10 +125,14 @@ class Explorer:
         return rows
 
     @staticmethod
-    def _sheets(recording: Recording, top: list[tuple[int, labels.TopRow]], scope: str) -> dict[str, Any]:
+    def _sheets(
+        recording: Recording, top: list[tuple[int, labels.TopRow]], progress: list[list[str]], scope: str
+    ) -> dict[str, Any]:
         return {
             "scope": scope,
             "top": top[:_MOST_ROWS],
             "more": max(0, len(top) - _MOST_ROWS),
+            "progress": [sheets.PROGRESS_HEADINGS, *progress[:_MOST_ROWS]],
+            "morePoints": max(0, len(progress) - _MOST_ROWS),
             "sources": sheets.source_sheets(recording),
         }

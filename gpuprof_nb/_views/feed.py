@@ -9,12 +9,13 @@ from gpuprof_nb._analysis.activity import known_until
 from gpuprof_nb._analysis.assemble import split_by_series
 from gpuprof_nb._analysis.running import RunningActivity
 from gpuprof_nb._backends.sources import label_of
-from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import KINDS, MISSING, Site
 from gpuprof_nb._stream.batch import Codes, Columns
 from gpuprof_nb._stream.store import Snapshot
 from gpuprof_nb._views import labels
+from gpuprof_nb._views.live_points import LivePoints
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
 from gpuprof_nb._views.scene import (
     MOST_BARS,
@@ -62,13 +63,18 @@ class Feed:
         self._totals: dict[tuple[int, int], list[float]] = {}  # by name and kind: calls, nanoseconds
         self._bars = np.empty(0, BAR)
         self._points: dict[tuple[str, str], np.ndarray] = {}
+        self._reported = LivePoints(interval_ns)
         self._number = 0
         self.replace_next = True
 
     def update(self, snapshot: Snapshot, elapsed_ns: int) -> Message:
         new = {name: self._unread(name, columns) for name, columns in snapshot.tables.items()}
         bars = merge_bars(self._new_bars(snapshot, new), _NEW_BARS)
-        points = {key: thin_points(one, _NEW_POINTS) for key, one in self._new_points(snapshot, new).items()}
+        points = self._new_points(snapshot, new)
+        if snapshot.point_names or snapshot.counters:
+            points |= self._reported.advance(snapshot, new, snapshot.as_of_ns - _LATE_NS)
+            bars = np.concatenate([bars, merge_bars(self._reported.bars(), _NEW_BARS)])
+        points = {key: thin_points(one, _NEW_POINTS) for key, one in points.items()}
         compacted = self._remember(bars, points, elapsed_ns)
         replace = compacted or self.replace_next or self._number % _REPLACE_EVERY == 0
         self.replace_next = False
@@ -78,18 +84,23 @@ class Feed:
         unfinished = [
             self._in_flight(*item[:2]) for item in snapshot.unfinished if self._shows(item.site.device)
         ]
+        unfinished += self._reported.unfinished() if self._reported.lanes else []
+        sampled = [
+            (device, metric)
+            for metric in self._metrics
+            for device, name in sorted(self._points)
+            if name == metric.name and self._shows(device) and device not in (PROGRESS, USER)
+        ]
         scene = Scene(
             elapsed_ns=elapsed_ns,
             headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped),
-            lanes=lane_labels(self._lanes.values),
+            lanes=lane_labels(self._lanes.values) + self._reported.lanes,
             look_of=self._look_of,
             site_text=lambda code: _site_text(snapshot.sites[code]),
             bars=bars,
             tracks=[
-                Track(device, metric, points.get((device, name), _NO_POINTS))
-                for metric in self._metrics
-                for device, name in sorted(self._points)
-                if name == metric.name and self._shows(device)
+                Track(device, metric, points.get((device, metric.name), _NO_POINTS))
+                for device, metric in self._reported.series + sampled
             ],
             device_names={key: name for key, name in snapshot.device_names.items() if self._shows(key)},
             cells=[(count, start, end or elapsed_ns) for count, start, end in snapshot.cells[-_MOST_CELLS:]],
@@ -107,9 +118,9 @@ class Feed:
         return self._lanes.code((device, queue if own else REST))
 
     def _look_of(self, name: int) -> Look:
-        return (
-            labels.WAIT_LOOK if name == WAITS else (shorten(self._names.values[name]), labels.colour_of(name))
-        )
+        if name < 0:
+            return labels.WAIT_LOOK if name == WAITS else self._reported.look_of(name)
+        return shorten(self._names.values[name]), labels.colour_of(name)
 
     def _unread(self, name: str, columns: Columns) -> Columns:
         read, self._cursors[name] = self._cursors[name], len(next(iter(columns.values())))

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from bokeh.embed import json_item
 from bokeh.models import (
+    BasicTicker,
     ColumnDataSource,
     FixedTicker,
     HoverTool,
@@ -15,7 +16,7 @@ from bokeh.models import (
 from bokeh.plotting import figure
 
 
-def _panel(height: int, x_axis_location: Literal["above"] | None) -> Any:
+def _panel(height: int, x_axis_location: Literal["above", "below"] | None) -> Any:
     pan = PanTool(dimensions="width")
     # With a key, so that the wheel alone still scrolls the notebook.
     zoom = WheelZoomTool(dimensions="width", modifiers={"ctrl": True}, zoom_on_axis=False, speed=1 / 300)
@@ -90,9 +91,31 @@ def _counter() -> Plot:
     source = _source("points", "time", "value")
     panel.varea(source=source, x="time", y1=0, y2="value", fill_alpha=0.16, name="area")
     line = panel.line(source=source, x="time", y="value", line_width=1.25, line_join="bevel", name="line")
+    panel.scatter(source=source, x="time", y="value", size=4, line_color=None, visible=False, name="dots")
     panel.add_tools(HoverTool(renderers=[line], mode="vline", line_policy="nearest", limit=1, name="hover"))
     return panel  # type: ignore[no-any-return]
 
 
+def _curves() -> Plot:
+    panel = _panel(200, "below")
+    panel.tools, panel.toolbar.active_drag, panel.toolbar.active_scroll = [], None, None
+    panel.x_range = Range1d(start=0, end=1.02)
+    panel.min_border_left, panel.min_border_top = 52, 8
+    panel.xaxis.axis_label, panel.yaxis.axis_label = "speed-up: share of its time removed", "predicted gain"
+    panel.axis.axis_label_text_font_size, panel.axis.axis_label_text_font_style = "11px", "normal"
+    panel.yaxis.ticker = BasicTicker(desired_num_ticks=4)
+    panel.ygrid.update(visible=True, grid_line_alpha=0.16, ticker=panel.yaxis.ticker)
+    source = _source("curves", "xs", "ys", "colour", "width", "alpha")
+    lines = panel.multi_line(
+        source=source, xs="xs", ys="ys", color="colour", line_width="width", alpha="alpha"
+    )
+    panel.scatter(source=_source("marker", "x", "y", "colour"), x="x", y="y", color="colour", size=9)
+    panel.add_tools(HoverTool(renderers=[lines], line_policy="interp", limit=3, name="hover"))
+    return panel  # type: ignore[no-any-return]
+
+
 def templates() -> dict[str, Any]:
-    return {"timeline": json_item(_timeline())["doc"], "counter": json_item(_counter())["doc"]}
+    return {
+        name: json_item(make())["doc"]
+        for name, make in (("timeline", _timeline), ("counter", _counter), ("curves", _curves))
+    }

@@ -7,7 +7,7 @@ from html import escape
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.picture import as_svg
-from gpuprof_nb._views.sheets import FindingText
+from gpuprof_nb._views.sheets import PROGRESS_HEADINGS, FindingText
 from gpuprof_nb._views.text import HEADINGS, more_remarks, shown_notes
 
 
@@ -22,11 +22,11 @@ def image(svg: str, description: str) -> str:
     return f'<img alt="{description}" style="max-width:100%" src="{source}">'
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Of cells that are HTML already. The first two columns are words, and the rest figures."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 2) -> str:
+    """Of cells that are HTML already. The first `words` columns are words, and the rest figures."""
 
     def row(tag: str, cells: Sequence[str]) -> str:
-        sides = ["left", "left", *["right"] * len(cells)]
+        sides = ["left"] * words + ["right"] * len(cells)
         aligned = (f'<{tag} style="text-align:{sides[i]}">{cell}</{tag}>' for i, cell in enumerate(cells))
         return f"<tr>{''.join(aligned)}</tr>"
 
@@ -40,9 +40,9 @@ def remarks(sentences: Iterable[str]) -> str:
     return "".join(f'<div class="gpuprof-note">{escape(sentence)}</div>' for sentence in sentences)
 
 
-def findings_html(findings: Iterable[FindingText]) -> str:
+def findings_html(findings: Iterable[FindingText], style: str = "gpuprof-finding") -> str:
     return "".join(
-        f'<p class="gpuprof-finding"><b>{escape(title)}</b> {escape(detail)}<br>'
+        f'<p class="{style}"><b>{escape(title)}</b> {escape(detail)}<br>'
         f"{escape(evidence)} <i>{escape(advice)}</i></p>"
         for title, detail, evidence, advice in findings
     )
@@ -56,12 +56,15 @@ def as_html(explorer: Explorer, run: str = "") -> str:
         [f'<span style="color:{colour}">■</span> {escape(name)}', *map(escape, cells)]
         for _, (colour, name, *cells) in explorer.top[: labels.TOP_ROWS]
     ]
+    points = [list(map(escape, row)) for row in explorer.progress[: labels.TOP_ROWS]]
     return wrapped(
         f'<gpuprof-plot data-run="{run}"><div class="gpuprof-picture">'
         f"<div><b>gpuprof</b> {escape(title)}</div>"
         + image(as_svg(scene), "Timeline of device commands, and counters")
         + findings_html(explorer.findings[: labels.TOP_FINDINGS])
+        + findings_html(explorer.what_if.best, "gpuprof-best")
         + (table(HEADINGS, rows) if rows else "")
+        + (table(PROGRESS_HEADINGS, points, 1) if points else "")
         + remarks([*more_remarks(explorer), *shown_notes(explorer.recording)])
         + "</div></gpuprof-plot>"
     )

@@ -4,6 +4,7 @@ from collections import Counter
 from math import prod
 from typing import NamedTuple
 
+from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import Sizes
 from gpuprof_nb._model.units import format_count, format_duration
 
@@ -22,8 +23,11 @@ PALETTE = (
 )
 GREY = "#8a9099"
 DEVICE_COLOUR, HOST_COLOUR = "#3f8fdd", "#35a861"
-MINOR_COLOUR, BUILD_COLOUR, REGION_COLOUR = "#6f86a3", "#a8826b", "#8d86b8"
-WAIT_LOOK = ("host wait", GREY)
+MINOR_COLOUR, BUILD_COLOUR = "#6f86a3", "#a8826b"
+# Muted, so that none is taken for a command's.
+REGION_COLOURS = ("#8d86b8", "#6b9e9b", "#b58598", "#9c9868", "#7a96b8")
+REPORTED_COLOUR, HOST_WORK_COLOUR = "#9a72d6", "#5c6b7d"
+WAIT_LOOK, REGIONS_LOOK = ("host wait", GREY), ("other regions", GREY)
 TOP_ROWS, TOP_FINDINGS = 8, 3
 TOP_FIGURES = ("calls", "total_ns", "mean_ns", "share")
 
@@ -54,6 +58,10 @@ def top_row(look: tuple[str, str], kind: str, calls: int, *figures: float | None
 def colour_of(position: int) -> str:
     """Names are coloured in the order of their first appearance."""
     return PALETTE[position % len(PALETTE)]
+
+
+def region_look(name: str, position: int) -> tuple[str, str]:
+    return shorten(name), REGION_COLOURS[position % len(REGION_COLOURS)]
 
 
 def devices_text(device_names: dict[str, str]) -> str:

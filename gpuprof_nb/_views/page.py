@@ -4,6 +4,7 @@ import gzip
 import json
 from base64 import b64encode
 from html import escape
+from typing import Any
 
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._views.bundle import bundle, script
@@ -15,6 +16,8 @@ from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, Message
 _FINER = (8, 64)
 _MOST_POINTS = 500_000
 _RUN = "page"
+# It carries a coarse timeline for each point of each curve, up to this many rows in the profile.
+_MOST_ROWS_REPLAYED, _PREDICTED_BARS = 30_000, 600
 
 
 def _packed(data: bytes) -> str:
@@ -24,6 +27,22 @@ def _packed(data: bytes) -> str:
 def _encoded(message: Message) -> list[str]:
     content, buffers = message
     return [_packed(part) for part in (json.dumps(content).encode(), *buffers)]
+
+
+def _what_if(explorer: Explorer) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The whole profile's curves, and a timeline for each target and speed-up."""
+    what_if, predictions = explorer.what_if, {}
+    if what_if.rows > _MOST_ROWS_REPLAYED:
+        return {"reason": "This page is of a profile too large to carry its predictions; use what_if()."}, {}
+    curves: dict[str, Any] = what_if.curves(None) | {"points": []}
+    for curve in curves.get("curves", ()):
+        for speedup in curves["speedups"]:
+            question = {"target": curve["target"], "speedup": speedup}
+            key = f"{curve['target']} {speedup:g}" if speedup else "recorded"
+            if key not in predictions:
+                message = what_if.predicted(question, 0, explorer.recording.duration_ns, _PREDICTED_BARS)
+                predictions[key] = _encoded(message)
+    return curves, predictions
 
 
 def as_page(explorer: Explorer, title: str) -> str:
@@ -38,13 +57,15 @@ def as_page(explorer: Explorer, title: str) -> str:
     kernels = {
         code: explorer.answer({"ask": "kernel", "picked": code})[0] for code, _ in final["sheets"]["top"]
     }
+    curves, predictions = _what_if(explorer)
     key, packed = bundle()
     data = {
         "traits": {"run": _RUN, "bundle_key": key},
         "bundle": b64encode(packed).decode(),
         "loader": b64encode(script("loader.js").encode()).decode(),
-        "final": _encoded((final | {"offline": True, "kernels": kernels}, buffers)),
+        "final": _encoded((final | {"offline": True, "kernels": kernels, "curves": curves}, buffers)),
         "levels": [_encoded(level.message()) for level in levels],
+        "predictions": predictions,
         "mostBars": MOST_BARS,
         "mostPoints": MOST_POINTS,
     }

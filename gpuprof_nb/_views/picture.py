@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from html import escape
+from itertools import compress
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _INK = "#7d838c"  # readable on light and dark pages alike, since an image canno
 def as_svg(scene: Scene) -> str:
     lanes = scene.lanes
     lane_height = min(26.0, 364 / len(lanes))
-    tracks = scene.tracks[:_MOST_TRACKS]
+    tracks = list(compress(scene.tracks, scene.shown()))[:_MOST_TRACKS]
     tracks_top = _AXIS + lane_height * len(lanes) + 4
     height = round(tracks_top + _TRACK * len(tracks) + 2)
     parts = [*_time_axis(scene.elapsed_ns, height), *_timeline(scene, lanes, lane_height)]
@@ -85,7 +86,8 @@ def _timeline(scene: Scene, lanes: list[tuple[int, str]], lane_height: float) ->
 def _track(scene: Scene, track: Track, top: int, budget: int) -> list[str]:
     times, values = thin_points(track.points, budget).T
     peak, base, rise = float(values.max()), top + _TRACK - 1, _TRACK - 17
-    xs, ys = _x(times, scene.elapsed_ns).round(), (base - rise * values / (peak or 1)).round()
+    low = min(0.0, float(values.min()))
+    xs, ys = _x(times, scene.elapsed_ns).round(), (base - rise * (values - low) / (peak - low or 1)).round()
     line = " ".join(f"{x:.0f} {y:.0f}" for x, y in zip(xs, ys, strict=True))
     colour = track_colour(track)
     return [
@@ -93,5 +95,7 @@ def _track(scene: Scene, track: Track, top: int, budget: int) -> list[str]:
         f'<path d="M{xs[0]:.0f} {base}L{line}V{base}" fill="{colour}" fill-opacity=".16" stroke="{colour}" '
         'stroke-linejoin="round"/>',
         svg_text(_LEFT + 5, top + 12, scene.track_label(track)),
-        svg_text(_LEFT - 8, base - (rise - 4 if peak else 0), format_value(peak, track.metric.unit), "end"),
+        svg_text(
+            _LEFT - 8, base - (rise - 4 if peak > low else 0), format_value(peak, track.metric.unit), "end"
+        ),
     ]

@@ -1,21 +1,27 @@
 """What is drawn: the one shape that the live feed, the final plot and the saved picture share."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._analysis.pace import DEPARTURES, IN_FLIGHT, LATENCY, RATE
+from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
+from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._views import labels
 
 # What a browser repaints ten times a second with ease.
 MOST_BARS = 5000
 MOST_POINTS = 3000
-WAITS = -1  # the lane and the name of host waits
+# Lanes and names that are not a queue's or a command's. Region lanes go on downwards from theirs.
+WAITS, BUILDS, REGIONS, OTHERS = -1, -2, -3, -4
 # Past this many queues, the others of each device share one lane, under the queue number REST.
 MOST_LANES, REST = 8, MISSING
+# How many of the series that the user's code reports are plotted before the user picks others.
+_SHOWN_AT_FIRST = {RATE: 2, DEPARTURES: 1, LATENCY: 2, IN_FLIGHT: 1, USER: 4}
 
 Look = tuple[str, str]  # a name's text and colour
 Message = tuple[dict[str, Any], list[bytes]]  # JSON and binary buffers
@@ -41,7 +47,17 @@ class Scene:
 
     def track_label(self, track: Track) -> str:
         shared = sum(other.metric == track.metric for other in self.tracks) > 1
-        return f"{track.metric.name} {track.device}" if shared else track.metric.name
+        return shorten(track.metric.name) + (f" {track.device}" if shared else "")
+
+    def shown(self) -> list[bool]:
+        """For each track. A region's rate is shown only where there is no throughput point."""
+        kinds = [t.metric.name.rpartition(".")[2] if t.device == PROGRESS else t.device for t in self.tracks]
+        room = Counter(_SHOWN_AT_FIRST | ({DEPARTURES: 0} if RATE in kinds else {}))
+        shown = []
+        for kind in kinds:
+            shown.append(kind not in _SHOWN_AT_FIRST or room[kind] > 0)
+            room[kind] -= 1
+        return shown
 
     def message(self) -> Message:
         """With only the texts that these bars use."""
@@ -60,8 +76,10 @@ class Scene:
                     "description": track.metric.description,
                     "colour": track_colour(track),
                     "count": len(track.points),
+                    "shown": shown,
+                    "reported": track.device in (PROGRESS, USER),
                 }
-                for track in self.tracks
+                for track, shown in zip(self.tracks, self.shown(), strict=True)
             ],
             "cells": self.cells,
             "unfinished": [],
@@ -82,13 +100,22 @@ def lane_labels(lanes: Iterable[tuple[Any, ...]]) -> list[tuple[int, str]]:
     return [*((code, label(*lane)) for code, lane in ordered), (WAITS, "host waits")]
 
 
+def region_lanes(count: int) -> list[tuple[int, str]]:
+    return [(REGIONS - depth, "" if depth else "regions") for depth in range(count)]
+
+
 def _distinct(codes: np.ndarray) -> set[int]:
     return set(map(int, set(codes.tolist())))
 
 
 def track_colour(track: Track) -> str:
+    if track.device in (PROGRESS, USER):
+        return labels.REPORTED_COLOUR
     return labels.HOST_COLOUR if track.device == "host" else labels.DEVICE_COLOUR
 
 
 def as_points(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.column_stack([times, values]).astype(np.float64, copy=False)
+    """Only those that a plot can place: a user's counter may be NaN, or next to infinite."""
+    points = np.column_stack([times, values]).astype(np.float64, copy=False)
+    drawable = np.abs(values) < 1e300
+    return points if drawable.all() else points[drawable]

@@ -9,7 +9,8 @@ import pandas as pd
 
 from gpuprof_nb._analysis import kernel
 from gpuprof_nb._analysis.lines import by_line, lines_of
-from gpuprof_nb._model.names import place_text
+from gpuprof_nb._analysis.progress import tally
+from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._model.units import format_count, format_duration, format_value
@@ -17,6 +18,7 @@ from gpuprof_nb._views.labels import duration_text, sizes_text
 
 _MOST_FILES, _MOST_LINES, _SHORT_FILE, _LONGEST_LINE, _CONTEXT = 12, 200, 20, 300, 2
 _MOST_SIZES, _MOST_COUNTERS = 8, 60
+PROGRESS_HEADINGS = ("point", "units", "passes", "rate", "latency", "p50", "p99", "in flight")
 
 
 class FindingText(NamedTuple):
@@ -39,7 +41,7 @@ def _cell(value: int | None, unit: str) -> str:
     """Blank for nothing, so that the lines which matter stand out."""
     if not value:
         return "NA" if value is None else ""
-    return format_duration(value) if unit == "ns" else format_value(value, unit) if unit else f"{value:,}"
+    return format_value(value, unit) if unit else f"{value:,}"
 
 
 def source_sheets(recording: Recording) -> list[dict[str, Any]]:
@@ -71,6 +73,31 @@ def source_sheets(recording: Recording) -> list[dict[str, Any]]:
         if rows:
             sheets.append({"label": recording.label_of(file) or "No line was recorded", "rows": rows})
     return sheets
+
+
+def progress_rows(
+    recording: Recording, start_ns: int | None = None, end_ns: int | None = None
+) -> list[list[str]]:
+    """Marks first, then regions by their time. Blank where a column does not apply."""
+    if recording.marks.empty and recording.regions.empty:
+        return []
+    table = tally(recording, start_ns, end_ns).table()
+    table = table.sort_values("in_flight_mean", ascending=False, na_position="first", kind="stable")
+    rows = []
+    for name, delta, arrival, departure, rate, *latencies, in_flight in rows_of(table):
+        timed = in_flight is not None
+        passes = f"{departure:,}" if arrival == departure else f"{departure:,} ({arrival:,} begun)"
+        rows.append(
+            [
+                shorten(name),
+                f"{delta:,}" if delta or not timed else "",
+                passes if timed else "",
+                "NA" if rate is None else format_value(rate, "1/s"),
+                *(duration_text(latency) if timed else "" for latency in latencies),
+                f"{in_flight:.2f}" if timed else "",
+            ]
+        )
+    return rows
 
 
 def _counter_row(counter: kernel.CounterMean) -> tuple[str, str, str]:

@@ -6,12 +6,13 @@ from textwrap import wrap
 
 import numpy as np
 
-from gpuprof_nb._model.names import printable
+from gpuprof_nb._model.metrics import PROGRESS
+from gpuprof_nb._model.names import printable, shorten
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_value
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, headline
-from gpuprof_nb._views.sheets import FindingText
+from gpuprof_nb._views.sheets import PROGRESS_HEADINGS, FindingText
 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
 _MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS, _WIDTH = 8, 400, 16, 100
@@ -26,18 +27,19 @@ def shown_notes(recording: Recording) -> list[str]:
 def more_remarks(explorer: Explorer) -> list[str]:
     left_out = (
         (len(explorer.top) - TOP_ROWS, "more row", "summary()"),
+        (len(explorer.progress) - TOP_ROWS, "more point", "progress()"),
         (len(explorer.findings) - TOP_FINDINGS, "more finding", "findings()"),
     )
     return [f"and {format_count(count, noun)} in {method}" for count, noun, method in left_out if count > 0]
 
 
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first two are words, and the rest figures."""
+def columns(rows: Sequence[Sequence[str]], words: int = 2) -> list[str]:
+    """The first `words` are aligned as words, and the rest as figures."""
     rows = [tuple(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
-            cell.ljust(widths[i]) if i < 2 else cell.rjust(widths[i]) for i, cell in enumerate(row)
+            cell.ljust(widths[i]) if i < words else cell.rjust(widths[i]) for i, cell in enumerate(row)
         ).rstrip()
         for row in rows
     ]
@@ -57,14 +59,21 @@ def as_text(explorer: Explorer) -> str:
     title += [printable(f"{device}: {name}") for device, name in recording.device_names.items()]
     top = [row[1:] for _, row in explorer.top[:TOP_ROWS]]
     counters = [
-        (metric.name, device, *(format_value(f(points[:, 1]), metric.unit) for f in (np.mean, np.max)))
-        for device, metric, points in islice(explorer.tracks, _MOST_COUNTERS)
+        (
+            shorten(metric.name),
+            device,
+            *(format_value(f(points[:, 1]), metric.unit) for f in (np.mean, np.max)),
+        )
+        for device, metric, points in islice(
+            (t for t in explorer.tracks if t.device != PROGRESS), _MOST_COUNTERS
+        )
     ]
     paragraphs = (
         title,
         columns([HEADINGS, *top]) if top else [],
+        columns([PROGRESS_HEADINGS, *explorer.progress[:TOP_ROWS]], 1) if explorer.progress else [],
         columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],
-        findings_text(explorer.findings[:TOP_FINDINGS]),
+        findings_text(explorer.findings[:TOP_FINDINGS] + explorer.what_if.best),
         [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in shown_notes(recording))],
     )
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)

@@ -6,31 +6,41 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of
-from gpuprof_nb._model.names import short_names, shorten
+from gpuprof_nb._analysis.pace import DEEPEST
+from gpuprof_nb._analysis.regions import parent_rows
+from gpuprof_nb._model.names import short_names
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._stream.batch import Codes
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import Spans, bars_of
-from gpuprof_nb._views.scene import MOST_LANES, REST, WAITS, Look, lane_labels
+from gpuprof_nb._views.scene import (
+    BUILDS,
+    MOST_LANES,
+    OTHERS,
+    REGIONS,
+    REST,
+    WAITS,
+    Look,
+    lane_labels,
+    region_lanes,
+)
 
-# Lanes and names that are not a queue's or a command's. Region lanes go on downwards from theirs.
-_BUILDS, _REGIONS, _OTHERS = -2, -3, -4
-_MOST_REGION_LANES = 3
+_KEPT_REGIONS = 6
 _PLACE = ["file", "line", "global_size", "local_size"]
 _FIXED_LOOKS = {
     WAITS: labels.WAIT_LOOK,
-    _BUILDS: ("compilation", labels.BUILD_COLOUR),
-    _REGIONS: ("regions", labels.REGION_COLOUR),
-    _OTHERS: ("other commands", labels.MINOR_COLOUR),
+    BUILDS: ("compilation", labels.BUILD_COLOUR),
+    REGIONS: labels.REGIONS_LOOK,
+    OTHERS: ("other commands", labels.MINOR_COLOUR),
 }
 
 
 def _depths(regions: pd.DataFrame) -> np.ndarray:
     """Up to the number of lanes, which stands for any deeper one too."""
-    parents = pd.Index(regions["id"]).get_indexer(pd.Index(plain(regions["parent"])))
+    parents = parent_rows(regions)
     depths = np.zeros(len(regions), np.int64)
-    for _ in range(_MOST_REGION_LANES):
+    for _ in range(DEEPEST):
         depths = np.where(parents < 0, 0, depths[parents] + 1)
     return depths
 
@@ -47,19 +57,20 @@ def _queue_lanes(commands: pd.DataFrame) -> tuple[np.ndarray, list[tuple[int, st
 
 
 class Timeline:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, like: "Timeline | None" = None) -> None:
+        """`like` has the same commands at other times, and lends its lanes and colours."""
         self._recording = recording
         self._places: list[tuple[pd.DataFrame, int]] = []  # by site: a table and its row
         self._site_texts: dict[int, str] = {}
         commands = recording.commands
-        lane, self.lanes = _queue_lanes(commands)
+        lane, self.lanes = _queue_lanes(commands if like is None else like._recording.commands)
         name, name_rows = codes_of(commands["name"])
         self.names: list[str] = commands["name"].iloc[name_rows].tolist()
         start, end, size = (plain(commands[column]) for column in ("start_ns", "end_ns", "bytes"))
         timed = start != MISSING
-        self._major = self._colour_the_largest(
-            np.bincount(name[timed], (end - start)[timed], len(self.names))
-        )
+        totals = np.bincount(name[timed], (end - start)[timed], len(self.names))
+        self._major: dict[int, str] = self._colour_the_largest(totals) if like is None else like._major
+        self._kept = list(self._major)  # names that stay apart in merged bars
         self._looks: dict[int, Look] = _FIXED_LOOKS | {
             code: (text, self._major.get(code, labels.MINOR_COLOUR))
             for code, text in enumerate(short_names(self.names).values())
@@ -67,11 +78,11 @@ class Timeline:
         parts = [
             Spans(lane, name, self._sites(commands), start, end, size).take(timed),
             self._host_spans(recording.waits, WAITS),
-            self._host_spans(recording.compilations, _BUILDS),
+            self._host_spans(recording.compilations, BUILDS),
             self._region_spans(recording.regions),
         ]
         if len(recording.compilations):
-            self.lanes.append((_BUILDS, "compiling"))
+            self.lanes.append((BUILDS, "compiling"))
         self._spans = Spans(*map(np.concatenate, zip(*parts, strict=True)))
 
     def __len__(self) -> int:
@@ -84,9 +95,9 @@ class Timeline:
             spans = spans.take(np.flatnonzero(inside))
         if len(spans.start) > budget:
             # Negative names count from the end.
-            folded = np.append(np.full(len(self._looks), _REGIONS), sorted(_FIXED_LOOKS))
-            folded[: len(self.names)] = _OTHERS
-            kept = [*self._major, *([] if picked is None else [picked])]
+            folded = np.append(np.full(len(self._looks), REGIONS), sorted(_FIXED_LOOKS))
+            folded[: len(self.names)] = OTHERS
+            kept = [*self._kept, *([] if picked is None else [picked])]
             folded[kept] = kept
             spans = spans._replace(name=folded[spans.name])
         return bars_of(spans, start_ns, end_ns, budget)
@@ -131,9 +142,12 @@ class Timeline:
             return Spans.none()
         depths, ends, none = _depths(regions), plain(regions["end_ns"]), np.full(len(regions), -1)
         name, firsts = codes_of(regions["name"])
-        for code, text in enumerate(regions["name"].iloc[firsts], len(self.names)):
-            self._looks[code] = (shorten(text), labels.REGION_COLOUR)
-        deepest = min(int(depths.max()), _MOST_REGION_LANES - 1)
-        self.lanes += [(_REGIONS - depth, "" if depth else "regions") for depth in range(deepest + 1)]
-        spans = Spans(_REGIONS - depths, name + len(self.names), none, plain(regions["start_ns"]), ends, none)
-        return spans.take((depths <= deepest) & (ends != MISSING))
+        for code, (text,) in enumerate(rows_of(regions[["name"]].iloc[firsts])):
+            self._looks[len(self.names) + code] = labels.region_look(text or "region", code)
+        deepest = min(int(depths.max()), DEEPEST - 1)
+        self.lanes += region_lanes(deepest + 1)
+        spans = Spans(REGIONS - depths, name + len(self.names), none, plain(regions["start_ns"]), ends, none)
+        spans = spans.take((depths <= deepest) & (ends != MISSING))
+        totals = np.bincount(spans.name, spans.end - spans.start)
+        self._kept += [code for code in np.argsort(-totals)[:_KEPT_REGIONS].tolist() if totals[code] > 0]
+        return spans

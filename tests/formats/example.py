@@ -59,6 +59,7 @@ def full():
             {"id": 1, "parent": 0, "name": "step", "thread": 7, "start_ns": 1400, "end_ns": 5200}
             | {"flops": 2.5e9, "bytes": 8192},
         ],
+        marks=[{"time_ns": 5300, "name": "images", "thread": 7, "count": 32}],
         command_counters=[{"id": 1, "metric": "SQ_WAVES", "value": 128.0}],
         compilations=[{"thread": 7, "start_ns": 100, "end_ns": 700, "file": "<cell 3>", "line": 1}],
         allocations=[
@@ -68,6 +69,9 @@ def full():
         cells=[{"execution_count": 3, "start_ns": 0, "end_ns": 9500}, {"start_ns": 9600, "end_ns": 10_000}],
         duration_ns=10_000,
         device_names={"gpu": "Example GPU"},
+        host_devices=["gpu"],
+        unordered_queues={"gpu": [1]},
+        main_thread=7,
         dropped={"samples": 2, "commands": 0},
         notes=["1 command had not finished."],
         stats={"duration_ns": 10_000, "interval_ns": 5000, "samples_per_second": {}, "ring": None},

@@ -49,6 +49,7 @@ def test_everything_is_on_its_track(folder):
         (thread, "compile", (100, 700)),
         (thread, "step", (1400, 5200)),
         (thread, "wait", (1600, 5100)),
+        (thread, "images", (5300, 5300)),
         (thread, "launch", (900, 900)),
         (thread, "launch", (1500, 1500)),
         (thread, "unfinished", (9000, 9000)),

@@ -124,6 +124,7 @@ def test_version_1_still_opens():
             "flops": [_, 2.5e9],
             "bytes": [_, 8192],
         },
+        "marks": {"time_ns": [5300], "name": ["images"], "thread": [7], "count": [32]},
         "command_counters": {"id": [1], "metric": ["SQ_WAVES"], "value": [128.0]},
         "compilations": {"thread": [7], "start_ns": [100], "end_ns": [700], "file": [cell], "line": [1]},
         "allocations": {
@@ -140,6 +141,7 @@ def test_version_1_still_opens():
         assert {c: [None if pd.isna(v) else v for v in table[c]] for c in columns} == columns
         assert table.dtypes.astype(str).to_dict() == SCHEMAS[name]
     assert (loaded.duration_ns, loaded.device_names) == (10_000, {"gpu": "Example GPU"})
+    assert (loaded.host_devices, loaded.unordered_queues, loaded.main_thread) == (["gpu"], {"gpu": [1]}, 7)
     assert (loaded.dropped, loaded.notes) == ({"samples": 2, "commands": 0}, ["1 command had not finished."])
     assert loaded.stats == {
         "duration_ns": 10_000,

@@ -16,6 +16,7 @@ from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
 from gpuprof_nb._backends.opencl.recorder import Enqueued, Recorder
 from gpuprof_nb._backends.opencl.waits import Function, Waits, addresses, as_list
+from gpuprof_nb._backends.points.calls import current_region
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._stream.batch import Codes
 
@@ -152,7 +153,7 @@ class Commands:
         site = self._sites.code(
             traced.lane.site(get_ident(), user_place(sys._getframe(2)), call.name, call.kind)
         )
-        timing = (timer, event.int_ptr, before_ns, after_ns)
+        timing = (timer, event.int_ptr, before_ns, after_ns, current_region())
         self._outbox.add(
             Enqueued(self._recorder.on_command, traced, site, *timing, wait_list, size, call, blocks)
         )

@@ -84,6 +84,10 @@ class Hooks:
         batch = self._recorder.batch
         for lane in list(self._queues.lanes.values()):
             batch.device_names[lane.device] = lane.device_name
+            if lane.on_cpu:
+                batch.host_devices.add(lane.device)
+            if not lane.in_order:
+                batch.unordered_queues.add((lane.device, lane.number))
             if lane.pending:
                 lane.last_used_ns = now
                 self._timing.resolve(lane, batch)

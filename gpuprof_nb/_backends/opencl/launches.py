@@ -15,6 +15,7 @@ from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
 from gpuprof_nb._backends.opencl.recorder import Enqueued, Recorder
 from gpuprof_nb._backends.opencl.waits import Function, addresses, as_list
+from gpuprof_nb._backends.points.calls import current_region
 from gpuprof_nb._model.records import Site, Sizes
 from gpuprof_nb._stream.batch import Codes
 
@@ -89,7 +90,7 @@ class Launches:
             else:
                 arguments = (queue, kernel, outer, inner, offset, None, g_times_l, allow_empty_ndrange)
                 event, result = _launch_on_shadow(original, traced, arguments)
-            launches.extend((event, site, result.int_ptr, before, perf_counter_ns()))
+            launches.extend((event, site, result.int_ptr, before, perf_counter_ns(), current_region()))
             if len(launches) >= outbox.settle_at:
                 outbox.settle()
             return result
@@ -117,7 +118,13 @@ class Launches:
         empty = 0 in (*(outer or ()), *(inner or ()))  # pyopencl enqueues a marker instead
         place, kind = user_place(sys._getframe(2)), "other" if empty else "kernel"
         site = self._sites.code(lane.site(get_ident(), place, kernel.function_name, kind, outer, inner))
-        timing = (Between(event, event, END) if empty else event, result.int_ptr, before, after)
+        timing = (
+            Between(event, event, END) if empty else event,
+            result.int_ptr,
+            before,
+            after,
+            current_region(),
+        )
         self._outbox.add(
             Enqueued(
                 self._recorder.on_command, traced, site, *timing, addresses(wait_for) if wait_for else None

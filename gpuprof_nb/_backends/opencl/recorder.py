@@ -22,8 +22,9 @@ from gpuprof_nb._backends.opencl.timing import Calls, Timing
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
 
-# Of a plain launch: its event, its site, the address of the user's event, the clock before and after.
-LAUNCH_FIELDS = 5
+# Of a plain launch: its event, its site, the address of the user's event, the clock before and after,
+# and its region.
+LAUNCH_FIELDS = 6
 Integers = list[int] | np.ndarray
 
 _UNTIMED_UNMAP = (
@@ -45,6 +46,7 @@ class Enqueued(NamedTuple):
     address: int  # of the event that the user was given
     before_ns: int  # the host's clock around the call
     after_ns: int
+    region: int
     wait_list: list[int] | None
     size: int = MISSING
     call: Call | None = None
@@ -90,9 +92,11 @@ class Recorder:
     def _take_launches(self, records: list[Record]) -> None:
         """Launches with no wait list, on in-order queues: `_take_commands`, a column at a time."""
         flat: list[Any] = reduce(iadd, (launches for _, launches in records), [])
-        events, sites, addresses, before, after = (flat[f::LAUNCH_FIELDS] for f in range(LAUNCH_FIELDS))
+        events, sites, addresses, before, after, regions = (
+            flat[f::LAUNCH_FIELDS] for f in range(LAUNCH_FIELDS)
+        )
         distinct = set(sites)
-        ids = self._add_launches(sites, addresses, before)
+        ids = self._add_launches(sites, addresses, before, regions)
         columns = (ids, sites, events, before, after)
         lanes = {self.lane_of_site[site] for site in distinct}
         for lane in lanes:
@@ -106,30 +110,32 @@ class Recorder:
     def _take_stamped_launches(self, records: list[Record]) -> None:
         for lane, group in groupby(records, itemgetter(1)):
             _, _, parts, columns = zip(*group, strict=True)
-            sites, addresses, before, after = map(np.concatenate, zip(*columns, strict=True))
-            ids = self._add_launches(sites, addresses.tolist(), before)
+            sites, addresses, before, after, regions = map(np.concatenate, zip(*columns, strict=True))
+            ids = self._add_launches(sites, addresses.tolist(), before, regions)
             lane.tail = [ids[-1]]
             lane.last_used_ns = int(after[-1])
             self._timing.place(
                 lane, Calls(np.arange(ids.start, ids.stop), before, after), joined(parts), self.batch
             )
 
-    def _add_launches(self, sites: Integers, addresses: list[int], before_ns: Integers) -> range:
+    def _add_launches(
+        self, sites: Integers, addresses: list[int], before_ns: Integers, regions: Integers
+    ) -> range:
         for site in set(sites) if self._polls else ():
             self._end_poll_run(self._catalog.sites.values[site].thread)
         ids = self._catalog.take_ids(len(sites))
         self._ids.update(zip(addresses, ids, strict=True))
         self.batch.commands.extend(
-            np.arange(ids.start, ids.stop), sites, before_ns, np.full(len(ids), MISSING)
+            np.arange(ids.start, ids.stop), sites, before_ns, np.full(len(ids), MISSING), regions
         )
         return ids
 
     def _take_commands(self, records: list[Record]) -> None:
-        for _, queue, code, timer, address, before, after, wait_list, size, call, blocks in records:
+        for _, queue, code, timer, address, before, after, region, wait_list, size, call, blocks in records:
             lane, site = queue.lane, self._catalog.sites.values[code]
             self._end_poll_run(site.thread)
             (command,) = self._catalog.take_ids(1)
-            self.batch.commands.add(command, code, before, size)
+            self.batch.commands.add(command, code, before, size, region)
             self._depend(command, self._known(wait_list or ()) + self._place(lane, command, call, wait_list))
             self._ids[address] = command
             if timer is not None and not queue.why_untimed:

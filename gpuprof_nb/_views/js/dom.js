@@ -23,6 +23,15 @@ export function tableRow(tag, cells, words = 2) {
   return element("tr", {}, ...cells.map(aligned));
 }
 
+export function pickable(row, code, title, pick) {
+  const onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.stopPropagation();
+    pick();
+  };
+  return Object.assign(row, { code, title, tabIndex: 0, onclick: pick, onkeydown });
+}
+
 export function table(headings, rows, words = 2) {
   const head = element("thead", {}, tableRow("th", headings, words));
   return element("table", { className: "gpuprof-top" }, head, element("tbody", {}, ...rows));

@@ -1,53 +1,26 @@
-// What a finished profile adds: finer plots, tables for a range of time, and one kernel's details.
-import { button, element, remark, setText } from "./dom.js";
+// What a finished profile adds: finer plots, tables for a range of time, one kernel's details, and what-if.
+import { button, element, pickable, remark, setText } from "./dom.js";
 import { SECOND } from "./panels.js";
-import { findingList, kernelSheet, sourceTables, topRow, topTable } from "./sheets.js";
-
-const SLOW_ANSWER_MS = 700;
-
-// One question of a kind at a time: a drag would otherwise queue hundreds. Only the newest counts.
-class Questions {
-  constructor(explorer, take) {
-    this.explorer = explorer;
-    this.take = take;
-    this.wanted = null;
-    this.waiting = false;
-  }
-
-  ask(question) {
-    if (JSON.stringify(question) === JSON.stringify(this.wanted)) return;
-    this.wanted = question;
-    if (!this.waiting) this.send();
-  }
-
-  async send() {
-    const { explorer } = this;
-    this.waiting = true;
-    for (let sent = null; this.wanted && sent !== this.wanted;) {
-      sent = this.wanted;
-      const slow = setTimeout(() => setText(explorer.status, "waiting for the kernel…"), SLOW_ANSWER_MS);
-      const answer = await explorer.run.ask(sent);
-      clearTimeout(slow);
-      setText(explorer.status, answer.error ?? "");
-      if (!answer.error && sent === this.wanted) this.take(answer, sent);
-    }
-    this.waiting = false;
-  }
-}
+import { Questions, withMargin } from "./questions.js";
+import { finding, findingList, kernelSheet, progressTable, sourceTables, topRow, topTable } from "./sheets.js";
+import { WhatIf } from "./whatif.js";
 
 export class Explorer {
-  constructor(run, redraw) {
-    this.run = run;
-    this.frame = run.frame;
-    this.redraw = redraw;
+  constructor(view) {
+    this.view = view;
+    this.run = view.run;
+    this.frame = view.run.frame;
+    this.redraw = () => view.requestDraw();
+    this.whatIf = null; // until its tab is opened
     this.picked = null; // a name's code
     this.selection = null; // in seconds
     this.detail = null; // a frame for a range of time
-    this.tab = "Kernels";
     this.sheets = this.frame.sheets;
+    this.hasPoints = this.sheets.progress.length > 1;
+    this.tab = this.hasPoints && !this.sheets.top.length ? "Progress" : "Kernels";
     this.zooms = new Questions(this, (frame, { range }) => {
       this.detail = { ...frame, range };
-      redraw();
+      this.redraw();
     });
     this.tables = new Questions(this, (sheets) => this.showSheets(sheets));
     this.kernels = new Questions(this, (sheet) => this.kernel.replaceChildren(...kernelSheet(sheet, this.colourOf(this.picked))));
@@ -56,10 +29,11 @@ export class Explorer {
   }
 
   build() {
-    this.tabs = ["Kernels", "Source"].map((name) => Object.assign(
+    this.tabs = ["Kernels", "Source", ...(this.hasPoints ? ["Progress"] : []), "What if"].map((name) => Object.assign(
       button(name, "", () => {
         this.tab = name;
         this.showSheets(this.sheets);
+        this.redraw();
       }),
       { role: "tab" },
     ));
@@ -73,6 +47,7 @@ export class Explorer {
       "div",
       {},
       ...findingList(this.frame.findings),
+      ...this.frame.best.map((best) => finding(best, "gpuprof-best")),
       element("div", { className: "gpuprof-bar" }, tabs, this.scope, this.clear, this.status),
       this.sheet,
       this.kernel,
@@ -87,28 +62,27 @@ export class Explorer {
   showSheets(sheets) {
     this.sheets = sheets;
     for (const tab of this.tabs) tab.ariaSelected = tab.textContent === this.tab;
-    setText(this.scope, sheets.scope);
+    const whatIf = this.tab === "What if";
+    setText(this.scope, whatIf ? "Predicted by replaying this recording" : sheets.scope);
     this.clear.hidden = !this.selection;
-    this.rows = this.tab === "Source" ? [] : sheets.top.map(([code, cells]) => Object.assign(topRow(cells), {
-      code,
-      tabIndex: 0,
-      title: "Highlight its launches and show its details",
-      onclick: () => this.pick(code),
-      onkeydown: (event) => {
-        if (event.key !== "Enter") return;
-        event.stopPropagation();
-        this.pick(code);
-      },
-    }));
-    const kernels = this.rows.length ? [topTable(this.rows)] : [];
-    if (sheets.more) kernels.push(remark(`and ${sheets.more} more in summary()`));
-    this.sheet.replaceChildren(...(this.tab === "Source" ? sourceTables(sheets.sources) : kernels));
+    this.sheet.hidden = whatIf;
+    if (whatIf && !this.whatIf) this.sheet.after((this.whatIf = new WhatIf(this)).root);
+    if (this.whatIf) this.whatIf.root.hidden = !whatIf;
+    this.rows = this.tab !== "Kernels" ? [] : sheets.top.map(([code, cells]) =>
+      pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code)));
+    if (this.tab === "Source") this.sheet.replaceChildren(...sourceTables(sheets.sources));
+    else if (this.tab === "Progress") this.fill(progressTable(sheets.progress), sheets.morePoints, "progress()");
+    else this.fill(this.rows.length ? topTable(this.rows) : "", sheets.more, "summary()");
     this.showPick();
+  }
+
+  fill(table, more, method) {
+    this.sheet.replaceChildren(table, more ? remark(`and ${more} more in ${method}`) : "");
   }
 
   showPick() {
     for (const row of this.rows) row.ariaSelected = row.code === this.picked;
-    this.kernel.hidden = this.picked === null || this.tab === "Source";
+    this.kernel.hidden = this.picked === null || this.tab !== "Kernels";
     this.kernels.ask(this.picked === null ? null : { ask: "kernel", picked: this.picked, range: this.selectedNs() });
   }
 
@@ -139,9 +113,7 @@ export class Explorer {
       this.zooms.ask(null);
       return frame;
     }
-    const margin = (end - start) / 8; // so that a short pan stays sharp
-    const range = [Math.floor(Math.max(0, start - margin)), Math.ceil(Math.min(frame.elapsed, end + margin))];
-    this.zooms.ask({ ask: "zoom", range, picked });
+    this.zooms.ask({ ask: "zoom", range: withMargin(start, end, frame.elapsed), picked });
     return detail && detail.range[0] <= start && end <= detail.range[1] ? detail : frame;
   }
 }

@@ -15,6 +15,7 @@ export function formatDuration(nanoseconds) {
 
 export function formatValue(value, unit) {
   if (unit === "%") return `${value.toFixed(0)}%`;
+  if (unit === "ns") return formatDuration(value);
   if (unit === "B" || unit === "B/s") return scaled(value, BYTES) + unit.slice(1);
   return scaled(value, COUNT) + (unit === "1/s" ? "/s" : unit && ` ${unit}`);
 }

@@ -51,7 +51,9 @@ const final = await decode(data.final);
 let levels = null;
 let listener = null;
 
-async function answer({ ask, picked, range }) {
+async function answer({ ask, picked, range, target, speedup }) {
+  if (ask === "curves") return [final[0].curves, []];
+  if (ask === "predict") return decode(data.predictions[speedup ? `${target} ${speedup}` : "recorded"]);
   if (ask === "kernel") return [final[0].kernels[picked] ?? { error: "This page has details only for the table's rows." }, []];
   levels ??= Promise.all(data.levels.map(decode));
   return zoom([final, ...(await levels)], range);

@@ -9,8 +9,9 @@ const MOST_LANE_LABELS = 14;
 const LONGEST_LANE_LABEL = 13; // a longer one would widen the margin
 const CHARACTER_WIDTH = 6.2;
 const DIMMED = 0.13;
+const MOST_DOTS = 80;
 
-function tooltip(title, ...lines) {
+export function tooltip(title, ...lines) {
   const rest = lines.filter(Boolean).flatMap((line) => line.split("\n"));
   // Bokeh puts this in a shadow tree on a white box, out of reach of the page's styles and theme.
   return element(
@@ -21,7 +22,7 @@ function tooltip(title, ...lines) {
   );
 }
 
-class Panel {
+export class Panel {
   constructor({ Bokeh, templates }, template, onMoved) {
     this.root = element("div", { className: "gpuprof-panel" });
     this.document = Bokeh.require("document").Document.from_json(templates[template]);
@@ -44,7 +45,9 @@ class Panel {
     this.moving = true;
     this.plot.x_range.setv({ start, end, reset_start: start, reset_end: end });
     this.moving = false;
-    for (const axis of [...this.plot.left, ...this.plot.above]) axis.major_label_text_color = ink;
+    for (const axis of [...this.plot.left, ...this.plot.above, ...this.plot.below]) {
+      axis.setv({ major_label_text_color: ink, axis_label_text_color: ink });
+    }
     for (const grid of this.plot.center) grid.grid_line_color = ink;
     this.views ??= this.embed();
   }
@@ -56,8 +59,9 @@ class Panel {
 }
 
 export class Timeline extends Panel {
-  constructor(bundle, onMoved) {
+  constructor(bundle, onMoved, laneHeight = 32) {
     super(bundle, "timeline", onMoved);
+    this.laneHeight = laneHeight;
     this.frame = null;
     this.picked = null;
     this.captioned = "";
@@ -92,13 +96,14 @@ export class Timeline extends Panel {
   caption(start, end) {
     const scale = (this.root.clientWidth - LEFT - RIGHT) / (end - start);
     if (this.captioned === (this.captioned = String([start, end, scale]))) return;
-    const { left, right, top, bottom, alpha } = this.model("bars").data;
+    const { left, right, top, bottom, alpha, colour } = this.model("bars").data;
     const captions = { x: [], y: [], text: [] };
     const tallEnough = this.labels.length <= 24;
     for (let i = 0; tallEnough && i < left.length; i++) {
       const from = Math.max(left[i], start);
       const room = Math.floor(((Math.min(right[i], end) - from) * scale - 6) / CHARACTER_WIDTH);
-      if (room < 5 || bottom[i] - top[i] < 0.7 || alpha[i] < 0.7) continue;
+      const faint = alpha[i] < 0.7 || colour[i].length > "#rrggbb".length;
+      if (room < 5 || bottom[i] - top[i] < 0.7 || faint) continue;
       const [name] = this.frame.names[this.frame.bars[i * BAR.width + BAR.name]];
       captions.x.push(from);
       captions.y.push((top[i] + bottom[i]) / 2);
@@ -127,7 +132,7 @@ export class Timeline extends Panel {
     const every = Math.ceil(labels.length / MOST_LANE_LABELS);
     this.yAxis.ticker.ticks = labels.map((_, row) => row + 0.5).filter((_, row) => row % every === 0);
     this.plot.y_range.setv({ start: labels.length, end: 0 });
-    this.plot.height = 24 + Math.min(32 * labels.length, 364);
+    this.plot.height = 24 + Math.min(this.laneHeight * labels.length, 364);
   }
 
   describe(source, index) {
@@ -173,7 +178,7 @@ export class Counter extends Panel {
     this.reading = element("b");
     this.root.append(element("div", { className: "gpuprof-label" }, this.name, " ", this.reading));
     this.model("line").glyph.line_color = { value: track.colour };
-    this.model("area").glyph.fill_color = { value: track.colour };
+    for (const name of ["area", "dots"]) this.model(name).glyph.fill_color = { value: track.colour };
     this.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => formatValue(tick, track.unit));
   }
 
@@ -184,20 +189,29 @@ export class Counter extends Panel {
       const column = (offset, unit) =>
         new Float64Array(track.points.length / 2).map((_, i) => track.points[2 * i + offset] / unit);
       source.data = { time: column(0, SECOND), value: column(1, 1) };
+      // A line needs two points, and a region may end just once.
+      this.model("dots").visible = track.reported && track.points.length <= 2 * MOST_DOTS;
     }
     const { time, value } = source.data;
-    let peak = 0;
+    let [low, peak] = [0, null];
     for (let i = 0; i < time.length; i++) {
       // A point just outside the range still ends a line inside it.
-      if ((time[i + 1] ?? time[i]) >= start && (time[i - 1] ?? time[i]) <= end) peak = Math.max(peak, value[i]);
+      if ((time[i + 1] ?? time[i]) < start || (time[i - 1] ?? time[i]) > end) continue;
+      low = Math.min(low, value[i]);
+      peak = Math.max(peak ?? value[i], value[i]);
     }
-    const top = track.unit === "%" ? Math.max(100, ceiling(peak)) : ceiling(peak);
-    if (this.yAxis.ticker.ticks[0] !== top) {
-      this.yAxis.ticker.ticks = [top];
-      this.plot.y_range.setv({ start: -0.03 * top, end: 1.45 * top }); // the label sits in the headroom
+    const bottom = low < 0 ? -ceiling(-low) : 0;
+    const top = bottom && peak <= 0 ? 0 : Math.max(track.unit === "%" ? 100 : 0, ceiling(peak));
+    const ticks = bottom ? [top, bottom] : [top];
+    if (String(this.yAxis.ticker.ticks) !== String(ticks)) {
+      const span = top - bottom;
+      this.yAxis.ticker.ticks = ticks;
+      // The label sits in the headroom.
+      this.plot.y_range.setv({ start: bottom - (bottom ? 0.2 : 0.03) * span, end: top + 0.45 * span });
     }
+    const text = (number) => formatValue(number, track.unit);
     setText(this.name, track.label);
-    setText(this.reading, final ? `peak ${formatValue(peak, track.unit)}` : formatValue(value.at(-1), track.unit));
+    setText(this.reading, !final ? text(value.at(-1)) : peak === null ? "" : `peak ${text(peak)}`);
     this.show(start, end, ink);
   }
 

@@ -13,12 +13,20 @@ export function topTable(rows) {
   return table(TOP, rows);
 }
 
-export function findingList(findings) {
-  const items = findings.map(([title, detail, evidence, advice]) => element(
+export function progressTable([headings, ...rows]) {
+  return table(headings, rows.map((cells) => tableRow("td", cells, 1)), 1);
+}
+
+export function finding([title, detail, evidence, advice], className) {
+  return element(
     "p",
-    { className: "gpuprof-finding" },
+    { className },
     element("b", {}, title), " ", element("span", {}, detail), element("br"), evidence, " ", element("i", {}, advice),
-  ));
+  );
+}
+
+export function findingList(findings) {
+  const items = findings.map((one) => finding(one, "gpuprof-finding"));
   const rest = items.splice(SHOWN_FINDINGS);
   return rest.length ? [...items, element("details", {}, element("summary", {}, `${rest.length} more`), ...rest)] : items;
 }

@@ -13,7 +13,7 @@ export class View {
     this.paused = false;
     this.mode = "follow"; // or "all", or "manual" with this.range
     this.range = [0, 1];
-    this.hidden = new Set();
+    this.chosen = new Map(); // whether to show a track, where the user has said
     this.counters = new Map();
     this.chips = new Map();
     this.explorer = null;
@@ -112,7 +112,7 @@ export class View {
     if (this.mode === "follow") this.range = [Math.max(0, now - frame.followed / SECOND), Math.max(now, 1)];
     const ink = getComputedStyle(this.devices).color || "grey";
     if (frame.final && !this.explorer) {
-      this.explorer = new Explorer(this.run, () => this.requestDraw());
+      this.explorer = new Explorer(this);
       this.running.replaceWith(this.explorer.root);
     }
     const finest = this.explorer?.frameFor(this.range) ?? frame;
@@ -120,12 +120,18 @@ export class View {
     this.drawCounters(finest, ink);
     this.drawControls(frame);
     this.overlay.draw(frame.cells, this.explorer?.selection);
-    if (frame.final) this.timeline.caption(...this.range);
-    else this.running.replaceChildren(frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
+    this.explorer?.whatIf?.draw(this.range, ink);
+    // While it runs, only regions need names on their bars: the table gives the commands' colours.
+    if (frame.final || frame.lanes.some(([, label]) => label === "regions")) this.timeline.caption(...this.range);
+    if (!frame.final) this.running.replaceChildren(frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
+  }
+
+  shows(key) {
+    return this.chosen.get(key) ?? this.frame.tracks.find((track) => track.key === key).shown;
   }
 
   drawCounters(frame, ink) {
-    const shown = frame.tracks.filter(({ key, points }) => !this.hidden.has(key) && points.length);
+    const shown = frame.tracks.filter(({ key, points }) => this.shows(key) && points.length);
     for (const [key, counter] of this.counters) {
       if (shown.some((track) => track.key === key)) continue;
       counter.dispose();
@@ -159,13 +165,13 @@ export class View {
       this.chips = new Map(frame.tracks.map(({ key, label, description }) => [
         key,
         button(label, description, () => {
-          if (!this.hidden.delete(key)) this.hidden.add(key);
+          this.chosen.set(key, !this.shows(key));
           this.requestDraw();
         }),
       ]));
       this.chipBar.replaceChildren(...this.chips.values());
     }
-    for (const [key, chip] of this.chips) chip.ariaPressed = !this.hidden.has(key);
+    for (const [key, chip] of this.chips) chip.ariaPressed = this.shows(key);
   }
 
   dispose() {
@@ -173,6 +179,7 @@ export class View {
     this.themeWatch.disconnect();
     this.sizeWatch.disconnect();
     for (const panel of [this.timeline, ...this.counters.values()]) panel.dispose();
+    this.explorer?.whatIf?.dispose();
     this.root.remove();
   }
 }

@@ -1,0 +1,85 @@
+"""The tree of regions: building it from arrivals and departures, and walking it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import categories, nullable, plain, table
+from gpuprof_nb._stream.batch import Columns
+
+NO_REGION = -1
+_OPEN = np.iinfo(np.int64).max
+
+
+def rows_by_id(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where each of `wanted` stands among `ids`, or -1."""
+    if not len(ids) or not len(wanted):
+        return np.full(len(wanted), -1)
+    order = np.argsort(ids, kind="stable")
+    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
+    return np.where(ids[rows] == wanted, rows, -1)
+
+
+def parent_rows(regions: pd.DataFrame) -> np.ndarray:
+    """A parent stands before its children, so that no file can make a walk up the tree endless."""
+    parents = rows_by_id(plain(regions["id"]), plain(regions["parent"]))
+    return np.where(parents < np.arange(len(parents)), parents, NO_REGION)
+
+
+def with_descendants(chosen: np.ndarray, parents: np.ndarray) -> np.ndarray:
+    chosen, above = np.append(chosen, False), np.append(parents, NO_REGION)
+    while (above != NO_REGION).any():  # each pass doubles the reach
+        chosen, above = chosen | chosen[above], above[above]
+    return chosen[:-1]
+
+
+def subtree_sums(values: np.ndarray, parents: np.ndarray) -> np.ndarray:
+    sums, above = np.append(values, 0.0), np.append(parents, NO_REGION)
+    while (inner := above != NO_REGION).any():
+        sums, above = sums + np.bincount(above[inner], sums[inner], len(sums)), above[above]
+    return sums[:-1]
+
+
+def named(names: Sequence[str], codes: np.ndarray) -> pd.Categorical:
+    used, rows = np.unique(codes, return_inverse=True)
+    return categories([names[code] for code in used], rows)
+
+
+class RecordedRegions:
+    """In order of their starts, which gives them their ids."""
+
+    def __init__(self, arrivals: Columns, departures: Columns) -> None:
+        order = np.argsort(arrivals["time_ns"], kind="stable")
+        self._rows = rows = {field: column[order] for field, column in arrivals.items()}
+        self._ends = np.full(len(order), _OPEN)
+        # One that began before the session has no row.
+        ended = rows_by_id(rows["region"], departures["region"])
+        self._ends[ended[ended >= 0]] = departures["time_ns"][ended >= 0]
+        parents = self._parents = rows_by_id(rows["region"], rows["parent"])
+        # An asyncio task may outlive the region that made it.
+        for row in np.flatnonzero((parents >= 0) & (self._ends[parents] < rows["time_ns"])).tolist():
+            while parents[row] >= 0 and self._ends[parents[row]] < rows["time_ns"][row]:
+                parents[row] = parents[parents[row]]
+
+    def enclosing(self, innermost: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The id of each of these regions, or of its first ancestor that was still open at that time."""
+        rows = rows_by_id(self._rows["region"], innermost)
+        while len(self._ends) and (ended := (rows >= 0) & (self._ends[rows] < times)).any():
+            rows[ended] = self._parents[rows[ended]]
+        return np.where(rows < 0, MISSING, rows)
+
+    def table(self, names: Sequence[str]) -> pd.DataFrame:
+        rows = self._rows
+        columns = {
+            "id": np.arange(len(self._ends)),
+            "parent": nullable(np.where(self._parents < 0, MISSING, self._parents)),
+            "name": named(names, rows["name"]),
+            "thread": nullable(rows["thread"]),
+            "start_ns": rows["time_ns"],
+            "end_ns": nullable(np.where(self._ends == _OPEN, MISSING, self._ends)),
+            "flops": pd.arrays.FloatingArray(np.nan_to_num(rows["flops"]), np.isnan(rows["flops"])),
+            "bytes": nullable(rows["bytes"]),
+        }
+        return table("regions", columns)

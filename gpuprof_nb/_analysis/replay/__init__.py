@@ -1,0 +1,1 @@
+"""What making something faster would gain, predicted by replaying one recording."""

@@ -1,0 +1,125 @@
+"""Where the replay's assumptions fail for a recording, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._analysis.regions import parent_rows
+from gpuprof_nb._analysis.replay.device import run_together
+from gpuprof_nb._analysis.replay.graph import Graph
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Recording, plain
+from gpuprof_nb._model.units import format_count, format_duration
+
+_NOTABLE = 0.05  # of the profile's time
+_DEEP_QUEUE = 1000
+_MANY_LAUNCHES, _QUICK_LAUNCH_NS = 1000, 30_000
+
+ARRIVALS = "Requests are taken to arrive as much sooner as their thread gets to them."
+
+
+def refusal(recording: Recording) -> str | None:
+    lost = [
+        format_count(count, what.removesuffix("s"))
+        for what in ("commands", "waits")
+        if (count := recording.dropped.get(what))
+    ]
+    if lost:
+        return (
+            f"What-if needs every command and wait, and this profile lost {' and '.join(lost)}: the time "
+            "that they took would pass for the host's. See its notes, and record again."
+        )
+    return None
+
+
+def caveats(recording: Recording, graph: Graph) -> list[str]:
+    rules = (_untimed, _untied, _threads, _tasks, _blind_waits, _shared_cores, _shared_device, _crowded)
+    return [sentence for rule in rules for sentence in rule(recording, graph)]
+
+
+def _untimed(recording: Recording, graph: Graph) -> Iterator[str]:
+    if count := len(recording.commands) - len(graph.timed):
+        yield f"Without times for {format_count(count, 'command')}, waiting for them is taken as fixed."
+
+
+def _untied(recording: Recording, graph: Graph) -> Iterator[str]:
+    if count := int(graph.timed["enqueued_ns"].isna().sum()):
+        yield (
+            f"Without a host call for {format_count(count, 'command')}, the gaps before them are kept; "
+            "if the host set that pace, the gain is smaller."
+        )
+
+
+def _threads(_: Recording, graph: Graph) -> Iterator[str]:
+    if (count := int(graph.steps.is_first.sum())) > 1:
+        yield (
+            f"Locks and joins among the {count:,} host threads are not recorded: "
+            f"{format_count(len(np.unique(graph.handed)), 'hand-off')} showed in their timing, and otherwise "
+            "they are taken as independent. A region covers only its own thread's work."
+        )
+
+
+def _tasks(recording: Recording, graph: Graph) -> Iterator[str]:
+    regions = recording.regions
+    starts, ends, threads = (plain(regions[column]) for column in ("start_ns", "end_ns", "thread"))
+    parents = parent_rows(regions)
+    order = np.lexsort((starts, parents, threads))
+    later, earlier = order[1:], order[:-1]
+    siblings = (threads[later] == threads[earlier]) & (parents[later] == parents[earlier])
+    if graph.steps.are_tied and (siblings & (starts[later] < ends[earlier])).any():
+        yield (
+            "Regions overlap on one thread, as asyncio tasks do. They keep their recorded order, and the "
+            "time in which they overlap counts for each."
+        )
+
+
+def _blind_waits(recording: Recording, _: Graph) -> Iterator[str]:
+    waits = recording.waits[~recording.waits["id"].isin(recording.dependencies["id"])]
+    blind_ns = length(plain(waits["start_ns"]), plain(waits["end_ns"]))
+    if blind_ns > _NOTABLE * recording.duration_ns:
+        yield (
+            f"The host waited {format_duration(blind_ns)} for something that was not recorded. That is taken "
+            "as fixed, so the gain may be larger."
+        )
+
+
+def _shared_cores(recording: Recording, graph: Graph) -> Iterator[str]:
+    on_host = graph.timed["device"].isin(recording.host_devices).to_numpy()
+    if on_host.any():
+        busy, waits = union(graph.starts[on_host], graph.ends[on_host]), recording.waits
+        waiting = union(plain(waits["start_ns"]), plain(waits["end_ns"]))
+        beside_ns = length(*busy) - int(covered(*waiting, *busy).sum())
+        if beside_ns > _NOTABLE * recording.duration_ns:
+            yield (
+                f"The device is the host's CPU, and ran beside the host for {format_duration(beside_ns)}. "
+                "If the host was computing then, they competed for cores and the gain is larger."
+            )
+
+
+def _shared_device(_: Recording, graph: Graph) -> Iterator[str]:
+    kernels = graph.timed.loc[graph.timed["kind"] == "kernel", ["device", "start_ns", "end_ns"]]
+    if any(
+        run_together(plain(own["start_ns"]), plain(own["end_ns"]))
+        for _, own in kernels.groupby("device", observed=True)
+    ):
+        yield "Kernels ran at the same time on one device. What they cost each other is taken as fixed."
+
+
+def _crowded(recording: Recording, graph: Graph) -> Iterator[str]:
+    enqueued = plain(graph.timed["enqueued_ns"])
+    known = enqueued != MISSING
+    times = np.sort(enqueued[known])
+    gaps = np.diff(times)
+    quick = gaps[gaps < _QUICK_LAUNCH_NS]
+    if len(quick) >= _MANY_LAUNCHES and quick.sum() > _NOTABLE * recording.duration_ns:
+        yield (
+            f"{len(quick):,} launches came within {format_duration(_QUICK_LAUNCH_NS)} of the one before. "
+            "Profiling slows those, which understates the device's part."
+        )
+    depth = np.arange(len(times)) - np.searchsorted(np.sort(graph.ends[known]), times)
+    if depth.max(initial=0) >= _DEEP_QUEUE and not recording.host_devices:
+        yield (
+            f"Up to {depth.max():,} commands were queued. A driver whose queue is full makes launches wait, "
+            "which passes for host work, so the gain may be larger."
+        )

@@ -1,0 +1,61 @@
+"""The order that queues and devices gave their commands."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.intervals import length
+from gpuprof_nb._model.tables import plain, rows_of
+
+Pairs = tuple[np.ndarray, np.ndarray]  # rows of commands, and the row that each one followed
+
+# A clock fit that moves between two batches makes commands overlap by a hair.
+_LEAST_OVERLAP = 0.01
+
+
+def run_together(starts: np.ndarray, ends: np.ndarray) -> bool:
+    return bool((ends - starts).sum() > (1 + _LEAST_OVERLAP) * length(starts, ends))
+
+
+class Devices:
+    def __init__(self, timed: pd.DataFrame) -> None:
+        self._timed = timed
+        self._starts, self._ends = plain(timed["start_ns"]), plain(timed["end_ns"])
+        self._in_time = np.lexsort((self._ends, self._starts))
+        self._queue, self._queue_rows = codes_of(timed["device"], timed["queue"])
+
+    def queue_order(self, unordered: dict[str, list[int]]) -> Pairs:
+        queues = rows_of(self._timed[["device", "queue"]].iloc[self._queue_rows])
+        in_order = np.array([q is not None and q not in unordered.get(d, ()) for d, q in queues], bool)
+        rows = self._in_time[np.argsort(self._queue[self._in_time], kind="stable")]
+        later, earlier = rows[1:], rows[:-1]
+        same = (self._queue[later] == self._queue[earlier]) & in_order[self._queue[later]]
+        return later[same], earlier[same]
+
+    def sharing(self, ready_ns: np.ndarray) -> Iterator[Pairs]:
+        """`ready_ns` is when the host, its queue and its wait list would have let each command start."""
+        timed = self._timed
+        devices = codes_of(timed["device"])[0][self._in_time]
+        works = (self._ends > self._starts)[self._in_time]
+        # A GPU has engines of its own for copies, as a rule one for each direction.
+        is_copy = (timed["kind"] == "copy").to_numpy()
+        engines = np.where(is_copy, codes_of(timed["name"])[0], -1)
+        for device in np.unique(devices):
+            own = self._in_time[(devices == device) & works]
+            together = run_together(self._starts[own], self._ends[own])
+            for rows in [own[engines[own] == e] for e in np.unique(engines[own])] if together else [own]:
+                if not (together and run_together(self._starts[rows], self._ends[rows])):
+                    yield rows[1:], rows[:-1]
+            if together:
+                yield self._held_back(own, ready_ns[own])
+
+    def _held_back(self, rows: np.ndarray, ready_ns: np.ndarray) -> Pairs:
+        """Those that were ready, yet started only when another one had ended and made room."""
+        by_end = rows[np.argsort(self._ends[rows], kind="stable")]
+        starts = self._starts[rows]
+        previous = by_end[np.searchsorted(self._ends[by_end], starts, "right") - 1]
+        freed = self._ends[previous]
+        held = (freed <= starts) & (starts - freed < freed - ready_ns)
+        return rows[held], previous[held]

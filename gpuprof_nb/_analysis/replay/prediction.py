@@ -1,0 +1,59 @@
+"""A recording as it would have been, with its critical path."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.replay.graph import Graph, Outcome, Work
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Recording, nullable
+
+
+class Prediction(NamedTuple):
+    recording: Recording  # with the times that it would have had; its samples are the recorded ones
+    critical_commands: np.ndarray
+    critical_host: tuple[np.ndarray, np.ndarray]  # starts and ends
+    outcome: Outcome
+
+
+def _whole(nanoseconds: np.ndarray) -> np.ndarray:
+    return nanoseconds.round().astype(np.int64)
+
+
+def predict(recording: Recording, graph: Graph, work: Work, speedup: float) -> Prediction:
+    outcome = graph.replay(work, speedup)
+    times = np.append(graph.steps.time - _whole(outcome.steps), MISSING)  # the last is for NO_STEP
+
+    def moved(rows: pd.DataFrame, **kinds: str) -> pd.DataFrame:
+        """Where the host is left out of the replay, so are its rows."""
+        if not graph.steps.are_tied:
+            return rows.iloc[:0]
+        columns = {column: nullable(times[graph.steps.of[kind]]) for column, kind in kinds.items()}
+        return rows.assign(**columns).astype({column: rows[column].dtype for column in kinds})
+
+    own = graph.timed_rows
+    starts, ends, durations = np.full((3, len(recording.commands)), MISSING)
+    ends[own] = graph.ends - _whole(graph.command_advances(outcome))
+    durations[own] = graph.ends - graph.starts - _whole(speedup * np.minimum(work.commands, graph.running_ns))
+    starts[own] = ends[own] - durations[own]
+    predicted = replace(
+        recording,
+        commands=recording.commands.assign(
+            enqueued_ns=nullable(times[graph.steps.of["enqueue"]]),
+            start_ns=nullable(starts),
+            end_ns=nullable(ends),
+            duration_ns=nullable(durations),
+        ),
+        waits=moved(recording.waits, start_ns="wait start", end_ns="wait end"),
+        regions=moved(recording.regions, start_ns="region start", end_ns="region end"),
+        compilations=moved(recording.compilations, start_ns="build start", end_ns="build end"),
+        marks=moved(recording.marks, time_ns="mark"),
+        duration_ns=recording.duration_ns - round(outcome.nodes[-1]),
+    )
+    path, critical = graph.critical(outcome), np.zeros(len(recording.commands), bool)
+    critical[own] = path.commands
+    lengths = _whole(graph.host_ns - speedup * work.steps)
+    worked = np.flatnonzero(path.steps & (lengths > 0))
+    return Prediction(predicted, critical, (times[worked] - lengths[worked], times[worked]), outcome)

@@ -1,0 +1,147 @@
+"""Gains against speed-ups, for any target and goal of one recording."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from gpuprof_nb._analysis.replay import caveats
+from gpuprof_nb._analysis.replay.goals import LATENCY, Goal, Goals
+from gpuprof_nb._analysis.replay.graph import Graph, Outcome
+from gpuprof_nb._analysis.replay.targets import LINE, REGION, Target, Targets
+from gpuprof_nb._model.tables import Recording, table_of_rows
+
+SPEEDUPS = tuple(tenths / 10 for tenths in range(1, 11))
+METHOD = "replay"
+_NOTHING = (
+    "There is nothing to speed up: this profile has no timed command and no region. Run device work in it, "
+    "or put `with gp.region(name):` around the host's work."
+)
+_MOST_TRIED = 12
+
+
+class Curve(NamedTuple):
+    target: Target
+    gains: list[float]
+
+
+def read_speedups(speedups: float | Iterable[float] | None) -> list[float]:
+    if speedups is None:
+        return list(SPEEDUPS)
+    given: list[Any] = (
+        list(speedups) if isinstance(speedups, Iterable) and not isinstance(speedups, str) else [speedups]
+    )
+    if not given:
+        raise ValueError("no speed-up was given; leave `speedups` out for 0.1 to 1")
+    for one in given:
+        if isinstance(one, bool) or not isinstance(one, Real):
+            raise TypeError(f"a speed-up is a number from 0 to 1, not {one!r}")
+        if not 0 <= float(one) <= 1:
+            raise ValueError(
+                f"a speed-up is the share of time removed, from 0 to 1 (0.5 is twice as fast); not {one}"
+            )
+    return list(dict.fromkeys(map(float, given)))
+
+
+def has_work(recording: Recording) -> bool:
+    return bool(
+        recording.commands["end_ns"].notna().any() or len(recording.regions) or len(recording.compilations)
+    )
+
+
+class Replay:
+    """Raises ValueError, with the reason, for a recording that cannot be replayed."""
+
+    def __init__(self, recording: Recording) -> None:
+        if (reason := caveats.refusal(recording)) is not None:
+            raise ValueError(reason)
+        if not has_work(recording):
+            raise ValueError(_NOTHING)
+        self.recording = recording
+        self.graph = Graph(recording)
+        self.targets = Targets(recording, self.graph)
+        self.goals = Goals(recording, self.graph.steps)
+        if not self.targets.all:
+            raise ValueError(_NOTHING)
+
+    @cached_property
+    def _caveats(self) -> list[str]:
+        return caveats.caveats(self.recording, self.graph)
+
+    @cached_property
+    def _most_gain(self) -> dict[Target, float]:
+        """The whole profile gains no more than a target's share of the critical path."""
+        on_path = self.targets.time_on(self.graph.critical(self.graph.unchanged()))
+        return {target: time / self.goals.whole.recorded_ns for target, time in on_path.items()}
+
+    def caveats(self, goal: Goal) -> list[str]:
+        several = goal.kind == LATENCY and self.graph.steps.is_first.sum() > 1
+        return [*self._caveats, caveats.ARRIVALS] if several else self._caveats
+
+    def gain(self, goal: Goal, outcome: Outcome, speedup: float) -> float:
+        gain = round(goal.gain(outcome), 12) + 0.0
+        # Skewed clocks can make a path a hair longer than the profile.
+        return min(gain, speedup) if goal.kind is None else gain
+
+    def curve(self, target: Target, goal: Goal, speedups: Sequence[float]) -> Curve:
+        whole = goal.kind is None
+        if whole and not self._most_gain[target]:
+            return Curve(target, [0.0] * len(speedups))
+        work, gains = self.targets.work(target), {0.0: 0.0}
+
+        def gain_at(speedup: float) -> float:
+            if speedup not in gains:
+                gains[speedup] = self.gain(goal, self.graph.replay(work, speedup), speedup)
+            return gains[speedup]
+
+        largest = max(speedups)
+        if whole and largest:
+            # The whole profile's curve is concave and rises: few replays fix most curves exactly.
+            if abs(gain_at(largest) - largest * self._most_gain[target]) < 1e-11:
+                gains |= {s: round(s * self._most_gain[target], 12) for s in speedups if s != largest}
+            for speedup in sorted(speedups):
+                if gain_at(speedup) == gains[largest]:
+                    gains |= {s: gains[largest] for s in speedups if s > speedup}
+        return Curve(target, [gain_at(speedup) for speedup in speedups])
+
+    def ranked(self, targets: Iterable[Target], goal: Goal, speedups: Sequence[float]) -> list[Curve]:
+        """By the gain at the largest speed-up, then at all of them. Of equals, commands come first."""
+        last = speedups.index(max(speedups))
+        curves = (self.curve(target, goal, speedups) for target in targets)
+        return sorted(curves, key=lambda curve: (-round(curve.gains[last], 9), -round(sum(curve.gains), 9)))
+
+    def best(self, allowed: Callable[[Target], bool] = lambda _: True) -> Curve | None:
+        """What the whole profile would gain most from losing altogether."""
+        best = None
+        for target in sorted(filter(allowed, self.targets.all), key=lambda one: -self._most_gain[one])[
+            :_MOST_TRIED
+        ]:
+            if best is not None and self._most_gain[target] < best.gains[0] - 1e-9:
+                break
+            curve = self.curve(target, self.goals.whole, [1.0])
+            rivals = sorted(
+                [best, curve] if best else [curve], key=lambda one: self.targets.all.index(one.target)
+            )
+            best = max(rivals, key=lambda one: round(one.gains[0], 9))
+        return best
+
+    def promising(self, goal: Goal, most: int) -> list[Target]:
+        """The likeliest to gain, less the lines that are just one kernel by another name."""
+        size, total = self._most_gain if goal.kind is None else self.targets.total_ns, self.targets.total_ns
+        of_commands = {total[one] for one in self.targets.all if one.kind not in (LINE, REGION)}
+        distinct = [one for one in self.targets.all if one.kind != LINE or total[one] not in of_commands]
+        chosen = set(sorted(distinct, key=lambda one: (-size[one], -total[one]))[:most])
+        return [one for one in distinct if one in chosen]
+
+    def table(self, targets: list[Target], goals: list[Goal], speedups: list[float]) -> pd.DataFrame:
+        rows = []
+        for goal in goals:
+            caveat = " ".join(self.caveats(goal)) or None
+            for target, gains in self.ranked(targets, goal, speedups):
+                rows += [
+                    (*target[:2], goal.name, *pair, METHOD, caveat)
+                    for pair in zip(speedups, gains, strict=True)
+                ]
+        return table_of_rows("what_if", rows)

@@ -1,0 +1,1 @@
+"""Progress points, regions and counters: what the user's own code reports."""

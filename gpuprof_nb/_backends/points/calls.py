@@ -1,0 +1,169 @@
+"""`gp.progress`, `gp.region` and `gp.counter`, which must be cheap enough to leave in any code.
+
+Arguments are checked with or without a session, so that profiling never brings on an error.
+"""
+
+import inspect
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import wraps
+from numbers import Real
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any, SupportsFloat, SupportsIndex, TypeVar, cast
+
+from gpuprof_nb._model.records import MISSING
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_LARGEST = 10**15
+
+
+class Inbox:
+    """Flat lists of fields. One `extend` is atomic, and leaves no tuple for the garbage collector."""
+
+    def __init__(self) -> None:
+        self.marks: list[Any] = []
+        self.arrivals: list[Any] = []
+        self.departures: list[Any] = []
+        self.counters: list[Any] = []
+        self.notes: dict[str, None] = {}
+
+
+inbox: Inbox | None = None  # None while no session runs
+
+# The innermost region's id. Each thread and each asyncio task has its own.
+_innermost: ContextVar[int] = ContextVar("gpuprof_region", default=MISSING)
+current_region: Callable[[], int] = _innermost.get
+_enter = _innermost.set
+_new_id = itertools.count().__next__
+
+
+def _is_recording() -> bool:
+    """A call, since cloudpickle would give a decorated function its own copy of the variable."""
+    return inbox is not None
+
+
+def _text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        hint = '; write @gp.region("name")' if callable(value) and "region" in what else ""
+        raise TypeError(f"{what} must be text, not {type(value).__name__}{hint}")
+    return str.__str__(value)  # the plain text of a subclass, such as an enumeration's member
+
+
+def _in_range(value: Any, what: str, largest: float) -> None:
+    if not 0 <= value <= largest:
+        raise ValueError(f"{what} must be from 0 to {largest:g}, not {value!r}")
+
+
+def _whole(value: Any, what: str) -> int:
+    if isinstance(value, Real) and math.isfinite(value) and value == math.floor(value):
+        value = math.floor(value)  # such as 4e9
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{what} must be a whole number, not {value!r}") from None
+    _in_range(number, what, _LARGEST)
+    return int(number)
+
+
+def _flops(value: Any) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"a region's flops must be a number, not {value!r}")
+    _in_range(value, "a region's flops", 1e30)
+    return float(value)
+
+
+def progress(name: str, count: SupportsIndex = 1) -> None:
+    """A throughput point: `count` more units of the work called `name` are done."""
+    if type(name) is not str or type(count) is not int or not 0 <= count <= _LARGEST:
+        name, count = _text(name, "a progress point's name"), _whole(count, "a progress point's count")
+    if (box := inbox) is not None:
+        box.marks.extend((perf_counter_ns(), name, get_ident(), count))
+
+
+def counter(name: str, value: SupportsFloat, unit: str = "") -> None:
+    """One value of your own series, such as a loss. It is read with `float()`, and only in a session."""
+    if type(name) is not str or type(unit) is not str:
+        name, unit = _text(name, "a counter's name"), _text(unit, "a counter's unit")
+    if type(value) is not float and (not hasattr(value, "__float__") or isinstance(value, str)):
+        raise TypeError(f"a counter's value must be a number, not {type(value).__name__}")
+    if (box := inbox) is not None:
+        try:
+            number = float(value)
+        except Exception as error:
+            box.notes[f"Values of the counter {name!r} were left out ({type(error).__name__}: {error})."] = (
+                None
+            )
+        else:
+            box.counters.extend((perf_counter_ns(), name, unit, number))
+
+
+class region:
+    """A latency point: a named span of host time, as a `with` block or as a function's decorator.
+
+    `flops` and `bytes` declare the work of one pass through it.
+    """
+
+    __slots__ = ("_bytes", "_flops", "_name", "_open")
+
+    def __init__(self, name: str, flops: float | None = None, bytes: int | None = None) -> None:
+        self._name = name if type(name) is str else _text(name, "a region's name")
+        self._flops = math.nan if flops is None else _flops(flops)
+        self._bytes = MISSING if bytes is None else _whole(bytes, "a region's bytes")
+        self._open: dict[int, tuple[int, int]] = {}  # by id: the parent and the thread
+
+    def __enter__(self) -> None:
+        if (box := inbox) is not None:
+            own, parent, thread = _new_id(), current_region(), get_ident()
+            self._open[own] = parent, thread
+            _enter(own)
+            box.arrivals.extend(
+                (perf_counter_ns(), self._name, thread, own, parent, self._flops, self._bytes)
+            )
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if not self._open:
+            return
+        now, own = perf_counter_ns(), current_region()
+        if (entry := self._open.pop(own, None)) is not None:
+            _enter(entry[0])
+        elif self._open.pop(own := self._left_out_of_turn(), None) is None:
+            return
+        if (box := inbox) is not None:
+            box.departures.extend((now, own))
+
+    def _left_out_of_turn(self) -> int:
+        """Generators leave regions in any order, and the garbage collector does so from anywhere."""
+        thread = get_ident()
+        return max((own for own, entry in self._open.copy().items() if entry[1] == thread), default=MISSING)
+
+    def __call__(self, function: Function) -> Function:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a generator's call does none of its work; put `with gp.region(...)` inside it")
+        if not callable(function) or isinstance(function, type | staticmethod):
+            raise TypeError(f"gp.region decorates a function, right above its `def`; not {function!r}")
+
+        @wraps(function)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if not _is_recording():
+                return function(*args, **kwargs)
+            with self._copy():
+                return function(*args, **kwargs)
+
+        @wraps(function)
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self._copy():
+                return await function(*args, **kwargs)
+
+        return cast(Function, awaiting if inspect.iscoroutinefunction(function) else plain)
+
+    def _copy(self) -> "region":
+        """So that no call can be taken for another one that is under way."""
+        fresh = region(self._name)
+        fresh._flops, fresh._bytes = self._flops, self._bytes
+        return fresh

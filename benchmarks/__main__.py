@@ -8,7 +8,17 @@ from importlib import import_module
 import gpuprof_nb as gp
 from gpuprof_nb._backends.opencl.runtime import cpu_runtime
 
-GROUPS = ("sampling", "launches", "notebook", "exploring", "files", "importing")
+GROUPS = (
+    "sampling",
+    "launches",
+    "notebook",
+    "exploring",
+    "files",
+    "importing",
+    "points",
+    "replay",
+    "accuracy",
+)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from tests.formats.example import command, recording
 
 MS = 1_000_000
 MAIN = 1
+WAKE_UP_NS = 1
 
 
 class Machine:
@@ -47,9 +48,10 @@ class Machine:
         self._rows["dependencies"] += [{"id": own, "after": earlier} for earlier in after]
         return own
 
-    def wait(self, *commands):
+    def wait(self, *commands, until=()):
+        """`until` are commands that hold the wait up, though it does not name them."""
         own, start = next(self._ids), self.now
-        self._clocks[self._thread] = max([start, *map(self._ends.get, commands)])
+        self._clocks[self._thread] = max([start, *map(self._ends.get, [*commands, *until])])
         self._rows["waits"].append({"id": own, "thread": self._thread, "start_ns": start, "end_ns": self.now})
         self._rows["dependencies"] += [{"id": own, "after": earlier} for earlier in commands]
 
@@ -76,13 +78,14 @@ class Machine:
     @contextmanager
     def thread(self, number):
         """What is in the block runs on another thread, from now or from when that one is free."""
-        self._clocks[number] = max(self.now, self._clocks.get(number, 0))
+        self._clocks[number] = max(self.now + WAKE_UP_NS, self._clocks.get(number, 0))
         outer, self._thread, self._stack = (self._thread, self._stack), number, []
         yield
         self._thread, self._stack = outer
 
     def join(self):
-        self._clocks[MAIN] = max(self._clocks.values())
+        if (latest := max(self._clocks.values())) > self.now:
+            self._clocks[MAIN] = latest + WAKE_UP_NS
 
     def profile(self, **fields):
         duration_ns = max([*self._clocks.values(), *self._ends.values()])

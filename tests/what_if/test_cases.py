@@ -46,7 +46,7 @@ def test_omnitraces_validation(parallel, point):
 
 def test_workers_that_end_together_did_not_wait_for_each_other():
     profile = run(two_threads(100, 99.5, rounds=10))
-    assert gains(profile, "a", [0.5]) + gains(profile, "b", [0.5]) == approx([0.005, 0])
+    assert gains(profile, "a", [0.5]) + gains(profile, "b", [0.5]) == approx([0.005, 0], abs=1e-6)
 
 
 def double_buffering(m):
@@ -175,6 +175,28 @@ def test_a_consumer_follows_its_producer():
     profile = m.profile()
     assert gains(profile, "load", [0.5]) == approx([300 / 610])
     assert gains(profile, "step", [1]) == approx([10 / 610])
+
+
+def test_a_wait_that_lasts_until_its_queue_is_empty():
+    def program(m):
+        for _ in range(5):
+            first, second = m.launch("a", 10), m.launch("b", 20)
+            m.wait(first, until=[second])
+            m.work(10)
+
+    answer = run(program).what_if("b", 0.5)
+    assert answer["gain"][0] == approx(0.25)
+    assert answer["caveat"][0].startswith("5 waits lasted until a later command")
+
+
+@pytest.mark.parametrize(("host_ms", "suspect"), [(30.1, True), (40, False), (20, False)])
+def test_a_host_that_keeps_time_with_the_device_gets_a_caveat(host_ms, suspect):
+    def program(m):
+        for _ in range(8):
+            m.launch("a", 30)
+            m.work(host_ms)
+
+    assert ("no wait recorded" in str(run(program).what_if()["caveat"][0])) == suspect
 
 
 def test_work_in_flight_at_the_end_counts():

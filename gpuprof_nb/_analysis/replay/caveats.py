@@ -13,6 +13,7 @@ from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
 
 _NOTABLE = 0.05  # of the profile's time
+_LONG_PAUSE_NS, _PROMPT, _REPEATED, _OFTEN = 1_000_000, 0.05, 3, 0.25
 _DEEP_QUEUE = 1000
 _MANY_LAUNCHES, _QUICK_LAUNCH_NS = 1000, 30_000
 
@@ -34,7 +35,8 @@ def refusal(recording: Recording) -> str | None:
 
 
 def caveats(recording: Recording, graph: Graph) -> list[str]:
-    rules = (_untimed, _untied, _threads, _tasks, _blind_waits, _shared_cores, _shared_device, _crowded)
+    of_host = (_untied, _threads, _tasks, _blind_waits, _long_waits, _unseen_waits)
+    rules = (_untimed, *of_host, _shared_cores, _shared_device, _crowded)
     return [sentence for rule in rules for sentence in rule(recording, graph)]
 
 
@@ -82,6 +84,30 @@ def _blind_waits(recording: Recording, _: Graph) -> Iterator[str]:
             f"The host waited {format_duration(blind_ns)} for something that was not recorded. That is taken "
             "as fixed, so the gain may be larger."
         )
+
+
+def _long_waits(_: Recording, graph: Graph) -> Iterator[str]:
+    if count := graph.outlasting_waits:
+        yield (
+            f"{format_count(count, 'wait')} lasted until a later command of the queue had ended. They are "
+            "taken to do so still; if they stop doing so, the gain is larger."
+        )
+
+
+def _unseen_waits(recording: Recording, graph: Graph) -> Iterator[str]:
+    steps, ends = graph.steps, np.sort(graph.ends)
+    paused = (graph.host_ns > _LONG_PAUSE_NS) & ~steps.within(*steps.spans("wait"))
+    if len(ends) and paused.any():
+        times, pauses = steps.time[paused], graph.host_ns[paused]
+        after, before = np.searchsorted(ends, times, "right"), np.searchsorted(ends, times - pauses, "right")
+        # The device fell idle just then: one that is still at work ends some command all the time.
+        idle = np.searchsorted(np.sort(graph.starts), times) == after
+        prompt = idle & (after > before) & (times - ends[after - 1] < _PROMPT * pauses)
+        if prompt.sum() >= _REPEATED and pauses[prompt].sum() > _OFTEN * recording.duration_ns:
+            yield (
+                f"{prompt.sum():,} times the host went on just as the device fell idle, with no wait "
+                "recorded. If it was waiting for it, as through a callback, the device's gain is larger."
+            )
 
 
 def _shared_cores(recording: Recording, graph: Graph) -> Iterator[str]:

@@ -13,6 +13,7 @@ Pairs = tuple[np.ndarray, np.ndarray]  # rows of commands, and the row that each
 
 # A clock fit that moves between two batches makes commands overlap by a hair.
 _LEAST_OVERLAP = 0.01
+_LEAST_OVERDUE_NS = 200_000
 
 
 def run_together(starts: np.ndarray, ends: np.ndarray) -> bool:
@@ -50,6 +51,23 @@ class Devices:
                     yield rows[1:], rows[:-1]
             if together:
                 yield self._held_back(own, ready_ns[own])
+
+    def outlasted(self, rows: np.ndarray, began_ns: np.ndarray, returned_ns: np.ndarray) -> Pairs:
+        """Which waits for `rows` went on until a later command of that queue ended, and that command.
+
+        Intel's CPU runtime has the waiting thread run whatever is queued.
+        """
+        by_end = np.argsort(self._ends, kind="stable")
+        last = by_end[np.searchsorted(self._ends[by_end], returned_ns, "right") - 1]
+        late, overdue = (
+            returned_ns - self._ends[last],
+            self._ends[last] - np.maximum(self._ends[rows], began_ns),
+        )
+        queued = (self._queue[last] == self._queue[rows]) & (
+            plain(self._timed["enqueued_ns"])[last] <= began_ns
+        )
+        found = np.flatnonzero(queued & (late >= 0) & (overdue > _LEAST_OVERDUE_NS + 4 * late))
+        return found, last[found]
 
     def _held_back(self, rows: np.ndarray, ready_ns: np.ndarray) -> Pairs:
         """Those that were ready, yet started only when another one had ended and made room."""

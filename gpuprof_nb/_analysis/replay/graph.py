@@ -84,10 +84,14 @@ class Graph:
         enqueues = steps.of["enqueue"][self.timed_rows]
         enqueued, last_steps = np.flatnonzero(enqueues != NO_STEP), np.flatnonzero(steps.is_last)
         later, earlier = devices.queue_order(recording.unordered_queues)
+        dependencies = self._dependencies(recording)
+        outlasting = self._outlasting(devices, before, *dependencies)
+        self.outlasting_waits = len(outlasting[0])
         parts = [
             self._after_steps(enqueued + 1, enqueues[enqueued]),
             self._after_commands(later + 1, earlier),
-            self._after_commands(*self._dependencies(recording)),
+            self._after_commands(*dependencies),
+            self._after_commands(*outlasting),
             self._after_steps(self._node_of_step[self._node_steps], before[self._node_steps]),
             self._after_steps(self._node_of_step[self.handed], handing),
             self._after_steps(np.full(len(last_steps), end), last_steps),
@@ -123,6 +127,16 @@ class Graph:
         later = rows_by_id(ids, plain(recording.dependencies["id"]))
         known = (later >= 0) & (earlier >= 0)
         return nodes[later[known]], earlier[known]
+
+    def _outlasting(
+        self, devices: Devices, before: np.ndarray, nodes: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes of waits that lasted past all that they asked for, and the command that ended each."""
+        order = np.lexsort((self.ends[rows], nodes))
+        latest = order[(np.diff(nodes[order], append=-1) != 0) & (nodes[order] >= self._of_steps.start)]
+        ends = self._node_steps[nodes[latest] - self._of_steps.start]
+        found, later = devices.outlasted(rows[latest], self.steps.time[before[ends]], self.steps.time[ends])
+        return nodes[latest][found], later
 
     def _after_steps(self, nodes: np.ndarray, steps: np.ndarray) -> _Edges:
         return _Edges(nodes, self._node_of_step[steps], steps, self.steps.time[steps])

@@ -1,8 +1,8 @@
 """Where one host thread seems to have waited for another. Locks and joins are not recorded, so timing tells.
 
-A step is taken for a hand-off if it ends a pause just as another thread falls silent, and if its thread
-does so more often than chance would have it. A worker's region is always its own work: two that are
-about as long end together too.
+A step is taken for a hand-off if it ends a pause just after another thread ends, or just after another's
+step more often than chance would have it. A worker's region is always its own work: two that are about as
+long end together too.
 """
 
 import numpy as np
@@ -37,15 +37,18 @@ def handoffs(steps: Steps, before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for first, end in zip(firsts, [*firsts[1:], len(steps)], strict=True):
         later = resuming[(steps.thread[resuming] != steps.thread[first]) & (time[resuming] >= time[first])]
         earlier = first + np.searchsorted(time[first:end], time[later], "right") - 1
+        in_pause = earlier + 1 - first - np.searchsorted(time[first:end], time[before[later]], "right")
         # A thread that fell silent in a wait for the device had nothing to hand over.
-        in_pause = (time[earlier] > time[before[later]]) & ~np.append(waiting, False)[earlier + 1]
-        found.append((later[in_pause], earlier[in_pause]))
-    later, earlier = map(np.concatenate, zip(*found, strict=True))
+        kept = (in_pause > 0) & ~np.append(waiting, False)[earlier + 1]
+        found.append((later[kept], earlier[kept], in_pause[kept]))
+    later, earlier, in_pause = map(np.concatenate, zip(*found, strict=True))
 
-    room = np.minimum(pause[later], silence[earlier])
+    # How far from the other thread's steps an unrelated one could have come.
+    room = np.maximum(np.minimum(pause[later], silence[earlier]), pause[later] / in_pause)
     allowed = np.minimum(_WAKE_UP_NS + _WAKE_UP_SHARE * room, _LARGEST_SHARE * room)
     close = time[later] - time[earlier] <= allowed
     thread = np.searchsorted(firsts, later, "right")
     seen, by_chance = (np.bincount(thread, weights) for weights in (close, allowed / room))
-    handed = np.isin(later, later[close & (seen >= _TIMES_CHANCE * by_chance)[thread]])
+    telling = (seen >= _TIMES_CHANCE * by_chance)[thread] | steps.is_last[earlier]
+    handed = np.isin(later, later[close & telling])
     return later[handed], earlier[handed]

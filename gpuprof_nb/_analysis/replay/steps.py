@@ -20,17 +20,18 @@ def _body_end_ns(recording: Recording) -> int:
 
 class Steps:
     def __init__(self, recording: Recording) -> None:
-        commands, waits = recording.commands, recording.waits
-        # Of steps at one instant, calls keep their order, and what the user's code reports comes after them.
+        commands, waits, regions = recording.commands, recording.waits, recording.regions
+        # Of steps at one instant, calls keep their order. Then regions end, and then the next ones start.
+        lasting = plain(regions["end_ns"]) > plain(regions["start_ns"])
         kinds = {
             "enqueue": (commands, "enqueued_ns", 2 * plain(commands["id"])),
             "wait start": (waits, "start_ns", 2 * plain(waits["id"])),
             "wait end": (waits, "end_ns", 2 * plain(waits["id"]) + 1),
-            "region start": (recording.regions, "start_ns", _LAST),
+            "region start": (regions, "start_ns", _LAST),
             "build start": (recording.compilations, "start_ns", _LAST),
             "build end": (recording.compilations, "end_ns", _LAST),
-            "mark": (recording.marks, "time_ns", _LAST),
-            "region end": (recording.regions, "end_ns", _LAST),
+            "mark": (recording.marks, "time_ns", _LAST - 1),
+            "region end": (regions, "end_ns", _LAST - 2 * lasting),
         }
         parts = {
             kind: np.broadcast_arrays(plain(rows["thread"]), plain(rows[column]), tie)

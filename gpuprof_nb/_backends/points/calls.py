@@ -18,6 +18,7 @@ from typing import Any, SupportsFloat, SupportsIndex, TypeVar, cast
 from gpuprof_nb._model.records import MISSING
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Declared = str | tuple[str, float, int]  # a region's name, alone or with its flops and bytes
 _LARGEST = 10**15
 
 
@@ -41,9 +42,20 @@ _enter = _innermost.set
 _new_id = itertools.count().__next__
 
 
-def _is_recording() -> bool:
-    """A call, since cloudpickle would give a decorated function its own copy of the variable."""
-    return inbox is not None
+def _arrive(declared: Declared) -> tuple[int, int] | None:
+    """Not inlined in the decorator, since cloudpickle would give that its own copy of `inbox`."""
+    if (box := inbox) is None:
+        return None
+    own, parent = _new_id(), current_region()
+    _enter(own)
+    box.arrivals.extend((perf_counter_ns(), declared, get_ident(), own, parent))
+    return own, parent
+
+
+def _depart(own: int, parent: int) -> None:
+    if (box := inbox) is not None:
+        box.departures.extend((perf_counter_ns(), own))
+    _enter(parent)
 
 
 def _text(value: object, what: str) -> str:
@@ -107,12 +119,16 @@ class region:
     `flops` and `bytes` declare the work of one pass through it.
     """
 
-    __slots__ = ("_bytes", "_flops", "_name", "_open")
+    __slots__ = ("_declared", "_open")
 
     def __init__(self, name: str, flops: float | None = None, bytes: int | None = None) -> None:
-        self._name = name if type(name) is str else _text(name, "a region's name")
-        self._flops = math.nan if flops is None else _flops(flops)
-        self._bytes = MISSING if bytes is None else _whole(bytes, "a region's bytes")
+        self._declared: Declared = name if type(name) is str else _text(name, "a region's name")
+        if flops is not None or bytes is not None:
+            self._declared = (
+                self._declared,
+                math.nan if flops is None else _flops(flops),
+                MISSING if bytes is None else _whole(bytes, "a region's bytes"),
+            )
         self._open: dict[int, tuple[int, int]] = {}  # by id: the parent and the thread
 
     def __enter__(self) -> None:
@@ -120,9 +136,7 @@ class region:
             own, parent, thread = _new_id(), current_region(), get_ident()
             self._open[own] = parent, thread
             _enter(own)
-            box.arrivals.extend(
-                (perf_counter_ns(), self._name, thread, own, parent, self._flops, self._bytes)
-            )
+            box.arrivals.extend((perf_counter_ns(), self._declared, thread, own, parent))
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if not self._open:
@@ -146,13 +160,17 @@ class region:
         if not callable(function) or isinstance(function, type | staticmethod):
             raise TypeError(f"gp.region decorates a function, right above its `def`; not {function!r}")
 
+        declared = self._declared
+
         @wraps(function)
         def plain(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if not _is_recording():
+            entered = _arrive(declared)
+            try:
                 return function(*args, **kwargs)
-            with self._copy():
-                return function(*args, **kwargs)
+            finally:
+                if entered:
+                    _depart(*entered)
 
         @wraps(function)
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
@@ -164,6 +182,6 @@ class region:
 
     def _copy(self) -> "region":
         """So that no call can be taken for another one that is under way."""
-        fresh = region(self._name)
-        fresh._flops, fresh._bytes = self._flops, self._bytes
+        fresh = region("")
+        fresh._declared = self._declared
         return fresh

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuprof_nb._backends.points import calls
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._stream.batch import LAYOUT, Catalog, Columns
 
 MOST_COUNTERS = 256
@@ -39,14 +40,17 @@ class PointReader:
         inbox, lost = self._inbox, 0
         tables: dict[str, Columns] = {}
         # Departures first, so that none is taken without its arrival.
-        for name in ("departures", "arrivals", "marks"):
+        for name, width in (("departures", 2), ("arrivals", 5), ("marks", 4)):
             if flat := getattr(inbox, name):
-                columns = dict(zip(LAYOUT[name], _take(flat, len(LAYOUT[name])), strict=True))
-                if "name" in columns:
-                    codes = {text: self._catalog.points.code(text) for text in dict.fromkeys(columns["name"])}
-                    columns["name"] = list(map(codes.__getitem__, columns["name"]))
+                layout = LAYOUT[name]
+                columns: Columns = {}
+                for field, values in zip(layout, _take(flat, width), strict=False):
+                    if field == "name":
+                        columns |= self._declared(values)
+                    else:
+                        columns[field] = np.array(values, np.int64)
                 tables[name] = {
-                    field: np.array(columns[field], dtype) for field, dtype in LAYOUT[name].items()
+                    field: columns[field].astype(dtype, copy=False) for field, dtype in layout.items()
                 }
         if inbox.counters:
             tables["counters"], lost = self._counters(*_take(inbox.counters, 4))
@@ -54,6 +58,15 @@ class PointReader:
         for note in notes:
             del inbox.notes[note]
         return tables, [*notes, _TOO_MANY] if lost else notes, lost
+
+    def _declared(self, values: list[calls.Declared]) -> Columns:
+        distinct = {one: row for row, one in enumerate(dict.fromkeys(values))}
+        rows = np.fromiter(map(distinct.__getitem__, values), np.int64, len(values))
+        names, flops, sizes = zip(
+            *((one, np.nan, MISSING) if isinstance(one, str) else one for one in distinct), strict=True
+        )
+        columns = {"name": list(map(self._catalog.points.code, names)), "flops": flops, "bytes": sizes}
+        return {field: np.array(column)[rows] for field, column in columns.items()}
 
     def _counters(
         self, times: list[int], names: list[str], units: list[str], values: list[float]

@@ -1,5 +1,6 @@
 """What-if for the views: the best target in words, curves, and predicted timelines."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -77,13 +78,16 @@ class WhatIf:
             f"Predicted: twice as fast, it would save {_percent(half)} of the time; "
             f"at most {_percent(most)} ({format_duration(most * whole.recorded_ns)})."
         )
-        # A region around everything always wins.
-        if best.target.kind == REGION and (
-            command := replay.best(lambda one: one.kind not in (REGION, LINE))
-        ):
-            name, gain = self._name(command.target), _percent(command.gains[0])
-            evidence += f" The best command is {name}, with at most {gain}."
+        if best.target.kind == REGION:  # one around everything always wins, and says little
+            if not replay.targets.is_innermost(best.target):
+                evidence += self._runner_up("innermost region", replay.targets.is_innermost)
+            evidence += self._runner_up("command", lambda one: one.kind not in (REGION, LINE))
         return FindingText(_TITLE, f"{self._name(best.target)} · {best.target.kind}", evidence, advice)
+
+    def _runner_up(self, what: str, allowed: Callable[[Target], bool]) -> str:
+        if (best := self._replay.best(allowed)) is None:
+            return ""
+        return f" The best {what} is {self._name(best.target)}, with at most {_percent(best.gains[0])}."
 
     def curves(self, point: str | None) -> dict[str, Any]:
         try:
@@ -92,13 +96,7 @@ class WhatIf:
             return {"reason": str(error)}
         goal = replay.goals.named(point)[0]
         ranked = replay.ranked(replay.promising(goal, _CURVES), goal, _SPEEDUPS)
-        codes = {name: code for code, name in enumerate(self._timeline.names)}
-        colours = {
-            target: self._timeline.look_of(codes[target.name])[1]
-            for target, _ in ranked
-            if target.kind not in (REGION, LINE) and target.name in codes
-        }
-        spare = (colour for colour in reversed(labels.PALETTE) if colour not in colours.values())
+        colours = self._colours([curve.target for curve in ranked])
         return {
             "points": replay.goals.names(_MOST_POINTS),
             "speedups": _SPEEDUPS,
@@ -106,13 +104,26 @@ class WhatIf:
             "curves": [
                 {
                     "target": replay.targets.all.index(target),
-                    "colour": colours.get(target) or next(spare),
+                    "colour": colours[target],
                     "cells": [self._name(target), target.kind, _percent(gains[5]), _percent(gains[-1])],
                     "gains": gains,
                 }
                 for target, gains in ranked
             ],
         }
+
+    def _colours(self, targets: list[Target]) -> dict[Target, str]:
+        """Those of their bars, where that keeps them apart."""
+        codes = {name: code for code, name in enumerate(self._timeline.names)}
+        owners: dict[str, Target] = {}
+        for target in targets:
+            if target.kind == REGION:
+                owners.setdefault(labels.region_look(target.name, target.code)[1], target)
+            elif target.kind != LINE and target.name in codes:
+                owners.setdefault(self._timeline.look_of(codes[target.name])[1], target)
+        colours = {target: colour for colour, target in owners.items()}
+        spare = (colour for colour in reversed(labels.PALETTE) if colour not in owners)
+        return {target: colours.get(target) or next(spare) for target in targets}
 
     def predicted(
         self, question: dict[str, Any], start_ns: int, end_ns: int, most_bars: int = MOST_BARS

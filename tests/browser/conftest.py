@@ -16,3 +16,13 @@ def server(any_opencl, tmp_path_factory):
 def lab(server):
     (server.folder / "stop").unlink(missing_ok=True)
     return server
+
+
+@pytest.fixture
+def offline(lab):
+    with lab.browser.new_context(offline=True, viewport={"width": 1200, "height": 1200}) as context:
+        page, troubles = context.new_page(), []
+        page.on("pageerror", lambda error: troubles.append(error.stack))
+        page.on("request", lambda sent: sent.url.startswith("http") and troubles.append(sent.url))
+        yield page
+        assert troubles == []

@@ -151,16 +151,6 @@ def test_the_dashboard_monitors_across_cells_compares_saves_and_exports(lab):
         assert (tab.errors, page.locator(".gpuprof-view").count()) == ([], 1)
 
 
-@pytest.fixture
-def offline(lab):
-    with lab.browser.new_context(offline=True, viewport={"width": 1200, "height": 1200}) as context:
-        page, troubles = context.new_page(), []
-        page.on("pageerror", lambda error: troubles.append(error.stack))
-        page.on("request", lambda sent: sent.url.startswith("http") and troubles.append(sent.url))
-        yield page
-        assert troubles == []
-
-
 def test_the_exported_page_zooms_and_picks_offline(offline, tmp_path):
     million.profile(200_000).export(tmp_path / "page.html")
     offline.goto((tmp_path / "page.html").as_uri())

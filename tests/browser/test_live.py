@@ -180,7 +180,7 @@ def test_the_tour_runs_with_off_screen_cells_detached(lab):
         profiled = next(i for i, cell in enumerate(tour.cells) if cell.source.startswith("%%gpuprof"))
         tab.page.evaluate("i => jupyterapp.shell.currentWidget.content.scrollToItem(i, 'end')", profiled)
         expect(
-            tab.page.locator(".gpuprof-result", has_text="mandelbrot").locator(".gpuprof-label")
+            tab.page.locator(".gpuprof-result", has_text="copy to device").locator(".gpuprof-label")
         ).to_have_count(8)
         assert [out for cell in tab.save().cells for out in cell.get("outputs", []) if "ename" in out] == []
         assert tab.errors == []

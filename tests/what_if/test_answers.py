@@ -163,13 +163,31 @@ def test_the_answer_survives_a_file(profile, tmp_path):
 def test_the_summary_names_the_best_target_and_the_most_it_can_gain(profile, monkeypatch):
     expected = (
         "Best target: request · region Predicted: twice as fast, it would save 21% of the time; at most 42% "
-        "(440 ms). The best command is infer, with at most 31%."
+        "(440 ms). The best innermost region is reply, with at most 10%. The best command is infer, with at "
+        "most 31%."
     )
     assert expected in " ".join(repr(profile).split())
     assert "at most 42% (440 ms)" in profile._repr_html_()
     assert "Best target: none" in repr(run(lambda m: (m.launch("hidden", 5), m.work(50))))
     monkeypatch.setattr(view, "MOST_ROWS_UNASKED", 10)
     assert "Call what_if()" in repr(profile)
+
+
+def test_a_region_around_everything_does_not_hide_what_is_inside_it():
+    def program(m):
+        with m.region("step"):
+            with m.region("load"):
+                m.work(60)
+            m.wait(m.launch("infer", 40))
+
+    profile = run(program)
+    assert (
+        "at most 100% (100 ms). The best innermost region is load, with at most 60%. "
+        "The best command is infer, with at most 40%."
+    ) in " ".join(repr(profile).split())
+    explorer = Explorer(profile._recording)
+    curves = {curve["cells"][0]: curve["colour"] for curve in explorer.what_if.curves(None)["curves"]}
+    assert curves == dict(map(explorer.timeline.look_of, range(3)))
 
 
 def test_one_devices_view_still_replays_them_all():

@@ -42,6 +42,7 @@ class Targets:
 
         self._region_codes, firsts = codes_of(regions["name"])
         self._parents = parent_rows(regions)
+        self._outer_codes = set(np.unique(self._region_codes[self._parents[self._parents >= 0]]).tolist())
         self._region_rows = rows_by_id(plain(regions["id"]), plain(timed["region"]))
         named = enumerate(rows_of(regions[["name"]].iloc[firsts]))
         found += [Target(name or REGION, REGION, code) for code, (name,) in named]
@@ -67,6 +68,10 @@ class Targets:
 
     def short_name(self, target: Target) -> str:
         return self._short.get(target.name, target.name)
+
+    def is_innermost(self, target: Target) -> bool:
+        """A region that never held another."""
+        return target.kind == REGION and target.code not in self._outer_codes
 
     def time_on(self, path: Work) -> dict[Target, float]:
         """No less than each target's time within some commands and host stretches."""

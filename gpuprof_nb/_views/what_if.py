@@ -27,6 +27,8 @@ _TITLE = "Best target"
 
 
 def _percent(gain: float) -> str:
+    if 0 < gain < 0.0005:
+        return "<0.1%"
     return f"{gain:.1%}" if 0 < abs(gain) < 0.095 or 0.995 <= gain < 0.9995 else f"{gain:.0%}"
 
 
@@ -87,6 +89,8 @@ class WhatIf:
     def _runner_up(self, what: str, allowed: Callable[[Target], bool]) -> str:
         if (best := self._replay.best(allowed)) is None:
             return ""
+        if best.gains[0] < _LEAST_GAIN:
+            return f" No {what} would gain {_LEAST_GAIN:.1%}."
         return f" The best {what} is {self._name(best.target)}, with at most {_percent(best.gains[0])}."
 
     def curves(self, point: str | None) -> dict[str, Any]:

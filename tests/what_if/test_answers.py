@@ -139,6 +139,12 @@ def test_kernels_with_no_host_calls_keep_their_gaps():
     assert "Without a host call for 2 commands" in caveat(profile)
 
 
+def test_a_queues_first_kernel_with_no_host_call_keeps_its_gap_too():
+    together = [command(1, 50, 100, name="b", queue=1), command(2, 50, 90, name="c", queue=2)]
+    profile = gp.Profile(recording(commands=[command(0, 0, 40, name="a"), *together], duration_ns=100))
+    assert gains(profile, "a", [0.5]) == approx([0.2])
+
+
 def test_tight_launches_and_deep_queues_are_caveats():
     m = Machine()
     for _ in range(1500):
@@ -169,6 +175,11 @@ def test_the_summary_names_the_best_target_and_the_most_it_can_gain(profile, mon
     assert expected in " ".join(repr(profile).split())
     assert "at most 42% (440 ms)" in profile._repr_html_()
     assert "Best target: none" in repr(run(lambda m: (m.launch("hidden", 5), m.work(50))))
+    machine = Machine()
+    with machine.region("all"):
+        machine.launch("hidden", 5)
+        machine.work(50)
+    assert "No command would gain 0.5%." in " ".join(repr(machine.profile()).split())
     monkeypatch.setattr(view, "MOST_ROWS_UNASKED", 10)
     assert "Call what_if()" in repr(profile)
 

@@ -52,6 +52,12 @@ class Devices:
             if together:
                 yield self._held_back(own, ready_ns[own])
 
+    def ended_before(self, rows: np.ndarray) -> Pairs:
+        """For commands that nothing else explains, so that a new queue is not pinned to its recorded time."""
+        by_end = np.argsort(self._ends, kind="stable")
+        ended = np.searchsorted(self._ends[by_end], self._starts[rows], "right")
+        return rows[ended > 0], by_end[ended[ended > 0] - 1]
+
     def outlasted(self, rows: np.ndarray, began_ns: np.ndarray, returned_ns: np.ndarray) -> Pairs:
         """Which waits for `rows` went on until a later command of that queue ended, and that command.
 

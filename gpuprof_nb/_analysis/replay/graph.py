@@ -102,6 +102,9 @@ class Graph:
             known[parts[1].later] = parts[1].earlier
             new = known[later + 1] != earlier + 1
             parts.append(self._after_commands(later[new] + 1, earlier[new]))
+        is_free = np.bincount(np.concatenate([part.later for part in parts]), None, end) == 0
+        later, earlier = devices.ended_before(np.flatnonzero(is_free[self._of_commands]))
+        parts.append(self._after_commands(later + 1, earlier))
         unfollowed = np.bincount(np.concatenate([part.earlier for part in parts]), None, end) == 0
         rows = np.flatnonzero(unfollowed[self._of_commands])
         parts.append(self._after_commands(np.full(len(rows), end), rows))

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from IPython.core.error import UsageError
 
-from gpuprof_nb._backends.registry import known_metrics, select_backends
+from gpuprof_nb._backends.registry import known_metrics, known_sets, select_backends
 from gpuprof_nb._formats.writing import check_writable
-from gpuprof_nb._model.metrics import SETS, select_metrics
+from gpuprof_nb._model.metrics import select_metrics
 from gpuprof_nb._model.units import NS_PER_UNIT, parse_interval
 
 _LONGEST_FLAGS = 4096
@@ -43,7 +43,7 @@ def _parser() -> _Parser:
     add = parser.add_argument
     add("-o", dest="output", metavar="NAME", help="bind the Profile to NAME, also when the cell fails")
     add("--interval", metavar="10ms", help="time between samples: 100us, 10ms, 0.5s or plain seconds")
-    add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(SETS)})")
+    add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(known_sets())})")
     add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
     add("--no-live", action="store_true", help="show only the final result")
     add("--quiet", action="store_true", help="show nothing")
@@ -117,7 +117,7 @@ def parse(line: str) -> tuple[Flags, str]:
             raise UsageError(f"-o needs a variable name, not {flags.output!r}")
     try:
         parse_interval(flags.interval)
-        select_metrics(flags.metrics, known_metrics())
+        select_metrics(flags.metrics, known_metrics(), known_sets())
         select_backends(flags.backends)
         if flags.save is not None:
             check_writable(Path(flags.save))

@@ -44,7 +44,7 @@ class Pipeline:
         self.ring.stop()
 
     def attach(self, store: Store, backends: list[Backend]) -> dict[str, Tracer]:
-        """Start feeding `store`. A tracer that fails to start becomes a note."""
+        """Start the tracers that `store` needs. One that fails to start becomes a note."""
         tracers = {}
         for backend in backends:
             if backend.tracer is not None:
@@ -53,18 +53,24 @@ class Pipeline:
                     tracers[backend.name] = self._tracers.setdefault(backend.name, fresh).acquire(store)
                 except Exception as error:
                     store.note(f"The {backend.name} back end could not start ({cause(error)}).")
+        return tracers
+
+    def open(self, store: Store, backends: list[Backend]) -> None:
+        """Start the store's clock, and feed it."""
 
         def open_store() -> None:
             store.open()
             self._stores[store] = {backend.name for backend in backends}
 
         self._on_consumer(open_store)
-        return tracers
 
     def close(self, store: Store) -> None:
         """From here on, `store` gets no new commands, waits or points."""
 
         def close() -> None:
+            for name, collector in list(self._tracers.items()):
+                if collector.running is not None and self._listeners(name) == [store]:
+                    collector.running.wind_up()
             self._deliver(closing=True)
             store.close()
 

@@ -12,6 +12,7 @@ from gpuprof_nb._analysis import lines, summaries
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._analysis.progress_table import progress_table
 from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
+from gpuprof_nb._backends.registry import known_sets
 from gpuprof_nb._model.metrics import Metric, select_metrics
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import parse_interval
@@ -134,7 +135,8 @@ class Profile:
         described = self._recording.metrics
         if metrics is not None:
             known = (Metric(*row) for row in described[["metric", "unit", "description"]].to_numpy())
-            described = described[described["metric"].isin([m.name for m in select_metrics(metrics, known)])]
+            chosen = select_metrics(metrics, known, known_sets())
+            described = described[described["metric"].isin([metric.name for metric in chosen])]
         step_ns = None if interval is None else parse_interval(interval)
         return summaries.timeseries(self._recording.samples, described, step_ns)
 

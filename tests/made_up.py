@@ -4,14 +4,14 @@ import numpy as np
 
 from gpuprof_nb import Profile
 from gpuprof_nb._analysis.assemble import Run, assemble
-from gpuprof_nb._backends.registry import known_metrics
+from gpuprof_nb._backends.registry import BACKENDS
 from gpuprof_nb._model.metrics import Series
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._stream.batch import Batch, Catalog
 from gpuprof_nb._stream.store import Store
 
 MS = 1_000_000
-METRICS = known_metrics()
+METRICS = [*BACKENDS["opencl"].metrics, *BACKENDS["host"].metrics]
 
 
 class MadeUp:

@@ -23,29 +23,29 @@ class Source:
         pass
 
 
-def counting(pid):
+def counting(wanted):
     return [Source()]
 
 
-def printing(pid):
+def printing(wanted):
     return [Source(lambda: os.write(1, b"a driver's chatter\n") and [3])]
 
 
-def raising(pid):
+def raising(wanted):
     return [Source(lambda: 1 / 0)]
 
 
-def rubbish(pid):
+def rubbish(wanted):
     return [Source(lambda: ["N/A"])]
 
 
-def crashing(pid):
+def crashing(wanted):
     return [Source(lambda: os._exit(7))]
 
 
-def hanging(pid):
+def hanging(wanted):
     return [Source(lambda: time.sleep(600))]
 
 
-def unopenable(pid):
+def unopenable(wanted):
     raise PermissionError("counters are restricted")

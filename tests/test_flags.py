@@ -75,7 +75,10 @@ def test_the_statement_is_left_as_typed(line, flags, statement):
         ("--interval 1,5ms", "cannot read the interval '1,5ms'"),
         ("--interval 10 minutes", "unexpected 'minutes'"),
         ("--interval 1ns", "out of range"),
-        ("--metrics gpu", "unknown metric 'gpu'; sets: default, all, device, host, memory, none; metrics: "),
+        (
+            "--metrics gpu",
+            "unknown metric 'gpu'; sets: default, all, device, host, memory, none, hardware; metrics: ",
+        ),
         ("--metrics host device", "separate names with commas"),
         ("--backends cuda", "unknown back end 'cuda'"),
         ("-o 1st", "needs a variable name"),

@@ -17,7 +17,9 @@ import pytest
 import gpuprof_nb as gp
 from gpuprof_nb._backends import registry
 from gpuprof_nb._backends.protocols import Backend
-from gpuprof_nb._backends.sampler import client, process, server, wire
+from gpuprof_nb._backends.sampler import client, process, wire
+from gpuprof_nb._backends.sampler.outbox import Outbox
+from gpuprof_nb._backends.sampler.pollers import Poller
 from tests import stand_ins
 from tests.helpers import eventually, our_threads, python, values
 
@@ -171,7 +173,7 @@ def test_a_killed_sampler_is_a_note_and_a_count_and_the_next_session_recovers():
     [
         ("raising", "device.ticks stopped early (ZeroDivisionError", True),
         ("rubbish", "device.ticks stopped early (TypeError", True),
-        ("unopenable", "could not open its counters (PermissionError: counters are restricted)", True),
+        ("unopenable", "could not open its counters: PermissionError: counters are restricted.", True),
         ("crashing", "exit code 7", False),
     ],
 )
@@ -217,8 +219,8 @@ def test_a_full_backlog_drops_samples_and_counts_each_one():
             return super().write(data)
 
     pipe, source = StalledPipe(), stand_ins.Source()
-    outbox = server.Outbox(pipe, limit_bytes=200)
-    poller = server.Poller(source, {0: 0}, 100_000, 1, outbox)
+    outbox = Outbox(pipe, limit_bytes=200)
+    poller = Poller(source, {0: 0}, 100_000, 1, outbox)
     poller.start()
     eventually(lambda: poller._lost)
     poller.finish()

@@ -7,7 +7,7 @@ import pytest
 
 import gpuprof_nb as gp
 from gpuprof_nb._backends import registry
-from gpuprof_nb._backends.protocols import Backend
+from gpuprof_nb._backends.protocols import Backend, Tracer
 from gpuprof_nb._model import units
 from gpuprof_nb._stream.batch import Batch, Handler
 from tests.helpers import our_threads, python
@@ -111,11 +111,11 @@ def test_devices_has_a_row_for_each_back_end_even_a_broken_one(monkeypatch):
     monkeypatch.setitem(registry.BACKENDS, "broken", Backend("broken", (), lambda: 1 / 0))
     found = gp.devices()
     assert list(found.columns) == ["backend", "device", "name", "available", "reason"]
-    assert set(found["backend"]) == {"host", "opencl", "broken"}
+    assert set(found["backend"]) == {"host", "nvidia", "opencl", "torch", "broken"}
     assert "ZeroDivisionError" in found.query("backend == 'broken' and not available")["reason"].item()
 
 
-class FaultyTracer:
+class FaultyTracer(Tracer):
     def __init__(self, ring, catalog, fault):
         self.ring, self.fault = ring, fault
         self.handler = catalog.handlers.code(
@@ -167,7 +167,11 @@ def test_a_failing_tracer_is_a_note_and_the_rest_goes_on(monkeypatch, fault):
         ({"metrics": "hots"}, ValueError, "unknown metric 'hots'; sets: default, all, .*host.cpu"),
         ({"metrics": []}, ValueError, "no metric was named"),
         ({"metrics": 3}, TypeError, "expected names"),
-        ({"backends": ["host", "vulkan"]}, ValueError, "unknown back end 'vulkan'; back ends: host, opencl"),
+        (
+            {"backends": ["host", "vulkan"]},
+            ValueError,
+            "unknown back end 'vulkan'; back ends: host, nvidia, opencl, torch",
+        ),
         ({"interval": "fast"}, ValueError, "cannot read the interval 'fast'"),
         ({"interval": 0}, ValueError, "out of range"),
         ({"interval": float("nan")}, ValueError, "cannot read"),

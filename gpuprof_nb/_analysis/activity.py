@@ -34,11 +34,13 @@ def activity(work: Work, edges: np.ndarray) -> dict[str, np.ndarray]:
     copy_starts = work.start_ns[copies]
     copy_ends = np.maximum(work.end_ns[copies], copy_starts + 1)
     bytes_per_ns = work.bytes[copies] / (copy_ends - copy_starts)
+    # With no known call, a command was in the queue at least while it ran.
+    queued = np.where(work.enqueued_ns == MISSING, work.start_ns, work.enqueued_ns)
     return {
         BUSY.name: 100 * spread(*union(work.start_ns[timed], work.end_ns[timed]), edges) / widths,
         LAUNCHES.name: 1e9 * np.bincount(launched, minlength=len(edges) + 1)[1:-1] / widths,
         COPY_BANDWIDTH.name: 1e9 * spread(copy_starts, copy_ends, edges, bytes_per_ns) / widths,
-        QUEUE_DEPTH.name: spread(work.enqueued_ns, work.end_ns, edges) / widths,
+        QUEUE_DEPTH.name: spread(queued, work.end_ns, edges) / widths,
     }
 
 

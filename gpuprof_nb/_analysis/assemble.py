@@ -25,6 +25,7 @@ from gpuprof_nb._stream.batch import Columns
 from gpuprof_nb._stream.store import Snapshot
 
 _TIMED = ("samples", "marks", "arrivals", "departures", "counters")
+_TOO_SHORT = "The profile is shorter than one sample of this metric."
 
 
 @dataclass(frozen=True)
@@ -113,12 +114,15 @@ def _commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[pd.DataFram
     in_flight = np.ones(len(start), bool)
     in_flight[settled] = False
     sites = _SiteColumns(snapshot.sites, rows["site"])
+    region, threads = regions.enclosing(rows["region"], rows["enqueued_ns"]), sites.number("regions_of")
+    by_time = ~threads.isna()
+    region[by_time] = regions.open_on(threads[by_time].to_numpy(np.int64), rows["enqueued_ns"][by_time])
     columns = {
         "id": rows["id"].copy(),
         **{field: sites.text(field) for field in ("name", "kind", "backend", "device", "file")},
         **{field: sites.number(field) for field in ("queue", "thread", "line")},
         **{field: sites.tuples(field) for field in ("global_size", "local_size")},
-        "region": nullable(regions.enclosing(rows["region"], rows["enqueued_ns"])),
+        "region": nullable(region),
         "enqueued_ns": nullable(rows["enqueued_ns"].copy()),
         "start_ns": nullable(start),
         "end_ns": nullable(end),
@@ -187,7 +191,8 @@ def _metrics(
         absent = Series(None, metric, None, run.why_absent[metric.name])
         for device, _, resolution_ns, reason in [s for s in described if s.metric == metric] or [absent]:
             if reason is None and (device, metric.name) not in with_samples:
-                reason = "The profile is shorter than one sample of this metric."
+                is_short = run.duration_ns < 2 * (resolution_ns or 0)
+                reason = _TOO_SHORT if is_short else "The device gave no value."
             rows.append((device, *metric, resolution_ns, reason is None, reason))
     rows += [(one.device, *one.metric, run.interval_ns, True, None) for one in reported]
     return table_of_rows("metrics", rows)

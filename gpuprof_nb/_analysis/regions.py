@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis import nesting
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import categories, nullable, plain, table
 from gpuprof_nb._stream.batch import Columns
@@ -69,6 +70,11 @@ class RecordedRegions:
         while len(self._ends) and (ended := (rows >= 0) & (self._ends[rows] < times)).any():
             rows[ended] = self._parents[rows[ended]]
         return np.where(rows < 0, MISSING, rows)
+
+    def open_on(self, threads: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The id of the innermost region that each of these threads was in at that time."""
+        spans = self._rows["thread"], self._rows["time_ns"], self._ends
+        return nesting.enclosing(spans, threads, times)[1]
 
     def table(self, names: Sequence[str]) -> pd.DataFrame:
         rows = self._rows

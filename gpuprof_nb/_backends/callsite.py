@@ -1,13 +1,20 @@
 """Finding the user's own line behind a library's call."""
 
 import os
+import sys
 import sysconfig
-from pathlib import Path, PurePath
+from pathlib import Path
 from types import FrameType
 
 Place = tuple[str | None, int | None]
 
 _LIBRARY_ROOTS = tuple({sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep})
+# Installed packages, and the code that torch.compile writes.
+_LIBRARY_PARTS = (
+    f"{os.sep}site-packages{os.sep}",
+    f"{os.sep}dist-packages{os.sep}",
+    f"{os.sep}torchinductor_",
+)
 _TYPED_BY_USER = ("<ipython-input", "<stdin", "<python-input", "<console", "<cell")
 _TIMED_BODY = ("<timed exec>", "<timed eval>")
 _is_users: dict[str, bool] = {}
@@ -18,8 +25,13 @@ def _belongs_to_user(file: str, module: str) -> bool:
         return module == "__main__"
     if file.startswith("<"):
         return file.startswith(_TYPED_BY_USER)
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts)
-    return not installed and not file.startswith(_LIBRARY_ROOTS)
+    return not any(part in file for part in _LIBRARY_PARTS) and not file.startswith(_LIBRARY_ROOTS)
+
+
+def file_rules() -> tuple[tuple[str, ...], ...]:
+    """For C, which cannot see a frame's module: the user's prefixes, then libraries' prefixes and parts."""
+    typed = (*_TYPED_BY_USER, "<string>") if sys.argv[:1] == ["-c"] else _TYPED_BY_USER
+    return typed, _LIBRARY_ROOTS, _LIBRARY_PARTS
 
 
 def is_users(frame: FrameType) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 
 def _rebind(swaps: list[tuple[object, object]]) -> None:
     """In every module, point each name that is bound to the first of a pair at the second."""
+    if not swaps:
+        return
     new_by_id = {id(old): new for old, new in swaps}
     ids = set(new_by_id)
     for module in list(sys.modules.values()):
@@ -54,6 +56,7 @@ class OnImport:
     def __init__(self, name: str, callback: Callable[[], None]) -> None:
         self._name = name
         self._callback = callback
+        self.is_importing = False
 
     def start(self) -> None:
         if sys.modules.get(self._name) is not None:
@@ -68,19 +71,28 @@ class OnImport:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != self._name:
+        if name != self._name or self not in sys.meta_path:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        # Only later finders: another of these may be watching for the same module.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next((spec for spec in specs if spec is not None), None)
         if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
+            self._watch(spec.loader)
+        return spec
 
-            def exec_module(module: ModuleType) -> None:
-                del loader.exec_module
-                loader.exec_module(module)
+    def _watch(self, loader: Any) -> None:
+        original = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            vars(loader).pop("exec_module", None)
+            self.is_importing = True
+            try:
+                original(module)
                 if self in sys.meta_path:
                     self.cancel()
                     self._callback()
+            finally:
+                self.is_importing = False
 
-            loader.exec_module = exec_module
-        return spec
+        loader.exec_module = exec_module

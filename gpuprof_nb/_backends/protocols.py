@@ -1,14 +1,25 @@
-"""What a back end provides: polled counters, a tracer, or both."""
+"""What a back end provides: counters, a tracer, or both."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.records import Site
 
 if TYPE_CHECKING:
     from gpuprof_nb._stream.batch import Batch, Catalog, Record
     from gpuprof_nb._stream.ring import ConsumerRing
+
+
+class UnavailableError(Exception):
+    """A fault that was foreseen. Its text follows a colon, and gives the cause and any cure."""
+
+
+def explain(error: BaseException) -> str:
+    """The end of a sentence about something that failed."""
+    return str(error) if isinstance(error, UnavailableError) else f"{type(error).__name__}: {error}."
 
 
 class CounterSource(Protocol):
@@ -24,8 +35,60 @@ class CounterSource(Protocol):
     def close(self) -> None: ...
 
 
+class Reports:
+    """Rows of a value for each metric, at times on the host's clock."""
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[int, Sequence[float]]] = []
+        self.lost = 0  # rows
+
+    def add(self, time_ns: int, values: Sequence[float]) -> None:
+        self.rows.append((time_ns, values))
+
+
+@runtime_checkable
+class CounterStream(Protocol):
+    """Like a source, but the device samples itself, at its own pace whatever the session's interval."""
+
+    device: str
+    metrics: tuple[Metric, ...]
+    resolution_ns: int
+
+    def start(self) -> None: ...
+
+    def take(self) -> Reports:
+        """All that is new. It is called once more after `stop`."""
+
+    def stop(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Absent(NamedTuple):
+    """Counters that a device lacks."""
+
+    device: str
+    metrics: tuple[Metric, ...]
+    reason: str
+    note: str | None = None  # for what the user should hear of without asking
+
+
+Opened = CounterSource | CounterStream | Absent
+
+
+class Wanted(NamedTuple):
+    pid: int  # of the process to watch
+    metrics: list[str]
+    settings: Any  # what `Backend.settings` gave there
+
+
 class Tracer(Protocol):
-    """Watches the calls that the user's process makes, and adds records to the ring."""
+    """Watches the calls that the user's process makes. All running sessions share one."""
+
+    @property
+    def traces(self) -> str | None:
+        """The interface, such as `cuda`, once the tracer has attached to it."""
+        return None
 
     def start(self) -> None: ...
 
@@ -37,12 +100,44 @@ class Tracer(Protocol):
 
     def hand_over(self) -> None:
         """From any thread: put records that were held back into the ring."""
+        return
+
+    def unreported(self, before_ns: int) -> int:
+        """Where commands are reported only once they end: how many from before this time are yet to be."""
+        return 0
+
+    def wind_up(self) -> None:
+        """The last session is closing, so the next poll may give up on the times of unfinished commands."""
+        return
 
     def poll(self, closing: bool) -> "Batch":
         """On the consumer: all news since the last call. When `closing`, hold nothing back."""
 
     def explain_silence(self) -> str:
         """Why no command may have been seen, and the cure if there is one."""
+
+
+class Trace(NamedTuple):
+    """Another profiler's file, and what it takes to merge it."""
+
+    path: Path
+    # From a thread of the file and a time on the host's clock.
+    caller_at: Callable[[int, int], Site]
+    name_device: Callable[[str], tuple[str, str] | None]
+
+
+class Driven(Protocol):
+    """Another profiler, run for one session on its thread. Its records are merged at the end."""
+
+    notes: list[str]
+    traces: str | None  # the interface, while it records
+
+    def start(self) -> None: ...
+
+    def await_device(self) -> None: ...
+
+    def finish(self, folder: Path) -> Trace | None:
+        """Also after a `start` that failed."""
 
 
 class Device(NamedTuple):
@@ -56,8 +151,17 @@ class Backend:
     name: str
     metrics: tuple[Metric, ...]
     devices: Callable[[], list[Device]]
-    # "module:function", called in the sampler process with the id of the process to watch.
+    # Why it cannot work here, which leaves it out of the default. It must be quick.
+    absence: Callable[[], str | None] = lambda: None
+    sets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # "module:function", called in the sampler process with a `Wanted`. It yields `Opened`s.
     sources: str | None = None
+    # From the names of the wanted metrics: what the sources need to know of the user's process, as JSON.
+    settings: Callable[[list[str]], object] = lambda _: None
     tracer: "Callable[[ConsumerRing[Record], Catalog], Tracer] | None" = None
+    # It is given a test of whether some tracer has an interface already.
+    driven: Callable[[Callable[[str], bool]], Driven] | None = None
+    # "module:function", from a device's label to a context manager of `KnownWork`, for `gpuprof check`.
+    workload: str | None = None
     # Runs when the package is imported, ahead of the vendor's library. It must be quick.
     prepare: Callable[[], None] | None = None

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 
-from gpuprof_nb._backends import host, opencl
+from gpuprof_nb._backends import host, nvidia, opencl, torch
 from gpuprof_nb._backends.protocols import Backend
-from gpuprof_nb._model.metrics import Metric, split_names
+from gpuprof_nb._model.metrics import SETS, Metric, split_names
 
-BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (opencl.BACKEND, host.BACKEND)}
+BACKENDS: dict[str, Backend] = {
+    backend.name: backend for backend in (opencl.BACKEND, nvidia.BACKEND, torch.BACKEND, host.BACKEND)
+}
 
 
 def select_backends(wanted: str | Iterable[str] | None) -> list[Backend]:
     if wanted is None:
-        return list(BACKENDS.values())
+        return [backend for backend in BACKENDS.values() if backend.absence() is None]
     names = [name.lower() for name in split_names(wanted)]
     choices = f"back ends: {', '.join(sorted(BACKENDS))}"
     if not names:
@@ -23,7 +25,15 @@ def select_backends(wanted: str | Iterable[str] | None) -> list[Backend]:
 
 
 def known_metrics() -> list[Metric]:
-    return [metric for backend in BACKENDS.values() for metric in backend.metrics]
+    return list(dict.fromkeys(metric for backend in BACKENDS.values() for metric in backend.metrics))
+
+
+def known_sets() -> dict[str, tuple[str, ...]]:
+    sets = dict(SETS)
+    for backend in BACKENDS.values():
+        for name, patterns in backend.sets.items():
+            sets[name] = (*sets.get(name, ()), *patterns)
+    return sets
 
 
 def prepare_all() -> None:

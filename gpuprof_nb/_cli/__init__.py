@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from gpuprof_nb._cli import report, run
+from gpuprof_nb._backends.registry import known_sets
+from gpuprof_nb._cli import check, report, run
 from gpuprof_nb._cli.messages import complain
-from gpuprof_nb._model.metrics import SETS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,7 +39,7 @@ def _parser() -> _Parser:
     runner.set_defaults(command=run.run)
     add = runner.add_argument
     add("--interval", default="10ms", metavar="10ms", help="time between samples: 100us, 10ms, 0.5s")
-    add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(SETS)})")
+    add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(known_sets())})")
     add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
     add("--save", metavar="PATH", help="where to save; by default, a new file named after the script")
     add("--quiet", action="store_true", help="print no summary")
@@ -57,6 +57,15 @@ def _parser() -> _Parser:
     add("file", metavar="FILE", help="a .gpuprof file, a torch.profiler trace or rocprofv3 output")
     add("-o", "--output", metavar="OUT", help="write a .html, .json, .json.gz, .csv, .coz or .gpuprof file")
     add("--table", metavar="NAME", help="the table for a .csv file; commands by default")
+
+    checker = commands.add_parser(
+        "check",
+        help="test the profiler on this machine's devices",
+        description="Run known work on each device, and compare its profile with the runtime's own figures.",
+        allow_abbrev=False,
+    )
+    checker.set_defaults(command=check.check)
+    checker.add_argument("--backends", metavar="LIST", help="back ends to check; by default, all")
     return parser
 
 

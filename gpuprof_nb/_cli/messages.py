@@ -1,5 +1,6 @@
-"""What the command itself says, all of it on stderr."""
+"""Writing results to stdout, and all else that the command says to stderr."""
 
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,18 @@ def say(text: str) -> None:
     if sys.__stderr__ is not None:
         with suppress(OSError):
             os.write(2, f"{text}\n".encode(sys.__stderr__.encoding, "backslashreplace"))
+
+
+def show(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every encoding has a µ
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        # Python flushes again as it exits, and would report the same failure at length.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # as after `| head`
+            raise
 
 
 def complain(error: object) -> None:

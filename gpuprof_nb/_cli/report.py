@@ -1,12 +1,9 @@
 """`gpuprof report`: a profile or a trace as text, or in another format."""
 
 import argparse
-import io
-import os
-import sys
 from pathlib import Path
 
-from gpuprof_nb._cli.messages import errors_on_one_line
+from gpuprof_nb._cli.messages import errors_on_one_line, show
 from gpuprof_nb._formats.writing import check_writable, expanded
 
 
@@ -24,7 +21,7 @@ def report(arguments: argparse.Namespace) -> None:
 
         profile = Profile(load_any(arguments.file))
         if output is None:
-            _print(repr(profile))
+            show(repr(profile))
         elif output.name.lower().endswith(file.SUFFIX):
             file.save(profile._recording, output)
         elif arguments.table is None:
@@ -38,15 +35,3 @@ def check_output(output: Path, source: Path) -> None:
     inputs = source.rglob("*") if source.is_dir() else [source]
     if output.exists() and any(file.exists() and file.samefile(output) for file in inputs):
         raise ValueError(f"writing {output} would overwrite the input; choose another name")
-
-
-def _print(text: str) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # not every encoding has a µ
-    try:
-        print(text, flush=True)
-    except OSError as error:
-        # Python flushes again as it exits, and would report the same failure at length.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):  # as after `| head`
-            raise

@@ -4,8 +4,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from gpuprof_nb._backends.registry import known_metrics
-from gpuprof_nb._model.metrics import SETS
+from gpuprof_nb._backends.registry import known_sets, select_backends
 
 _INTERVALS = ("100us", "1ms", "10ms", "100ms", "1s")
 _EXPORTS = {"HTML page": ".html", "Chrome trace": ".json", "CSV of commands": ".csv", "Coz curves": ".coz"}
@@ -28,7 +27,8 @@ class Controls:
     def __init__(self) -> None:
         self.start = _button("Start", "Monitor every cell from now on", button_style="success")
         self.stop = _button("Stop", "Stop monitoring, and explore what was recorded", button_style="danger")
-        self.metrics = _picker("Metrics", [*SETS, *(metric.name for metric in known_metrics())], 220)
+        offered = (metric.name for backend in select_backends(None) for metric in backend.metrics)
+        self.metrics = _picker("Metrics", [*known_sets(), *dict.fromkeys(offered)], 220)
         self.interval = _picker("Interval", _INTERVALS, 140, value="10ms")
         self.device = _picker("Device", [("all", "")], 280)
         self.profile = _picker("Profile", [], 400)

@@ -4,13 +4,16 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
+from gpuprof_nb._backends.registry import select_backends
 from gpuprof_nb._profile import Profile
 from gpuprof_nb._session import Session
 
 
 class Monitor:
     def __init__(self, interval: str, metrics: str) -> None:
-        self.session = Session(interval, metrics).start()
+        # A driven profiler shows nothing until the end, and would keep cells from using it.
+        live = [backend.name for backend in select_backends(None) if backend.driven is None]
+        self.session = Session(interval, metrics, live).start()
         assert self.session._running is not None
         self.running = self.session._running
         self.running.origin = "monitor"

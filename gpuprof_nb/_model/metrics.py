@@ -1,6 +1,6 @@
 """Metric descriptions, the named sets, and choosing among them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -29,10 +29,21 @@ BUFFER_BYTES = Metric("device.buffer_bytes", "B", "Live buffers that profiled co
 # Every tracer gives these: they follow from its records.
 FROM_COMMANDS = (BUSY, LAUNCHES, COPY_BANDWIDTH, QUEUE_DEPTH)
 
+# What a driver tells of its device, whoever the vendor.
+MEMORY = Metric("device.memory", "B", "Memory in use on the device, by any process")
+POWER = Metric("device.power", "W", "Power that the board draws")
+TEMPERATURE = Metric("device.temperature", "°C", "Temperature of the chip")
+CLOCK = Metric("device.clock", "Hz", "Clock of the compute units")
+THROTTLE_POWER, THROTTLE_HEAT, THROTTLE_OTHER = THROTTLES = (
+    Metric("device.throttle_power", "%", "100 while the power limit holds the clock down"),
+    Metric("device.throttle_heat", "%", "100 while heat holds the clock down"),
+    Metric("device.throttle_other", "%", "100 while the power supply or other hardware holds the clock down"),
+)
+
 # In place of a device, for series that the user's code reports: progress points, and `gp.counter`.
 PROGRESS, USER = "progress", "user"
 
-SETS = {
+SETS: dict[str, tuple[str, ...]] = {
     "default": ("device.*", "host.*"),
     "all": ("*",),
     "device": ("device.*",),
@@ -54,10 +65,18 @@ def split_names(names: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(" ".join(_texts(names)).replace(",", " ").split()))
 
 
-def select_metrics(wanted: str | Iterable[str] | None, known: Iterable[Metric]) -> list[Metric]:
-    """The metrics that set names, metric names and globs stand for, in the order of `known`."""
+def select_metrics(
+    wanted: str | Iterable[str] | None,
+    known: Iterable[Metric],
+    sets: Mapping[str, tuple[str, ...]] = SETS,
+    offered: Collection[str] = (),
+) -> list[Metric]:
+    """The metrics that set names, metric names and globs stand for, in the order of `known`.
+
+    A set or a glob that matches some of `offered` stands for just those.
+    """
     by_name = {metric.name: metric for metric in known}
-    choices = f"sets: {', '.join(SETS)}; metrics: {', '.join(by_name)}"
+    choices = f"sets: {', '.join(sets)}; metrics: {', '.join(by_name)}"
     parts = ["default"] if wanted is None else _texts(wanted)
     # Users name their own series, with spaces, commas and brackets if they like.
     chosen = {part for part in parts if part in by_name}
@@ -65,9 +84,9 @@ def select_metrics(wanted: str | Iterable[str] | None, known: Iterable[Metric]) 
     if not words and not chosen:
         raise ValueError(f"no metric was named; {choices}")
     for word in words:
-        patterns = SETS.get(word.lower(), (word.lower(),))
+        patterns = sets.get(word.lower(), (word.lower(),))
         matches = {name for name in by_name if any(fnmatchcase(name.lower(), p) for p in patterns)}
-        if not matches and word.lower() not in SETS:
+        if not matches and word.lower() not in sets:
             raise ValueError(f"unknown metric {word!r}; {choices}")
-        chosen |= matches
+        chosen |= matches.intersection(offered) or matches
     return [metric for name, metric in by_name.items() if name in chosen]

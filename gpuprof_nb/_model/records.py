@@ -16,7 +16,7 @@ class Site(NamedTuple):
     A wait's site has just a thread and a place.
     """
 
-    thread: int
+    thread: int | None
     file: str | None
     line: int | None
     name: str | None = None
@@ -26,6 +26,8 @@ class Site(NamedTuple):
     queue: int | None = None
     global_size: Sizes = None
     local_size: Sizes = None
+    # For a tracer that cannot tell a command's region: the thread in whose regions to look for it by time.
+    regions_of: int | None = None
 
 
 class Source(NamedTuple):
@@ -36,7 +38,10 @@ class Source(NamedTuple):
 
 
 class Unfinished(NamedTuple):
-    """The oldest unfinished command of a queue, or a wait that has not returned."""
+    """The oldest unfinished command of a queue, or a wait that has not returned.
+
+    A command that is known only by its device has no name, and is not drawn.
+    """
 
     site: Site
     since_ns: int  # it cannot have started earlier

@@ -59,6 +59,8 @@ def format_value(value: float, unit: str) -> str:
         return format_duration(value)
     if unit in ("B", "B/s"):
         return " ".join(_scaled(value, _BYTE_STEPS)) + unit[1:]
+    if unit in ("Hz", "W", "J"):
+        return " ".join(_scaled(value, _COUNT_STEPS)) + unit
     number = "".join(_scaled(value, _COUNT_STEPS))
     return number + "/s" if unit == "1/s" else f"{number} {unit}".rstrip()
 

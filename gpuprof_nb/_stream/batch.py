@@ -117,7 +117,8 @@ class Rows:
 class Batch:
     """One tracer's news. Times are the host clock's."""
 
-    def __init__(self) -> None:
+    def __init__(self, late: bool = False) -> None:
+        self.late = late  # commands come only once they have ended, so some may be older than a session
         self.commands = Rows(LAYOUT["commands"])
         self.timings = Rows(LAYOUT["timings"])
         self.waits = Rows(LAYOUT["waits"])
@@ -131,6 +132,7 @@ class Batch:
         self.unordered_queues: set[tuple[str, int]] = set()
         self.clock_uncertainty_ns: dict[str, int | None] = {}
         self.notes: list[str] = []
+        self.lost: dict[str, int] = {}
 
     def columns(self) -> dict[str, Columns]:
         return {name: rows.columns() for name, rows in vars(self).items() if name in LAYOUT and rows}

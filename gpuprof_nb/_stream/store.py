@@ -68,6 +68,7 @@ class Store:
         self._lock = threading.RLock()
         self._tables = {name: _Table(dtypes) for name, dtypes in LAYOUT.items()}
         self._first_id = self._end_id = np.iinfo(np.int64).max
+        self._first_late_id: dict[str, int] = {}  # by back end
         self._polled: dict[tuple[str | None, str], Series] = {}
         self._unfinished: dict[str, list[Unfinished]] = {}
         self._as_of_ns = 0
@@ -97,8 +98,23 @@ class Store:
 
     def add_batch(self, backend: str, batch: Batch, tables: dict[str, Columns]) -> None:
         """Append all of a batch at once, so that no reader sees a part of it."""
-        own = {name: self._own(columns) for name, columns in tables.items()}
+        if batch.late:
+            tables = self._without_older(backend, tables)
+        self._append(backend, batch, {name: self._own(columns) for name, columns in tables.items()})
+
+    def add_finished(self, backend: str, batch: Batch) -> None:
+        """After the end: a whole recording of the same time, with ids of its own."""
+        first = 1 + max(
+            int(self._tables[name].view()["id"].max(initial=-1)) for name in ("commands", "waits")
+        )
+        self._append(
+            backend, batch, {name: self._moved(rows, -first) for name, rows in batch.columns().items()}
+        )
+
+    def _append(self, backend: str, batch: Batch, own: dict[str, Columns]) -> None:
         with self._lock:
+            for what, count in batch.lost.items():
+                self._dropped[what] += count
             for name, columns in own.items():
                 self._tables[name].append(columns)
             self._unfinished[backend] = [
@@ -174,16 +190,33 @@ class Store:
                 cells=list(self._cells),
             )
 
+    def _without_older(self, backend: str, tables: dict[str, Columns]) -> dict[str, Columns]:
+        """Leaves out what was enqueued before this session began, and all that refers to it."""
+        first = self._first_late_id.get(backend, 0)
+        for name, field in (("commands", "enqueued_ns"), ("waits", "end_ns")):
+            if rows := tables.get(name):
+                older = (rows[field] < self.origin_ns) & (rows[field] != MISSING)
+                first = max(first, 1 + int(rows["id"][older].max(initial=-1)))
+        self._first_late_id[backend] = first
+        kept = {}
+        for name, rows in tables.items():
+            own = rows.get("after", rows["id"]) >= first if "id" in rows else rows["end_ns"] >= self.origin_ns
+            kept[name] = {field: column[own] for field, column in rows.items()}
+        return kept
+
     def _own(self, columns: Columns) -> Columns:
         if "id" in columns:
             oldest = columns.get("after", columns["id"])
             mine = (oldest >= self._first_id) & (columns["id"] < self._end_id)
             if not mine.all():
                 columns = {name: column[mine] for name, column in columns.items()}
+        return self._moved(columns, self._first_id)
+
+    def _moved(self, columns: Columns, first_id: int) -> Columns:
         own = dict(columns)
         for name, column in columns.items():
             if name in ("id", "after"):
-                own[name] = column - self._first_id
+                own[name] = column - first_id
             elif name.endswith("_ns"):
                 own[name] = np.where(column == MISSING, MISSING, column - self.origin_ns)
         return own

@@ -82,7 +82,9 @@ class Feed:
             bars, points = self._bars, self._points
 
         unfinished = [
-            self._in_flight(*item[:2]) for item in snapshot.unfinished if self._shows(item.site.device)
+            self._in_flight(site, since_ns)
+            for site, since_ns, _ in snapshot.unfinished
+            if self._shows(site.device) and (site.name or not site.device)
         ]
         unfinished += self._reported.unfinished() if self._reported.lanes else []
         sampled = [

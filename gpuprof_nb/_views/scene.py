@@ -22,6 +22,9 @@ WAITS, BUILDS, REGIONS, OTHERS = -1, -2, -3, -4
 MOST_LANES, REST = 8, MISSING
 # How many of the series that the user's code reports are plotted before the user picks others.
 _SHOWN_AT_FIRST = {RATE: 2, DEPARTURES: 1, LATENCY: 2, IN_FLIGHT: 1, USER: 4}
+# So too of the sampled ones, where these give way first.
+_MOST_SAMPLED = 12
+_SECONDARY = ("energy", "temperature", "clock", "throttle", "pcie", "queue_depth", "page_faults")
 
 Look = tuple[str, str]  # a name's text and colour
 Message = tuple[dict[str, Any], list[bytes]]  # JSON and binary buffers
@@ -57,7 +60,23 @@ class Scene:
         for kind in kinds:
             shown.append(kind not in _SHOWN_AT_FIRST or room[kind] > 0)
             room[kind] -= 1
+        for position in self._sampled_by_rank()[_MOST_SAMPLED:]:
+            shown[position] = False
         return shown
+
+    def _sampled_by_rank(self) -> list[int]:
+        """Devices with commands come first. Hardware counters were asked for, so they lead the rest."""
+        ranks = {
+            position: (
+                device != "host" and bool(self.device_names) and device not in self.device_names,
+                metric.name.partition(".")[2].startswith(_SECONDARY),
+                metric.name.startswith(("device.", "host.")),
+                device != "host",
+            )
+            for position, (device, metric, _) in enumerate(self.tracks)
+            if device not in (PROGRESS, USER)
+        }
+        return sorted(ranks, key=ranks.__getitem__)
 
     def message(self) -> Message:
         """With only the texts that these bars use."""

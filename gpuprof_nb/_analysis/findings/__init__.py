@@ -2,18 +2,20 @@
 
 import pandas as pd
 
-from gpuprof_nb._analysis.findings import idle, memory, transfers
-from gpuprof_nb._analysis.findings.common import Finding, profiled_ns
+from gpuprof_nb._analysis.findings import idle, memory, throttling, transfers
+from gpuprof_nb._analysis.findings.common import Finding, least_stake_ns
 from gpuprof_nb._model.tables import Recording, table_of_rows
-
-# Less than this is not worth a user's attention.
-_LEAST_SHARE, _LEAST_NS = 0.1, 500_000
 
 
 def findings(recording: Recording) -> list[Finding]:
     """The most time at stake first, and those with no time at stake last."""
-    least = max(_LEAST_NS, _LEAST_SHARE * profiled_ns(recording))
-    found = [*idle.find(recording), *transfers.find(recording), *memory.find(recording)]
+    least = least_stake_ns(recording)
+    found = [
+        *idle.find(recording),
+        *transfers.find(recording),
+        *memory.find(recording),
+        *throttling.find(recording),
+    ]
     worthwhile = [one for one in found if one.at_stake_ns is None or one.at_stake_ns >= least]
     return sorted(worthwhile, key=lambda one: -(one.at_stake_ns or 0))
 

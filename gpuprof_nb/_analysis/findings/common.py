@@ -26,6 +26,11 @@ def profiled_ns(recording: Recording) -> int:
     return int((cells["end_ns"] - cells["start_ns"]).sum()) or recording.duration_ns
 
 
+def least_stake_ns(recording: Recording) -> float:
+    """Less than this is not worth a user's attention."""
+    return max(500_000, 0.1 * profiled_ns(recording))
+
+
 def place_of(rows: pd.DataFrame, row: int) -> Place:
     file, line = rows["file"].iloc[row], rows["line"].iloc[row]
     return None if pd.isna(file) else file, None if pd.isna(line) else int(line)

@@ -14,4 +14,5 @@ BACKEND = Backend(
     metrics=(CPU, MEMORY, PAGE_FAULTS),
     devices=lambda: [Device("host", f"{platform.system()} {platform.machine()}")],
     sources="gpuprof_nb._backends.host.sources:open_sources",
+    workload="gpuprof_nb._backends.host.workload:known_work",
 )

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from gpuprof_nb._backends.host import CPU, MEMORY, PAGE_FAULTS
 from gpuprof_nb._backends.host.processes import GONE, Descendants, ResidentMemory, Usage, usage
-from gpuprof_nb._backends.protocols import CounterSource
+from gpuprof_nb._backends.protocols import CounterSource, Wanted
 from gpuprof_nb._model.metrics import Metric
 
 # The system advances CPU time in steps of a few milliseconds, so a rate needs a window much wider.
@@ -86,5 +86,5 @@ class RateSource:
         """It holds nothing open."""
 
 
-def open_sources(pid: int) -> list[CounterSource]:
-    return [RateSource(pid), MemorySource(pid)]
+def open_sources(wanted: Wanted) -> list[CounterSource]:
+    return [RateSource(wanted.pid), MemorySource(wanted.pid)]

@@ -28,5 +28,6 @@ BACKEND = Backend(
     metrics=(*FROM_COMMANDS, BUFFER_BYTES),
     devices=_devices,
     tracer=_tracer,
+    workload="gpuprof_nb._backends.opencl.workload:known_work",
     prepare=register_cpu_runtime,
 )

@@ -10,7 +10,7 @@ from gpuprof_nb._backends.protocols import Device
 _labels: dict[int, str] = {}
 
 
-def _all_devices() -> list[cl.Device]:
+def all_devices() -> list[cl.Device]:
     devices: list[cl.Device] = []
     # OpenCL reports "no platform" and "no device" as errors.
     with suppress(cl.Error):
@@ -23,7 +23,7 @@ def _all_devices() -> list[cl.Device]:
 def label(device: cl.Device) -> str:
     """`opencl:N`, in the loader's order. Sub-devices are numbered after those, as they appear."""
     if device.int_ptr not in _labels:
-        for known in (*_all_devices(), device):
+        for known in (*all_devices(), device):
             _labels.setdefault(known.int_ptr, f"opencl:{len(_labels)}")
     return _labels[device.int_ptr]
 
@@ -33,5 +33,5 @@ def full_name(device: cl.Device) -> str:
 
 
 def list_devices() -> list[Device]:
-    found = [Device(label(device), full_name(device)) for device in _all_devices()]
+    found = [Device(label(device), full_name(device)) for device in all_devices()]
     return found or [Device(None, None, f"No OpenCL device was found. {cure()}")]

@@ -71,7 +71,7 @@ class Recorder:
         self.batch = Batch()
         self.lane_of_site: dict[int, Lane] = {}
         self._ids: dict[int, int] = {}  # by event address
-        self._polls: dict[int, _PollRun] = {}  # by thread
+        self._polls: dict[int | None, _PollRun] = {}  # by thread
         code = catalog.handlers.code
         self.on_launches = code(
             Handler(self._take_launches, "opencl", "commands", lambda record: len(record[1]) // LAUNCH_FIELDS)
@@ -192,12 +192,12 @@ class Recorder:
             if not run.outstanding:
                 self._end_poll_run(thread)
 
-    def _end_poll_run(self, thread: int) -> None:
+    def _end_poll_run(self, thread: int | None) -> None:
         if (run := self._polls.pop(thread, None)) is not None:
             self._add_wait(thread, run.place, run.start_ns, run.end_ns, run.completed)
 
     def _add_wait(
-        self, thread: int, place: Place, start_ns: int, end_ns: int, awaited: Iterable[int]
+        self, thread: int | None, place: Place, start_ns: int, end_ns: int, awaited: Iterable[int]
     ) -> None:
         (wait,) = self._catalog.take_ids(1)
         self.batch.waits.add(wait, self._catalog.sites.code(Site(thread, *place)), start_ns, end_ns)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from gpuprof_nb._backends.opencl import runtime
 from gpuprof_nb._backends.patching import OnImport
+from gpuprof_nb._backends.protocols import Tracer
 from gpuprof_nb._stream.batch import Batch, Catalog, Record
 from gpuprof_nb._stream.ring import ConsumerRing
 
@@ -11,13 +12,17 @@ if TYPE_CHECKING:
     from gpuprof_nb._backends.opencl.hooks import Hooks
 
 
-class OpenCLTracer:
+class OpenCLTracer(Tracer):
     def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
         self._ring = ring
         self._catalog = catalog
         self._import = OnImport("pyopencl", self._attach)
         self._hooks: Hooks | None = None
         self._failure: str | None = None
+
+    @property
+    def traces(self) -> str | None:
+        return None if self._hooks is None else "opencl"
 
     def start(self) -> None:
         self._import.start()

@@ -9,8 +9,8 @@ from itertools import count
 
 import numpy as np
 
-from gpuprof_nb._backends.protocols import Backend
-from gpuprof_nb._backends.registry import BACKENDS
+from gpuprof_nb._backends.protocols import Backend, explain
+from gpuprof_nb._backends.registry import select_backends
 from gpuprof_nb._backends.sampler.process import warm_process
 from gpuprof_nb._backends.sampler.wire import HEADER, LARGEST_PAYLOAD, Kind
 from gpuprof_nb._model.metrics import Metric, Series
@@ -46,6 +46,10 @@ class Subscription:
                 self.store.describe(series._replace(reason="Its source failed; see the notes."))
 
 
+def _note_unopened(store: Store, backend: str, cause: str) -> None:
+    store.note(f"The {backend} back end could not open its counters: {cause}")
+
+
 class SamplerClient:
     """Shared by all running sessions. Its reader thread lives only as long as they do."""
 
@@ -62,7 +66,7 @@ class SamplerClient:
 
     def start(self) -> None:
         self._reader.start()
-        self._process.request(do="wake", sources=[b.sources for b in BACKENDS.values() if b.sources])
+        self._process.request(do="wake", sources=[b.sources for b in select_backends(None) if b.sources])
         self._await(self._awake, START_TIMEOUT_S)
 
     def stop(self) -> None:
@@ -79,16 +83,26 @@ class SamplerClient:
     def subscribe(
         self, subscription: Subscription, backends: list[Backend], metrics: list[Metric], interval_ns: int
     ) -> None:
+        """Open the sources, which `begin` then starts."""
+        names, sources = [metric.name for metric in metrics], {}
+        for backend in backends:
+            try:
+                sources[backend.name] = backend.sources, backend.settings(names)
+            except Exception as error:
+                _note_unopened(subscription.store, backend.name, explain(error))
         self._subscriptions[subscription.id] = subscription
         self._process.request(
-            do="start",
+            do="open",
             id=subscription.id,
             pid=os.getpid(),
             interval_ns=interval_ns,
-            metrics=[metric.name for metric in metrics],
-            sources={backend.name: backend.sources for backend in backends},
+            metrics=names,
+            sources=sources,
         )
         self._await(subscription.started, START_TIMEOUT_S)
+
+    def begin(self, subscription: Subscription) -> None:
+        self._process.request(do="start", id=subscription.id)
 
     def unsubscribe(self, subscription: Subscription) -> None:
         """Returns once the last samples are in the store."""
@@ -181,8 +195,13 @@ class SamplerClient:
                 series = Series(entry["device"], Metric(*entry["metric"]), entry["period_ns"])
                 subscription.series.append(series)
                 store.describe(series)
+            for device, metrics, reason, note in report["absent"]:
+                for metric in metrics:
+                    store.describe(Series(device, Metric(*metric), None, reason))
+                if note is not None:
+                    store.note(note)
             for backend, cause in report["failures"].items():
-                store.note(f"The {backend} back end could not open its counters ({cause}).")
+                _note_unopened(store, backend, cause)
         elif kind == Kind.FAILED:
             subscription.broken.update(report["series"])
             names = " and ".join(subscription.series[number].metric.name for number in report["series"])
@@ -190,5 +209,8 @@ class SamplerClient:
         elif kind == Kind.LOST:
             store.count_lost("samples", report)
             store.note("Samples were dropped while the process was too busy to read; use a longer interval.")
+        elif kind == Kind.OVERFLOWED:
+            store.count_lost("samples", report)
+            store.note("A device's counter buffer overflowed before it was read; ask for fewer counters.")
         elif kind == Kind.STOPPED:
             subscription.costs = report

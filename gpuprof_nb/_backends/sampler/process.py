@@ -10,23 +10,17 @@ import threading
 import weakref
 from contextlib import suppress
 from io import FileIO
-from pathlib import Path
 from typing import IO, Any, cast
 
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[1:]; from gpuprof_nb._backends.sampler.server import main; main()"
-)
+from gpuprof_nb._backends.children import python_running
 
 
 class SamplerProcess:
     def __init__(self) -> None:
-        # Not the notebook's folder: a `random.py` there would shadow the standard library's.
-        path = [entry for entry in sys.path if Path(entry).absolute() != Path.cwd()]
-        package_root = str(Path(__file__).parents[3])
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, *path, package_root],
+                python_running("from gpuprof_nb._backends.sampler.server import main; main()"),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -19,6 +19,7 @@ class Kind(IntEnum):
     STOPPED = 4  # JSON: costs
     AWAKE = 5
     RESTING = 6  # the last frame until the next wake-up
+    OVERFLOWED = 7  # JSON: a count of samples that a device's own buffer lost
 
 
 def frame(kind: Kind, subscription: int, payload: bytes = b"", series: int = 0) -> bytes:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._formats.imports import roles
 from gpuprof_nb._formats.imports.joining import join_calls, join_counted, pick, take, unlink_shared
-from gpuprof_nb._formats.imports.nesting import enclosing
 from gpuprof_nb._formats.imports.notes import QUEUES_PER_PROCESS, Gaps, launches_without_kernels, notes_on
 from gpuprof_nb._formats.imports.ordering import Ordering
 from gpuprof_nb._formats.imports.series import Levels, round_interval, series_tables

@@ -54,10 +54,6 @@ def _from_commands(
 ) -> Iterator[tuple[Series, Values | None]]:
     for device, work in work_by_device(commands):
         reasons, values = _reasons(work, cures), activity(work, edges)
-        if QUEUE_DEPTH not in reasons and (work.enqueued_ns == MISSING).any():
-            # Such a command was in the queue at least while it ran.
-            known = np.where(work.enqueued_ns == MISSING, work.start_ns, work.enqueued_ns)
-            values[QUEUE_DEPTH.name] = activity(work._replace(enqueued_ns=known), edges)[QUEUE_DEPTH.name]
         for metric in FROM_COMMANDS:
             if metric in reasons:
                 yield Series(device, metric, None, reasons[metric]), None

@@ -90,7 +90,7 @@ class TorchReader:
             **dict.fromkeys(("kernel", "Kernel"), partial(self._work, KERNEL)),
             **dict.fromkeys(("gpu_memcpy", "Memcpy"), partial(self._work, COPY)),
             **dict.fromkeys(("gpu_memset", "Memset"), partial(self._work, FILL)),
-            **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), self._call),
+            **dict.fromkeys(("cuda_runtime", "cuda_driver", "xpu_runtime", "Runtime"), self._call),
             **dict.fromkeys(("cpu_op", "Operator"), self._operator),
             "cuda_sync": self._sync,
             "cuda_profiler_range": self._range,
@@ -162,6 +162,8 @@ class TorchReader:
         arguments, name = _arguments(event), label(event, "name")
         if name.startswith(("hip", "cu")):
             self._vendor = "hip" if name[0] == "h" else "cuda"
+        elif event["cat"] == "xpu_runtime":
+            self._vendor = "xpu"
         # On ROCm, sizes may stand on the call alone.
         size = optional(arguments, "size" if "size" in arguments else "bytes")
         sizes = self._codes[_sizes(arguments, name in _GRID_IN_ITEMS)]

@@ -17,6 +17,7 @@ export function formatValue(value, unit) {
   if (unit === "%") return `${value.toFixed(0)}%`;
   if (unit === "ns") return formatDuration(value);
   if (unit === "B" || unit === "B/s") return scaled(value, BYTES) + unit.slice(1);
+  if (["Hz", "W", "J"].includes(unit)) return scaled(value, COUNT.map(([step, prefix]) => [step, ` ${prefix}`])) + unit;
   return scaled(value, COUNT) + (unit === "1/s" ? "/s" : unit && ` ${unit}`);
 }
 

@@ -1,0 +1,20 @@
+"""What a workload of `gpuprof check` knows of itself, without the profiler."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+SETTLE_S = 0.25  # long enough for a few readings of any counter that is compared
+
+
+@dataclass(frozen=True)
+class Truth:
+    kernels: int | None = None
+    kernel_ns: int | None = None  # by the runtime's own timers
+    copied_bytes: int | None = None
+    # By metric: how far it rose from its first reading, and its sum over the seconds.
+    rises: Mapping[str, float] = field(default_factory=dict)
+    integrals: Mapping[str, float] = field(default_factory=dict)
+
+
+# It is run once, inside a session. Setting it up and clearing it away come outside.
+KnownWork = Callable[[], Truth]

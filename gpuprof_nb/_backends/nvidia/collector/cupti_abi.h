@@ -1,0 +1,56 @@
+/* The few fields of CUPTI's structs that the collector reads, so that it builds without NVIDIA's headers.
+ * They lie at these offsets in every version that cupti.py accepts; the tests check that. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { ABI_SUCCESS = 0, ABI_NO_MORE_RECORDS = 12 };
+enum { ABI_COPY = 1, ABI_FILL = 2, ABI_KERNEL = 10, ABI_PEER_COPY = 22 };
+enum { ABI_DRIVER_DOMAIN = 1, ABI_STATE_DOMAIN = 6 };
+enum { ABI_ENTER = 0 };
+
+struct abi_kernel {
+    uint32_t kind;
+    uint8_t unread_cache[12];
+    uint64_t start, end, unread_completed;
+    uint32_t device, unread_context, stream;
+    int32_t grid[3], block[3];
+    uint8_t unread_memory[16];
+    uint32_t correlation;
+    int64_t unread_grid;
+    const char *name;
+};
+
+/* A copy, or a fill, whose second word is its value. */
+struct abi_transfer {
+    uint32_t kind;
+    uint8_t direction, source, destination, unread_flags;
+    uint64_t bytes, start, end;
+    uint32_t device, unread_context, stream, correlation;
+};
+
+struct abi_peer_copy {
+    struct abi_transfer transfer; /* but for `correlation` */
+    uint32_t unread_peers[3], correlation;
+};
+
+struct abi_call {
+    uint32_t site;
+    const char *unread_function;
+    const void *arguments;
+    const int *result;
+    const char *unread_symbol;
+    void *context;
+    uint32_t unread_context;
+    uint64_t *kept; /* from the entry to the exit */
+    uint32_t correlation;
+};
+
+struct abi_functions {
+    int (*next_record)(uint8_t *buffer, size_t size, void **record);
+    int (*device_id)(void *context, uint32_t *device);
+    int (*stream_id)(void *context, void *stream, uint8_t per_thread, uint32_t *id);
+    int (*unsubscribe)(void *subscriber);
+    int (*finalize)(void);
+};

@@ -1,0 +1,171 @@
+"""Hardware counters through PM sampling: the GPU samples itself, and its buffer is decoded in bulk."""
+
+import ctypes
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from gpuprof_nb._backends.nvidia import pm_calls
+from gpuprof_nb._backends.nvidia.cupti import CUDA_12_8, Cupti, CuptiError
+from gpuprof_nb._backends.nvidia.inventory import Gpu
+from gpuprof_nb._backends.nvidia.libraries import DRIVER, device_uuids
+from gpuprof_nb._backends.nvidia.metrics import HARDWARE
+from gpuprof_nb._backends.nvidia.pm_config import Config, refusals
+from gpuprof_nb._backends.protocols import Absent, Opened, Reports, UnavailableError
+from gpuprof_nb._model.metrics import Metric
+
+PERIOD_NS = 100_000
+_HARDWARE_BYTES = 256 * 2**20  # a raw sample takes some kilobytes, so this holds seconds
+_IMAGE_SAMPLES = 5000
+_MOST_IMAGES = 20  # in one read, so that a decoder that has fallen behind can still be stopped
+_SLACK_NS = 10**9
+_NO_TIME_TRIGGER = (b"TU", b"GA100", b"GV")
+_sampled: set[str] = set()
+
+
+def _ordinal(gpu: Gpu) -> int:
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # this process serves every later cell too
+    driver = ctypes.CDLL(DRIVER)
+    status = driver.cuInit(0)
+    for ordinal, uuid in enumerate(device_uuids(driver) or []):
+        if gpu.is_(uuid):
+            return ordinal
+    raise UnavailableError(f"CUDA does not list it (cuInit gave {status}).")
+
+
+class PmStream:
+    resolution_ns = PERIOD_NS
+
+    def __init__(self, gpu: Gpu, metrics: tuple[Metric, ...], candidates: list[str]) -> None:
+        if gpu.uuid.startswith("MIG-"):
+            raise UnavailableError("they cover a whole board, not a MIG instance.")
+        if gpu.uuid in _sampled:
+            raise UnavailableError("another running profile has them.")
+        self.device = gpu.label
+        self._cupti = Cupti(candidates)
+        if self._cupti.version < CUDA_12_8:
+            raise UnavailableError("they need the CUPTI of CUDA 12.8 or later.")
+        self._started_ns = self._newest_ns = 0
+        with ExitStack() as self._held:
+            _sampled.add(gpu.uuid)
+            self._held.callback(_sampled.discard, gpu.uuid)
+            self._open(_ordinal(gpu), metrics)
+            self._held = self._held.pop_all()
+
+    def _call(self, function: str, **values: Any) -> Any:
+        return pm_calls.call(self._cupti, function, **values)
+
+    def _open(self, ordinal: int, metrics: tuple[Metric, ...]) -> None:
+        self._call("cuptiProfilerInitialize")
+        chip = self._call("cuptiDeviceGetChipName", deviceIndex=ordinal).pChipName
+        if chip.startswith(_NO_TIME_TRIGGER):
+            raise UnavailableError(f"its {chip.decode()} chip cannot sample by time, as GA10x and later can.")
+        ask = "cuptiPmSamplingGetCounterAvailability"
+        size = self._call(ask, deviceIndex=ordinal).counterAvailabilityImageSize
+        available = self._available = ctypes.create_string_buffer(size)
+        self._call(
+            ask, deviceIndex=ordinal, counterAvailabilityImageSize=size, pCounterAvailabilityImage=available
+        )
+        self.refused = refusals(self._cupti, chip, available, [metric.name for metric in metrics])
+        self.metrics = tuple(metric for metric in metrics if metric.name not in self.refused)
+        if not self.metrics:
+            raise UnavailableError(f"its {chip.decode()} chip has none of those asked for.")
+        config = self._config = Config(self._cupti, chip, available, [metric.name for metric in self.metrics])
+        self._held.callback(config.close)
+        self._sampler = {
+            "pPmSamplingObject": self._call("cuptiPmSamplingEnable", deviceIndex=ordinal).pPmSamplingObject
+        }
+        self._held.callback(self._call, "cuptiPmSamplingDisable", **self._sampler)
+        self._call(
+            "cuptiPmSamplingSetConfig",
+            **self._sampler,
+            configSize=len(config.image),
+            pConfig=config.image,
+            hardwareBufferSize=_HARDWARE_BYTES,
+            samplingInterval=PERIOD_NS,
+            triggerMode=pm_calls.TIME_TRIGGER,
+            hwBufferAppendMode=pm_calls.KEEP_LATEST,  # otherwise one overflow ends the stream
+        )
+        names = {"pMetricNames": config.names, "numMetrics": len(self.metrics)}
+        sized = self._call(
+            "cuptiPmSamplingGetCounterDataSize", **self._sampler, **names, maxSamples=_IMAGE_SAMPLES
+        )
+        self._data = ctypes.create_string_buffer(sized.counterDataSize)
+        self._image = {"pCounterDataImage": self._data, "counterDataImageSize": len(self._data)}
+        self._clear()
+
+    def _clear(self) -> None:
+        data = {"counterDataSize": len(self._data), "pCounterData": self._data}
+        self._call("cuptiPmSamplingCounterDataImageInitialize", **self._sampler, **data)
+
+    def start(self) -> None:
+        self._started_ns = time.perf_counter_ns()
+        self._call("cuptiPmSamplingStart", **self._sampler)
+
+    def stop(self) -> None:
+        self._call("cuptiPmSamplingStop", **self._sampler)
+
+    def take(self) -> Reports:
+        reports, offset_ns = Reports(), self._clock_offset()
+        for _ in range(_MOST_IMAGES):
+            decoded = self._call("cuptiPmSamplingDecodeData", **self._sampler, **self._image)
+            count = self._call("cuptiPmSamplingGetCounterDataInfo", **self._image).numCompletedSamples
+            self._evaluate(count, offset_ns, reports)
+            self._clear()
+            if decoded.decodeStopReason != pm_calls.IMAGE_FULL:
+                break
+        return reports
+
+    def _clock_offset(self) -> int:
+        stamp, tries = ctypes.c_uint64(), []
+        for _ in range(3):
+            before = time.perf_counter_ns()
+            self._cupti.call("cuptiGetTimestamp", ctypes.byref(stamp))
+            after = time.perf_counter_ns()
+            tries.append((after - before, (before + after) // 2 - stamp.value))
+        return min(tries)[1]
+
+    def _evaluate(self, count: int, offset_ns: int, reports: Reports) -> None:
+        values = (ctypes.c_double * len(self.metrics))()
+        timing, evaluating = "cuptiPmSamplingCounterDataGetSampleInfo", "cuptiProfilerHostEvaluateToGpuValues"
+        times = pm_calls.parameters(timing, **self._sampler, **self._image)
+        names = {"ppMetricNames": self._config.names, "numMetrics": len(values), "pMetricValues": values}
+        question = pm_calls.parameters(evaluating, pHostObject=self._config.host, **self._image, **names)
+        latest_ns = time.perf_counter_ns() + _SLACK_NS
+        for index in range(count):
+            times.sampleIndex = question.rangeIndex = index
+            self._cupti.call(timing, ctypes.byref(times))
+            end_ns, last_ns = times.endTimestamp + offset_ns, self._newest_ns
+            self._newest_ns = end_ns
+            if not last_ns:  # the first has no start, so its rates mean nothing
+                continue
+            if not self._started_ns - _SLACK_NS < end_ns < latest_ns:
+                raise UnavailableError("the samples' times are not on CUPTI's clock")
+            missed = max(0, round((end_ns - last_ns) / PERIOD_NS) - 1)
+            if missed or end_ns <= last_ns:  # nor is it known what the one after an overflow covers
+                reports.lost += missed + 1
+                self._newest_ns = max(end_ns, last_ns)
+                continue
+            self._cupti.call(evaluating, ctypes.byref(question))
+            reports.add(end_ns, values[:])
+
+    def close(self) -> None:
+        with suppress(CuptiError):  # as when the device is lost, which the last read has reported
+            self._held.close()
+
+
+def open_sources(gpu: Gpu, wanted: list[str], candidates: list[str]) -> Iterator[Opened]:
+    if not (metrics := tuple(metric for metric in HARDWARE if metric.name in wanted)):
+        return
+    try:
+        stream = PmStream(gpu, metrics, candidates)
+    except UnavailableError as error:
+        reason = f"The hardware counters of {gpu.label} cannot be sampled: {error}"
+        yield Absent(gpu.label, metrics, reason, note=reason)
+        return
+    yield stream
+    for metric in metrics:
+        if metric.name in stream.refused:
+            yield Absent(gpu.label, (metric,), stream.refused[metric.name])

@@ -1,0 +1,91 @@
+"""Pairing driver calls with the records of their work, which come later and in any order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuprof_nb._backends.nvidia.collector import CALL, WORK
+from gpuprof_nb._backends.nvidia.roles import MAKE_WORK, Role
+
+NO_CALL = -1
+# How long a call or a record waits for its other half, once CUPTI holds nothing that old.
+PATIENCE_NS = 250_000_000
+_REMEMBERED = 100_000
+_MAYBE_CAPTURED = -1  # as a result: the call succeeded, but may have put nothing on a device
+
+
+class Settled(NamedTuple):
+    """Calls in the order of their return, and their work in that order. Work with no call comes first."""
+
+    calls: np.ndarray
+    work: np.ndarray
+    call_of_work: np.ndarray
+
+
+def _rows_of(correlations: np.ndarray, calls: np.ndarray) -> np.ndarray:
+    """The first call that makes work under each of these; a runtime call's driver calls all share one."""
+    makers = np.flatnonzero(np.isin(calls["role"], MAKE_WORK))
+    if not len(makers):
+        return np.full(len(correlations), NO_CALL)
+    makers = makers[np.argsort(calls["correlation"][makers], kind="stable")]
+    rows = makers[np.minimum(np.searchsorted(calls["correlation"][makers], correlations), len(makers) - 1)]
+    return np.where(calls["correlation"][rows] == correlations, rows, NO_CALL)
+
+
+class Matcher:
+    def __init__(self) -> None:
+        self.calls = np.empty(0, CALL)  # not yet settled
+        self.captures = 0
+        self._work = np.empty(0, WORK)
+        self._given_up = np.empty(0, CALL)
+        self.launches_without_record = 0
+
+    def add(self, calls: np.ndarray, work: np.ndarray) -> None:
+        roles = calls["role"]
+        # A capture ends also when its last call fails.
+        steps = ((roles == Role.BEGIN_CAPTURE) & (calls["result"] == 0)).astype(int) - (
+            roles == Role.END_CAPTURE
+        )
+        depth = self.captures + np.cumsum(steps)
+        depth -= np.minimum(np.minimum.accumulate(depth), 0)
+        self.captures = int(depth[-1]) if len(depth) else self.captures
+        # During a capture, calls only describe a graph. Another stream's real work still has its records.
+        calls = calls.copy()
+        calls["event"][(depth > 0) & np.isin(roles, (Role.RECORD, Role.STREAM_WAIT))] = 0
+        calls["result"][(depth > 0) & np.isin(roles, MAKE_WORK) & (calls["result"] == 0)] = _MAYBE_CAPTURED
+        self.calls = np.concatenate([self.calls, calls])
+        self._work = np.concatenate([self._work, work])
+
+    def settle(self, complete_before_ns: int, everything: bool) -> Settled:
+        """Takes the calls up to the first whose work may still come."""
+        self._recall()
+        calls, work = self.calls, self._work
+        rows = _rows_of(work["correlation"], calls)
+        has_work = np.bincount(rows[rows != NO_CALL], minlength=len(calls)) > 0
+        is_launch, age_ns = calls["role"] == Role.LAUNCH, complete_before_ns - calls["end_ns"]
+        expects = np.isin(calls["role"], MAKE_WORK) & (calls["result"] <= 0)
+        is_sure = expects & (calls["result"] == 0)
+        waited = age_ns > np.where(is_sure & ~has_work, PATIENCE_NS, 0)
+        is_open = expects & ~waited & ~(is_launch & has_work)  # other calls can have several records
+        count = len(calls) if everything or not is_open.any() else int(is_open.argmax())
+
+        given_up = calls[:count][(is_sure & ~has_work)[:count]]
+        self._given_up = np.concatenate([self._given_up, given_up])[-_REMEMBERED:]
+        self.launches_without_record += int((given_up["role"] == Role.LAUNCH).sum())
+        is_stray = everything | (work["end_ns"] < complete_before_ns - PATIENCE_NS)
+        taken = np.where(rows == NO_CALL, is_stray, rows < count)
+        order = np.flatnonzero(taken)[np.lexsort((work["start_ns"][taken], rows[taken]))]
+        self.calls, self._work = calls[count:], work[~taken]
+        return Settled(calls[:count], work[order], rows[order])
+
+    def _recall(self) -> None:
+        """Reopens calls whose records came after all."""
+        if len(self._given_up) and len(self._work):
+            late = np.isin(self._given_up["correlation"], self._work["correlation"])
+            self.launches_without_record -= int((self._given_up["role"][late] == Role.LAUNCH).sum())
+            self.calls = np.concatenate([self._given_up[late], self.calls])
+            self._given_up = self._given_up[~late]
+
+    def open_work(self) -> np.ndarray:
+        """Unsettled calls that may have put work on a device."""
+        return np.asarray(self.calls[np.isin(self.calls["role"], MAKE_WORK) & (self.calls["result"] <= 0)])

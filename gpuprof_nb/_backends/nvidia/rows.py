@@ -1,0 +1,135 @@
+"""Settled calls and their work, as rows of commands, waits and dependencies."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from gpuprof_nb._backends.nvidia.matching import NO_CALL, Settled
+from gpuprof_nb._backends.nvidia.ordering import Command, Order
+from gpuprof_nb._backends.nvidia.roles import SYNCS, Role
+from gpuprof_nb._backends.nvidia.sites import TO_DEVICE, TO_HOST, Sites, is_pageable
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._stream.batch import Batch, Catalog
+
+_ORDERING = (*SYNCS, Role.FREE, Role.GRAPH, Role.RECORD, Role.STREAM_WAIT)
+Runs = defaultdict[int, list[tuple[Command, Command]]]
+
+
+def _of_calls(values: np.ndarray, rows: np.ndarray, absent: int) -> np.ndarray:
+    return np.asarray(np.append(values, absent)[rows])  # NO_CALL picks the last
+
+
+class RowWriter:
+    """Python runs once for each call that synchronises; launches go through NumPy."""
+
+    def __init__(self, sites: Sites, catalog: Catalog) -> None:
+        self._sites = sites
+        self._catalog = catalog
+        self._order = Order()
+
+    def write(self, settled: Settled, batch: Batch) -> None:
+        calls, work, rows = settled
+        is_wait = np.isin(calls["role"], (*SYNCS, Role.FREE))
+        is_wait[rows[self._blocked(settled)]] = True
+        # Ids follow the calls; a wait comes after the work of its own call.
+        waits_before: np.ndarray = np.cumsum(is_wait) - is_wait
+        first_id = self._catalog.take_ids(len(work) + int(is_wait.sum())).start
+        ids = first_id + np.arange(len(work)) + _of_calls(waits_before, rows, 0)
+        wait_ids = first_id + np.searchsorted(rows, np.arange(len(calls)), "right") + waits_before
+
+        lenders = self._sites.lenders(calls["caller"])
+        sites = self._sites.codes(
+            _of_calls(calls["caller"], rows, 0), _of_calls(lenders, rows, 0), work["shape"]
+        )
+        enqueued = _of_calls(calls["start_ns"], rows, MISSING)
+        batch.commands.extend(ids, sites, enqueued, work["bytes"], np.full(len(ids), MISSING))
+        batch.timings.extend(ids, work["start_ns"], work["end_ns"])
+
+        waited = self._follow(settled, ids, wait_ids, is_wait)
+        loads = np.flatnonzero(calls["role"] == Role.LOAD)
+        for table, chosen, first in (
+            (batch.waits, waited, [wait_ids[waited]]),
+            (batch.compilations, loads, []),
+        ):
+            places = self._sites.codes(calls["caller"][chosen], lenders[chosen])
+            table.extend(*first, places, calls["start_ns"][chosen], calls["end_ns"][chosen])
+        batch.dependencies.extend(*np.array(self._order.pairs, np.int64).reshape(-1, 2).T)
+        self._order.pairs.clear()
+
+    def _blocked(self, settled: Settled) -> np.ndarray:
+        """Which work is a copy that its call waited for, as even an asynchronous one of pageable memory."""
+        calls, work, rows = settled
+        roles, returned = _of_calls(calls["role"], rows, 0), _of_calls(calls["end_ns"], rows, MISSING)
+        numbers, of_work = np.unique(work["shape"], return_inverse=True)
+        shapes = [self._sites.shape(number) for number in numbers.tolist()]
+        facts = [(one.direction in TO_HOST, one.direction in TO_DEVICE, is_pageable(one)) for one in shapes]
+        to_host, to_device, pageable = np.array(facts, bool).reshape(-1, 3)[of_work].T
+        blocking, staged = roles == Role.COPY, (roles == Role.COPY_ASYNC) & pageable
+        # Towards the device, a call returns once the bytes are staged: it waited only if the copy got going.
+        got_going = np.where(blocking, work["start_ns"], work["end_ns"]) <= returned
+        return np.asarray(
+            (blocking | staged) & (to_host | (to_device & got_going & (work["end_ns"] != MISSING)))
+        )
+
+    def _follow(
+        self, settled: Settled, ids: np.ndarray, wait_ids: np.ndarray, is_wait: np.ndarray
+    ) -> np.ndarray:
+        """Finds the dependencies. Returns the calls that were waits."""
+        calls, order = settled.calls, self._order
+        is_step = is_wait | np.isin(calls["role"], _ORDERING)
+        steps = np.flatnonzero(is_step)
+        runs, waited = self._runs(settled, ids, is_step), []
+        for number, (row, call, own_id) in enumerate(
+            zip(steps.tolist(), calls[steps].tolist(), wait_ids[steps].tolist(), strict=True)
+        ):
+            role, start_ns, end_ns, _, caller, device, queue, event, _ = call
+            stream, own = (device, queue), runs[2 * number + 1]
+            for run in runs[2 * number] + ([] if role == Role.GRAPH else own):
+                order.run(*run)
+            awaited = None
+            if role == Role.GRAPH:
+                order.graph(stream, own)
+            elif role == Role.RECORD:
+                if event:
+                    order.record(event, stream)
+            elif role == Role.STREAM_WAIT:
+                order.hold(stream, event)
+            elif role == Role.SYNC_STREAM:
+                awaited = order.ahead_of(stream)
+            elif role == Role.SYNC_EVENT:
+                awaited = order.of_event(event)
+            elif role == Role.SYNC_DEVICE:
+                awaited = order.of_device(device, self._sites.caller(caller).thread, own_id)
+            elif role == Role.FREE:
+                awaited = {one for one in order.of_device(device) if start_ns < one.end_ns <= end_ns} or None
+            else:
+                awaited = {last for _, last in own}
+            if awaited is not None:
+                waited.append(row)
+                # Another thread may have launched more meanwhile, which the wait did not outlast.
+                order.pairs += [(own_id, one.id) for one in sorted(awaited) if one.start_ns <= end_ns]
+        for run in runs[2 * len(steps)]:
+            order.run(*run)
+        return np.array(waited, np.int64)
+
+    @staticmethod
+    def _runs(settled: Settled, ids: np.ndarray, is_step: np.ndarray) -> Runs:
+        """The first and last command of each stream: at 2n those before step n, at 2n + 1 its own."""
+        _, work, rows = settled
+        called = rows != NO_CALL
+        work, ids, parts = work[called], ids[called], (2 * np.cumsum(is_step) - is_step)[rows[called]]
+        order = np.lexsort((work["stream"], work["device"], parts))
+        table = np.column_stack(
+            [parts, work["device"], work["stream"], ids, work["start_ns"], work["end_ns"]]
+        )[order]
+        runs: Runs = defaultdict(list)
+        if len(table):
+            breaks = (np.diff(table[:, :3], axis=0) != 0).any(axis=1)
+            for ends in zip(
+                table[np.append(True, breaks)].tolist(), table[np.append(breaks, True)].tolist(), strict=True
+            ):
+                first, last = (
+                    Command(own, (device, queue), start, end) for _, device, queue, own, start, end in ends
+                )
+                runs[ends[0][0]].append((first, last))
+        return runs

@@ -1,0 +1,98 @@
+"""From the collector's callers and shapes to the sites of commands and waits."""
+
+import ctypes
+from functools import cache
+
+import numpy as np
+
+from gpuprof_nb._backends.nvidia import subscription as kinds
+from gpuprof_nb._backends.nvidia.collector import KEY_BITS, Caller, NativeCollector, Shape
+from gpuprof_nb._backends.nvidia.inventory import identify
+from gpuprof_nb._model.records import Site
+from gpuprof_nb._stream.batch import Catalog
+
+# CUPTI's kinds of copy, where an array is device memory too.
+TO_DEVICE, TO_HOST, PAGEABLE = (1, 3), (2, 4), 1
+_COPIES = {
+    **dict.fromkeys(TO_DEVICE, "copy to device"),
+    **dict.fromkeys(TO_HOST, "copy to host"),
+    **dict.fromkeys((5, 6, 7, 8), "copy on device"),
+    9: "copy on host",
+    10: "copy between devices",
+}
+
+
+@cache
+def demangled(name: bytes) -> str:
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # pyarrow has loaded it
+    demangle.restype = ctypes.c_void_p
+    # Unasked, it would take a kernel called `f` for the type `float`.
+    if name.startswith(b"_Z") and (address := demangle(name, None, None, None)):
+        name = ctypes.string_at(address)
+        ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return name.decode(errors="replace")
+
+
+def is_pageable(shape: Shape) -> bool:
+    return PAGEABLE in (shape.source, shape.destination)
+
+
+class Sites:
+    def __init__(self, collector: NativeCollector, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.caller = cache(collector.caller)
+        self.shape = cache(collector.shape)
+        self.device = cache(identify)
+        self._code = cache(self._new_code)
+        self._latest: list[int] = []  # each thread's last caller that had a line, oldest first
+        self.has_inferred = False
+
+    def lenders(self, callers: np.ndarray) -> np.ndarray:
+        """For each call in order, the caller whose line it gets.
+
+        A library's own thread, such as PyTorch's for backward passes, has none of the user's frames. It gets
+        the line of the latest call that another thread made.
+        """
+        earlier = self._latest
+        every = np.concatenate([np.array(earlier, np.int64), callers])
+        distinct, rows = np.unique(every, return_inverse=True)
+        known: list[Caller] = [self.caller(number) for number in distinct.tolist()]
+        threads = np.array([one.thread or 0 for one in known], np.uint64)[rows]
+        has_line = np.array([one.file is not None for one in known], bool)[rows]
+        lenders = every.copy()
+        for thread in np.unique(threads[~has_line]):
+            latest = np.maximum.accumulate(
+                np.where(has_line & (threads != thread), np.arange(len(every)), -1)
+            )
+            borrows = ~has_line & (threads == thread) & (latest >= 0)
+            lenders[borrows] = every[latest[borrows]]
+        lasts = [
+            np.flatnonzero(has_line & (threads == thread))[-1] for thread in np.unique(threads[has_line])
+        ]
+        self._latest = [int(every[row]) for row in sorted(lasts)]
+        return lenders[len(earlier) :]
+
+    def codes(self, callers: np.ndarray, lenders: np.ndarray, shapes: np.ndarray | int = 0) -> np.ndarray:
+        """With no shape, those of waits."""
+        keys, rows = np.unique((callers << KEY_BITS | lenders) << KEY_BITS | shapes, return_inverse=True)
+        return np.asarray(np.array([self._code(key) for key in keys.tolist()], np.int64)[rows])
+
+    def _new_code(self, key: int) -> int:
+        own, lender, number = (key >> shift & (1 << KEY_BITS) - 1 for shift in (2 * KEY_BITS, KEY_BITS, 0))
+        place = self.caller(lender)
+        site = Site(self.caller(own).thread, place.file, place.line)
+        if number:
+            self.has_inferred |= own != lender
+            site = self._with_shape(site._replace(regions_of=place.thread), self.shape(number))
+        return self._catalog.sites.code(site)
+
+    def _with_shape(self, site: Site, shape: Shape) -> Site:
+        site = site._replace(backend="nvidia", device=self.device(shape.device)[0], queue=shape.stream)
+        if shape.kind == kinds.KERNEL:
+            items = tuple(groups * size for groups, size in zip(shape.grid, shape.block, strict=True))
+            name = demangled(shape.name) or "unnamed kernel"
+            return site._replace(name=name, kind="kernel", global_size=items, local_size=shape.block)
+        if shape.kind == kinds.FILL:
+            return site._replace(name="fill", kind="fill")
+        name = _COPIES.get(shape.direction, "copy") + " (pageable)" * is_pageable(shape)
+        return site._replace(name=name, kind="copy")

@@ -1,0 +1,13 @@
+"""In the sampler process: NVIDIA's counter sources for one session."""
+
+from collections.abc import Iterator
+
+from gpuprof_nb._backends.nvidia import hardware, telemetry
+from gpuprof_nb._backends.nvidia.inventory import Gpu
+from gpuprof_nb._backends.protocols import Opened, Wanted
+
+
+def open_sources(wanted: Wanted) -> Iterator[Opened]:
+    for gpu in map(Gpu._make, wanted.settings["gpus"]):
+        yield from telemetry.open_sources(gpu, wanted.metrics)
+        yield from hardware.open_sources(gpu, wanted.metrics, wanted.settings["cupti"])

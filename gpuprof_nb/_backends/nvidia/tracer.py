@@ -1,0 +1,117 @@
+"""The CUDA tracer's lifecycle: it attaches once a CUDA library is loaded, and yields to other profilers."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from gpuprof_nb._backends.nvidia.inventory import all_gpus
+from gpuprof_nb._backends.nvidia.libraries import DRIVER, loaded
+from gpuprof_nb._backends.nvidia.recorder import Recorder
+from gpuprof_nb._backends.nvidia.subscription import Subscription
+from gpuprof_nb._backends.patching import OnImport
+from gpuprof_nb._backends.protocols import Tracer, UnavailableError, explain
+from gpuprof_nb._backends.rivals import JAX_PROFILER, PROTON, TORCH_PROFILER, OnRival
+from gpuprof_nb._stream.batch import Batch, Catalog, Record
+from gpuprof_nb._stream.ring import ConsumerRing
+
+# Attaching only after these have loaded their own libcupti keeps the process to one.
+_FRAMEWORKS = (
+    *("torch", "cupy", "numba.cuda", "jax", "triton", "tensorflow", "warp"),
+    *("pycuda.driver", "cuda.bindings.driver", "cuda.bindings.runtime"),
+)
+_YIELD_TIMEOUT_S = 5.0
+_LATE = "CUDA tracing began only once the driver was seen loaded, so the first commands may be missing."
+
+
+class CudaTracer(Tracer):
+    def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
+        self._ring = ring
+        self._catalog = catalog
+        self._imports = [OnImport(name, self._attach) for name in _FRAMEWORKS]
+        self._rivals = OnRival((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
+        self._attached: tuple[Subscription, Recorder] | None = None
+        self._has_tried = self._winding_up = False
+        self._notes: list[str] = []
+        self._failure: str | None = None
+
+    @property
+    def traces(self) -> str | None:
+        return None if self._attached is None else "cuda"
+
+    def start(self) -> None:
+        with suppress(UnavailableError):  # now, so that the consumer need not wait for it
+            all_gpus()
+        self._rivals.start()
+        if loaded(DRIVER):
+            self._attach()
+        for watcher in self._imports:
+            watcher.start()
+
+    def stop(self) -> None:
+        self.abandon()
+        self._detach()
+
+    def abandon(self) -> None:
+        self._has_tried = True
+        self._rivals.cancel()
+        for watcher in self._imports:
+            watcher.cancel()
+
+    def unreported(self, before_ns: int) -> int:
+        return 0 if (attached := self._attached) is None else attached[1].unreported(before_ns)
+
+    def wind_up(self) -> None:
+        self._winding_up = True
+
+    def poll(self, closing: bool) -> Batch:
+        if not self._has_tried and loaded(DRIVER) and not any(one.is_importing for one in self._imports):
+            self._attach()
+            self._notes += [_LATE] if self._attached else []
+        forced, self._winding_up = self._winding_up, False
+        batch = Batch() if self._attached is None else self._attached[1].read(forced)
+        batch.notes += [*self._notes, *filter(None, [self._failure])]
+        self._notes = []
+        return batch
+
+    def explain_silence(self) -> str:
+        return self._failure or "No CUDA command was seen; only this process is traced, not its children."
+
+    def _attach(self) -> None:
+        # This may run inside the user's own import statement, which must not fail on our account.
+        with self._ring.paused():
+            if self._has_tried:
+                return
+            self._has_tried = True
+            try:
+                subscription = Subscription()
+                self._attached = subscription, Recorder(subscription, self._catalog)
+                subscription.open()
+            except BaseException as error:
+                self._attached = None
+                if not isinstance(error, Exception):
+                    raise
+                self._failure = f"CUDA work cannot be traced live: {explain(error)}"
+
+    def _detach(self) -> None:
+        with self._ring.paused():
+            attached, self._attached = self._attached, None
+            if attached is not None:
+                attached[0].close(detach=attached[1].is_quiet())
+
+    def _yield_to(self, rival: str) -> None:
+        """The cell must get what it asks for, and a refused torch.profiler stays blind until a restart."""
+        self._has_tried = True
+        if self._attached is not None:
+            began_ns = time.perf_counter_ns()
+            self._flush_while(lambda: self.unreported(began_ns) > 0)
+            self.wind_up()
+            self._flush_while(lambda: self._winding_up)
+            self._detach()
+        self._failure = (
+            self._failure or f"CUDA tracing stopped when {rival} started: CUPTI serves one at a time."
+        )
+
+    def _flush_while(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _YIELD_TIMEOUT_S
+        while self._ring.flush(_YIELD_TIMEOUT_S) and condition() and time.monotonic() < deadline:
+            time.sleep(0.002)

@@ -1,0 +1,112 @@
+"""Running torch.profiler for one session."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpuprof_nb._backends.nvidia.inventory import identify
+from gpuprof_nb._backends.patching import OnImport
+from gpuprof_nb._backends.protocols import Trace, explain
+from gpuprof_nb._backends.rivals import TORCH_PROFILER, OnRival
+from gpuprof_nb._backends.torch import accelerator
+from gpuprof_nb._backends.torch.lines import PERIOD_MS, LineSampler
+
+_MERGED = (
+    "PyTorch's commands come from torch.profiler, so they appear only at the end. Their lines are "
+    f"sampled every {PERIOD_MS} ms, not exact: a quick line's commands may be put on its neighbour."
+)
+_CANNOT = "The torch back end recorded nothing:"
+
+
+def _name_device(label: str) -> tuple[str, str] | None:
+    """So that an NVIDIA GPU's commands and its telemetry have one label."""
+    interface, _, number = label.partition(":")
+    return named if interface == "cuda" and (named := identify(int(number)))[0] != label else None
+
+
+class DrivenTorch:
+    """Nothing that it does may fail the user's code, inside which most of it runs."""
+
+    def __init__(self, is_traced: Callable[[str], bool]) -> None:
+        self._is_traced = is_traced
+        self._thread = threading.get_ident()
+        self._import = OnImport("torch", self._await_first_use)
+        self._rival = OnRival([TORCH_PROFILER], self._yield)
+        self._lines = LineSampler()
+        self._profiler: Any = None
+        self._is_wanted = True
+        self.traces: str | None = None
+        self.notes: list[str] = []
+
+    def start(self) -> None:
+        self._import.start()
+
+    def await_device(self) -> None:
+        if self.traces and (found := accelerator(sys.modules["torch"])):
+            with suppress(Exception):  # a failed device is for the user's next call to report
+                found[1].synchronize()
+
+    def finish(self, folder: Path) -> Trace | None:
+        self._is_wanted = False
+        self._import.cancel()
+        self._rival.cancel()
+        self._stop()
+        profiler, self._profiler = self._profiler, None
+        if profiler is None:
+            return None
+        path = folder / "trace.json"
+        profiler.export_chrome_trace(str(path))
+        self.notes.append(_MERGED)
+        return Trace(path, self._lines.caller_at, _name_device)
+
+    def _await_first_use(self) -> None:
+        """Starting the profiler initialises the device, which would break a cell that forks first."""
+        try:
+            if (found := accelerator(sys.modules["torch"])) and not self._is_traced(found[0]):
+                if found[1].is_initialized():
+                    self._begin()
+                else:
+                    found[1]._lazy_call(self._begin)
+        except Exception as error:
+            self.notes.append(f"{_CANNOT} {explain(error)}")
+
+    def _begin(self) -> None:
+        torch = sys.modules["torch"]
+        found = accelerator(torch)
+        if not self._is_wanted or found is None or self._is_traced(found[0]):
+            return
+        try:
+            if threading.get_ident() != self._thread:
+                self.notes.append(
+                    f"{_CANNOT} another thread was the first to use the GPU. Run the cell again."
+                )
+            elif torch.autograd.profiler._is_profiler_enabled:
+                self.notes.append(f"{_CANNOT} torch.profiler was running already, and serves one at a time.")
+            else:
+                kinds = torch.profiler.ProfilerActivity
+                profiler = torch.profiler.profile(activities=[kinds.XPU if found[0] == "xpu" else kinds.CUDA])
+                with warnings.catch_warnings(action="ignore"):
+                    profiler.start()
+                self._profiler, self.traces = profiler, found[0]
+                self._rival.start()
+                self._lines.start()
+        except Exception as error:
+            self.notes.append(f"{_CANNOT} {explain(error)}")
+
+    def _stop(self) -> None:
+        self._lines.stop()
+        if self.traces:
+            if threading.get_ident() != self._thread:
+                raise RuntimeError("torch.profiler can be stopped only on the thread that started it")
+            self.traces = None
+            with warnings.catch_warnings(action="ignore"):
+                self._profiler.stop()
+
+    def _yield(self, rival: str) -> None:
+        if self.traces:
+            self.notes.append(f"The torch back end stopped when your code started {rival}.")
+            self._stop()

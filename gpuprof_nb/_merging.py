@@ -1,0 +1,67 @@
+"""Adding another profiler's trace of a session to that session's store."""
+
+import time
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._backends.protocols import Trace
+from gpuprof_nb._formats import imports
+from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.tables import plain, rows_of
+from gpuprof_nb._stream.batch import Batch, Catalog
+from gpuprof_nb._stream.store import Store
+
+_CLOCK_SLACK_NS = 60 * 10**9  # the other profiler starts first, and can be slow to
+_SHAPE = ["name", "kind", "backend", "device", "queue", "global_size", "local_size"]
+
+
+def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
+    recording = imports.read(trace.path)
+    commands, waits = recording.commands, recording.waits
+    if commands.empty:
+        return
+    now_ns = time.perf_counter_ns()
+    shift_ns = recording.about["origin_ns"] - time.time_ns() + now_ns
+    if not store.origin_ns - _CLOCK_SLACK_NS < shift_ns < now_ns + _CLOCK_SLACK_NS:
+        raise ValueError("its times are not on this machine's clock")
+
+    def times(column: "pd.Series[int]") -> np.ndarray:
+        return np.where(column.isna(), MISSING, plain(column) + shift_ns)
+
+    def sites(rows: pd.DataFrame, moments: np.ndarray, shapes: list[tuple[object, ...]]) -> list[int]:
+        codes = []
+        for thread, moment, shape in zip(
+            plain(rows["thread"]).tolist(), moments.tolist(), shapes, strict=True
+        ):
+            caller = (
+                Site(None, None, None) if MISSING in (thread, moment) else trace.caller_at(thread, moment)
+            )
+            codes.append(catalog.sites.code(Site._make((*caller[:3], *shape, caller.regions_of))))
+        return codes
+
+    batch = Batch()
+    named = {
+        device: trace.name_device(device) or (device, recording.device_names.get(device, device))
+        for device in commands["device"].cat.categories
+    }
+    batch.device_names = dict(named.values())
+    shapes = commands[_SHAPE].assign(
+        device=commands["device"].cat.rename_categories(list(batch.device_names))
+    )
+    ids, enqueued = plain(commands["id"]), times(commands["enqueued_ns"])
+    no_regions = np.full(len(ids), MISSING)
+    batch.commands.extend(
+        ids, sites(commands, enqueued, rows_of(shapes)), enqueued, plain(commands["bytes"]), no_regions
+    )
+    batch.timings.extend(ids, times(commands["start_ns"]), times(commands["end_ns"]))
+    began = times(waits["start_ns"])
+    wait_sites = sites(waits, began, [(None,) * len(_SHAPE)] * len(waits))
+    batch.waits.extend(plain(waits["id"]), wait_sites, began, times(waits["end_ns"]))
+    batch.dependencies.extend(*(plain(recording.dependencies[column]) for column in ("id", "after")))
+    batch.lost = {"commands": recording.dropped["commands"]}
+    # Lines do not come from the file here, so its advice on them does not hold.
+    batch.notes = [
+        f"Of {recording.about['recorder']}'s trace: {n}" for n in recording.notes if "line" not in n
+    ]
+    store.add_finished(backend, batch)

@@ -1,0 +1,243 @@
+// libcupti's callbacks and activity records, as its headers describe them.
+//
+// Settings: `drop` counts records instead of writing them, `lose` leaves them out unannounced, `untimed` gives
+// them no times, `fatal` reports that error, and `late` writes a record only once its work has ended.
+#include <algorithm>
+#include <list>
+#include <set>
+
+#include "tool.h"
+
+namespace {
+
+struct Buffer {
+    uint8_t *bytes;
+    size_t size, used;
+    std::vector<std::pair<uint64_t *, Work>> times;  // where each record's start and end go
+};
+
+std::recursive_mutex lock;
+CUpti_CallbackFunc callback;
+std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> callbacks;
+std::set<CUpti_ActivityKind> kinds;
+CUpti_BuffersCallbackRequestFunc request;
+CUpti_BuffersCallbackCompleteFunc complete;
+std::list<Buffer> buffers;
+std::list<Work> unwritten;
+std::set<std::string> names;
+size_t dropped;
+std::string history;
+thread_local bool is_in_exit;
+const auto HANDLE = reinterpret_cast<CUpti_SubscriberHandle>(&callback);
+
+size_t size_of(CUpti_ActivityKind kind) {
+    switch (kind) {
+        case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return sizeof(CUpti_ActivityKernel10);
+        case CUPTI_ACTIVITY_KIND_MEMCPY: return sizeof(CUpti_ActivityMemcpy6);
+        case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(CUpti_ActivityMemcpyPtoP4);
+        case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
+        default: return 0;
+    }
+}
+
+void deliver(bool forced, bool with_newest) {
+    uint64_t now = realtime_ns();
+    auto has_ended = [&](const auto &record) { return record.second.end <= now; };
+    for (auto buffer = buffers.begin(); buffer != buffers.end();) {
+        bool is_due = with_newest || std::next(buffer) != buffers.end();
+        if (!is_due || !(forced || std::all_of(buffer->times.begin(), buffer->times.end(), has_ended))) {
+            ++buffer;
+            continue;
+        }
+        for (const auto &record : buffer->times)
+            if (has_ended(record) && !setting("untimed")) {
+                record.first[0] = record.second.start;
+                record.first[1] = record.second.end;
+            }
+        complete(nullptr, 0, buffer->bytes, buffer->size, buffer->used);
+        buffer = buffers.erase(buffer);
+    }
+}
+
+template <typename Record>
+Record &begin_record(const Work &work) {
+    if (buffers.empty() || buffers.back().used + sizeof(Record) > buffers.back().size) {
+        Buffer buffer = {};
+        size_t most_records;
+        request(&buffer.bytes, &buffer.size, &most_records);
+        if (!buffer.bytes || buffer.size < sizeof(Record) || uintptr_t(buffer.bytes) % 8) abort();
+        memset(buffer.bytes, 0, buffer.size);
+        buffers.push_back(buffer);
+        deliver(false, false);
+    }
+    Buffer &buffer = buffers.back();
+    uint8_t *bytes = buffer.bytes + buffer.used;
+    buffer.used += sizeof(Record);
+    buffer.times.push_back({reinterpret_cast<uint64_t *>(bytes + offsetof(Record, start)), work});
+    Record &record = *reinterpret_cast<Record *>(bytes);
+    record.kind = work.kind;
+    record.deviceId = work.device;
+    record.streamId = work.stream;
+    record.correlationId = work.correlation;
+    return record;
+}
+
+template <typename Record>
+void write_copy(const Work &work) {
+    auto &record = begin_record<Record>(work);
+    uint8_t host = work.pageable ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
+    uint8_t device = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+    record.bytes = work.bytes;
+    record.copyKind = work.direction;
+    record.srcKind = work.direction == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD ? host : device;
+    record.dstKind = work.direction == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH ? host : device;
+}
+
+void write(const Work &work) {
+    if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY) return write_copy<CUpti_ActivityMemcpy6>(work);
+    if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY2) return write_copy<CUpti_ActivityMemcpyPtoP4>(work);
+    if (work.kind == CUPTI_ACTIVITY_KIND_MEMSET) return void(begin_record<CUpti_ActivityMemset4>(work).bytes = work.bytes);
+    auto &record = begin_record<CUpti_ActivityKernel10>(work);
+    record.name = names.insert(work.name).first->c_str();
+    record.gridX = work.grid[0], record.gridY = work.grid[1], record.gridZ = work.grid[2];
+    record.blockX = work.block[0], record.blockY = work.block[1], record.blockZ = work.block[2];
+}
+
+void forget() {
+    callback = nullptr;
+    request = nullptr;
+    callbacks.clear(), kinds.clear(), names.clear(), buffers.clear(), unwritten.clear();
+    stand_in_tool = nullptr;
+}
+
+void on_work(const Work &work) {
+    std::lock_guard held(lock);
+    if (!kinds.count(work.kind) || setting("lose")) return;
+    if (long error = setting("fatal")) {
+        CUpti_StateData state = {};
+        state.notification.result = static_cast<CUptiResult>(error);
+        if (callbacks.count({CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR}))
+            callback(nullptr, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR, &state);
+        forget();
+    } else if (setting("drop")) {
+        dropped++;
+    } else if (setting("late")) {
+        unwritten.push_back(work);
+    } else {
+        write(work);
+    }
+}
+
+void on_call(CUpti_CallbackId id, CUpti_CallbackData *data) {
+    std::unique_lock held(lock);
+    CUpti_CallbackFunc wanted = callbacks.count({CUPTI_CB_DOMAIN_DRIVER_API, id}) ? callback : nullptr;
+    held.unlock();
+    is_in_exit = data->callbackSite == CUPTI_API_EXIT;
+    if (wanted) wanted(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, id, data);
+    is_in_exit = false;
+}
+
+const Tool TOOL = {on_call, on_work};
+
+}  // namespace
+
+extern "C" {
+
+const char *stand_in_history() { return history.c_str(); }
+
+CUptiResult cuptiGetVersion(uint32_t *version) { return *version = setting("version", CUPTI_API_VERSION), CUPTI_SUCCESS; }
+
+CUptiResult cuptiGetResultString(CUptiResult, const char **) { return CUPTI_ERROR_INVALID_PARAMETER; }
+
+CUptiResult cuptiGetTimestamp(uint64_t *now) { return *now = realtime_ns(), CUPTI_SUCCESS; }
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+#define NAMED(function) {CUPTI_DRIVER_TRACE_CBID_##function, #function}
+    static const std::map<uint32_t, const char *> known = {
+        NAMED(cuCtxGetCurrent), NAMED(cuModuleLoadData), NAMED(cuMemFree_v2), NAMED(cuLaunchKernel),
+        NAMED(cuMemcpyHtoD_v2), NAMED(cuMemcpyDtoH_v2), NAMED(cuMemcpyDtoHAsync_v2), NAMED(cuMemcpyDtoD_v2),
+        NAMED(cuMemcpyPeer), NAMED(cuMemsetD8_v2), NAMED(cuCtxSynchronize), NAMED(cuStreamSynchronize),
+        NAMED(cuEventRecord), NAMED(cuEventSynchronize), NAMED(cuStreamWaitEvent), NAMED(cuGraphLaunch),
+        NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture)};
+    if (domain != CUPTI_CB_DOMAIN_DRIVER_API || !known.count(id)) return CUPTI_ERROR_INVALID_PARAMETER;
+    return *name = known.at(id), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *) {
+    MAY_FAIL(CUptiResult);
+    std::lock_guard held(lock);
+    if (callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    history += "subscribe ";
+    callback = function;
+    stand_in_tool = &TOOL;
+    return *handle = HANDLE, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+    std::lock_guard held(lock);
+    if (handle != HANDLE || !callback) abort();
+    history += kinds.empty() ? "unsubscribe " : "unsubscribe-while-enabled ";
+    callback = nullptr;
+    return callbacks.clear(), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize() {
+    std::lock_guard held(lock);
+    if (!buffers.empty()) abort();  // it must be flushed first
+    history += is_in_exit ? "finalize-in-exit " : "finalize ";
+    return forget(), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    std::lock_guard held(lock);
+    if (handle != HANDLE || !callback) return CUPTI_ERROR_INVALID_PARAMETER;
+    return callbacks.insert({domain, id}), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *device) { return *device = context->device, CUPTI_SUCCESS; }
+
+CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t, uint32_t *id) {
+    if (context ? stream && stream->context != context : !stream) return CUPTI_ERROR_INVALID_STREAM;
+    return *id = stand_in_stream(context, stream)->id, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
+    uint64_t before = realtime_ns(), theirs = clock();
+    return before <= theirs && theirs <= realtime_ns() ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc ask, CUpti_BuffersCallbackCompleteFunc give) {
+    std::lock_guard held(lock);
+    return request = ask, complete = give, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+    MAY_FAIL(CUptiResult);
+    std::lock_guard held(lock);
+    return request && size_of(kind) ? (kinds.insert(kind), CUPTI_SUCCESS) : CUPTI_ERROR_INVALID_KIND;
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+    std::lock_guard held(lock);
+    return kinds.erase(kind), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t flag) {
+    std::lock_guard held(lock);
+    if (!request) return CUPTI_ERROR_INVALID_OPERATION;
+    bool forced = flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
+    unwritten.remove_if([&](const Work &work) { return work.end <= realtime_ns() ? (write(work), true) : forced; });
+    return deliver(forced, true), CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t *count) {
+    std::lock_guard held(lock);
+    return *count = dropped, dropped = 0, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *bytes, size_t valid, CUpti_Activity **record) {
+    uint8_t *next = *record ? reinterpret_cast<uint8_t *>(*record) + size_of((*record)->kind) : bytes;
+    if (next >= bytes + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+    return *record = reinterpret_cast<CUpti_Activity *>(next), CUPTI_SUCCESS;
+}
+}

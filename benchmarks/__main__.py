@@ -18,6 +18,7 @@ GROUPS = (
     "points",
     "replay",
     "accuracy",
+    "nvidia",
 )
 
 
@@ -39,4 +40,5 @@ def main() -> None:
             print(result, flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

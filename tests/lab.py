@@ -36,10 +36,10 @@ def notebook_of(*sources):
 
 
 @contextmanager
-def running_lab(folder):
+def running_lab(folder, environment=os.environ):
     token = secrets.token_hex(16)
     homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
-    environment = {**os.environ, **{name: str(folder / f".{name}") for name in homes}}
+    environment = {**environment, **{name: str(folder / f".{name}") for name in homes}}
     command = [
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
         *("--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}", f"--notebook-dir={folder}"),

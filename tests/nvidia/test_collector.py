@@ -59,7 +59,10 @@ def test_lines_are_those_that_python_would_give(profiled, tmp_path):
         async def task():
             await asyncio.sleep(0)
             launch(1000)
+        exec(compile("class Made:\\n def __init__(self): launch(1000)", "<generated>", "exec"))
         with gp.Session():
+            for _ in range(100):  # until Python 3.13 calls `__init__` through a hidden frame
+                Made()
             importlib.import_module("library").call(launch)
             importlib.import_module("modèle_模型_🙂").call(launch)
             [*numbers()], asyncio.run(task())

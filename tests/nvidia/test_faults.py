@@ -153,3 +153,15 @@ def test_the_users_own_profiler_gets_cupti_and_earlier_work_is_kept(profiled, tm
     assert ran.printed.splitlines() == [ended := "subscribe unsubscribe finalize-in-exit", f"{ended} False"]
     assert ran.profile.commands["duration_ns"].tolist() == [50_000_000]
     assert ran.noted("stopped when jax.profiler started")
+
+
+@pytest.mark.parametrize(("refusal", "backend"), [(0, "nvidia"), (39, "torch")])
+def test_torch_profiler_is_driven_only_where_cupti_is_refused(profiled, refusal, backend):
+    script = """
+        from tests import torch_stand_in
+        cuda, torch = Cuda(), torch_stand_in.install("cuda")
+        with gp.Session():
+            torch.work("spin", 10), cuda.spin(1000)
+        """
+    commands = profiled(script, cuptiSubscribe=refusal).profile.commands
+    assert commands[["backend", "device"]].to_numpy().tolist() == [[backend, "nvidia:0"]]

@@ -5,11 +5,12 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 from gpuprof_nb._backends.nvidia.inventory import identify
-from gpuprof_nb._backends.patching import OnImport
+from gpuprof_nb._backends.patching import OnImport, Patches
 from gpuprof_nb._backends.protocols import Trace, explain
 from gpuprof_nb._backends.rivals import TORCH_PROFILER, OnRival
 from gpuprof_nb._backends.torch import accelerator
@@ -38,7 +39,8 @@ class DrivenTorch:
         self._rival = OnRival([TORCH_PROFILER], self._yield)
         self._lines = LineSampler()
         self._profiler: Any = None
-        self._is_wanted = True
+        self._patches = Patches()
+        self._is_waiting = False
         self.traces: str | None = None
         self.notes: list[str] = []
 
@@ -51,7 +53,8 @@ class DrivenTorch:
                 found[1].synchronize()
 
     def finish(self, folder: Path) -> Trace | None:
-        self._is_wanted = False
+        self._is_waiting = False
+        self._patches.undo()
         self._import.cancel()
         self._rival.cancel()
         self._stop()
@@ -70,14 +73,29 @@ class DrivenTorch:
                 if found[1].is_initialized():
                     self._begin()
                 else:
-                    found[1]._lazy_call(self._begin)
+                    self._begin_after_init(found[1])
         except Exception as error:
             self.notes.append(f"{_CANNOT} {explain(error)}")
+
+    def _begin_after_init(self, module: Any) -> None:
+        """Not as one of torch's queued calls, which run under a lock that the profiler's imports may want."""
+        original = module._lazy_init
+
+        @wraps(original)
+        def lazy_init() -> None:
+            original()
+            if self._is_waiting and module.is_initialized():
+                self._is_waiting = False
+                self._patches.undo()
+                self._begin()
+
+        self._is_waiting = True
+        self._patches.replace_functions([(original, lazy_init)])
 
     def _begin(self) -> None:
         torch = sys.modules["torch"]
         found = accelerator(torch)
-        if not self._is_wanted or found is None or self._is_traced(found[0]):
+        if found is None or self._is_traced(found[0]):
             return
         try:
             if threading.get_ident() != self._thread:

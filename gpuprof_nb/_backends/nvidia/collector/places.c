@@ -88,7 +88,8 @@ int64_t users_line(char scratch[LONGEST_PATH], const char **file) {
     PyThreadState *state = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
     int64_t timed_line = 0, lines_below = 0;
     for (_PyInterpreterFrame *frame = state ? INNERMOST(state) : NULL; frame; frame = frame->previous) {
-        if (frame->owner > FRAME_OWNED_BY_FRAME_OBJECT) continue; /* the interpreter's own, with no code */
+        /* The interpreter's own frames, which Python hides too. */
+        if (frame->owner > FRAME_OWNED_BY_FRAME_OBJECT || _PyFrame_IsIncomplete(frame)) continue;
         PyCodeObject *code = CODE_OF(frame);
         if (is_users(*file = as_utf8(code->co_filename, scratch))) return line_of(frame) + lines_below;
         if (timed_line && is_named(code, "run_cell_magic")) {

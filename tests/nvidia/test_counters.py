@@ -139,6 +139,18 @@ def test_throttling_is_a_finding_at_the_line_that_ran_then(profiled):
     assert "throttling" not in profiled(script).profile.findings()["kind"].tolist()
 
 
+def test_growing_memory_is_a_finding_only_on_the_device_that_the_cell_used(profiled):
+    script = """
+        cuda = Cuda()
+        with gp.Session():
+            for _ in range(100):
+                cuda.make("cuMemAlloc_v2", c_size_t(10**6))  # which every stand-in board shows
+                cuda.spin(15 * MS), cuda.call("cuCtxSynchronize")
+        """
+    [evidence] = profiled(script, boards=2).profile.findings().query("kind == 'growing memory'")["evidence"]
+    assert "on nvidia:1" in evidence
+
+
 def test_hardware_counters_are_opt_in_and_come_every_100_us_cell_after_cell(profiled):
     script = f"""
         print(gp.Session().start().stop().metrics["metric"].str.contains("__").sum())

@@ -14,7 +14,7 @@ from gpuprof_nb._backends.nvidia.workload import Cuda
 cuda = Cuda()
 stream, loss = cuda.make("cuStreamCreate", 0), ctypes.c_float()
 kernels = [cuda.make("cuModuleGetFunction", None, name) for name in (b"_Z4gemmPfS_i", b"_Z4reluPf")]"""
-CELL = """%%gpuprof --metrics default,hardware
+CELL = """%%gpuprof
 while not os.path.exists("stop"):
     for cuda.kernel, nanoseconds in zip(kernels, (60_000_000, 15_000_000)):
         cuda.spin(nanoseconds, stream)
@@ -38,4 +38,9 @@ def test_kernels_and_counters_move_while_the_cell_runs(machine, tmp_path):
         tab.await_cell(1)
         expect(tab.output(1)).to_contain_text("slowed by its power limit", timeout=60_000)
         shoot(tab.output(1), "nvidia-finished")
+        chips, heat = page.locator(".gpuprof-chips"), "device.temperature nvidia:1"
+        expect(chips.get_by_text(heat)).to_be_hidden()
+        chips.get_by_text("more…").click()
+        chips.get_by_text(heat).click()
+        expect(page.locator(".gpuprof-label", has_text=heat)).to_contain_text("61 °C")
         assert tab.errors == []

@@ -149,6 +149,16 @@ def test_findings_and_what_if_work_as_for_any_device(profiled):
     assert ran.line("cuda.spin") in profile.findings()["line"].tolist()
 
 
+def test_uploads_of_pageable_memory_count_as_transfers(profiled):
+    ran = profiled("""
+        cuda = Cuda()
+        with gp.Session():
+            cuda.call("cuMemcpyHtoD_v2", 1, ctypes.create_string_buffer(1), c_size_t(5_000_000_000))
+            cuda.spin(MS)
+        """)
+    assert ("transfer-bound", ran.line("cuMemcpyHtoD")) in cells(ran.profile.findings(), "kind", "line")
+
+
 def test_a_librarys_own_thread_borrows_the_line_and_region_and_says_so(profiled):
     ran = profiled("""
         cuda = Cuda()

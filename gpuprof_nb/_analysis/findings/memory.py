@@ -16,16 +16,17 @@ _LEAST_BYTES = 1_000_000
 
 def find(recording: Recording) -> Iterator[Finding]:
     last_end_ns = plain(recording.commands["end_ns"]).max(initial=0)
-    reported = set()
+    # A device with none of this profile's commands holds other processes' memory.
+    unreported = set(recording.commands["device"].unique())
     for device, metric, _, times, values in recording.series(_METRICS):
         first, last = int((values > 0).argmax()), np.searchsorted(times, last_end_ns, "right")
-        if device in reported or last - first < 2 * _PARTS:
+        if device not in unreported or last - first < 2 * _PARTS:
             continue
         # The floor of each part, which temporary buffers do not move.
         floors = [part.min() for part in np.array_split(values[first:last], _PARTS)]
         rising = all(later > earlier for earlier, later in pairwise(floors))
         if rising and floors[-1] - floors[0] >= _LEAST_BYTES and values[-1] >= floors[-1]:
-            reported.add(device)
+            unreported.remove(device)
             yield Finding(
                 "growing memory",
                 None,

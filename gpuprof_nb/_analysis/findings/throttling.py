@@ -43,7 +43,8 @@ def find(recording: Recording) -> Iterator[Finding]:
         if device in clocks:
             mean, peak = _clock(clocks[device], times[slowed], weights[slowed])
             evidence += f": its clock averaged {format_value(mean, 'Hz')}"
-            evidence += f", against a peak of {format_value(peak, 'Hz')}"
+            if mean < 0.99 * peak:
+                evidence += f", against a peak of {format_value(peak, 'Hz')}"
             stake_ns = share * length(starts, ends) * (1 - mean / peak) if peak else 0
         place: Place = (None, None)
         if len(own):

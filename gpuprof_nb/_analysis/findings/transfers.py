@@ -11,7 +11,7 @@ from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_duration, format_value
 
-_WITH_HOST = re.compile(r"host|HtoD|DtoH|^copy to device$", re.IGNORECASE)
+_WITH_HOST = re.compile(r"host|HtoD|DtoH|^copy to device", re.IGNORECASE)
 _FEWEST_TURNS = 4
 _SOME_OVERLAP = 0.1
 _Intervals = tuple[np.ndarray, np.ndarray]

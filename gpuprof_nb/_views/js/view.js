@@ -5,6 +5,8 @@ import { Overlay } from "./overlay.js";
 import { Counter, SECOND, Timeline } from "./panels.js";
 import { topRow, topTable } from "./sheets.js";
 
+const MOST_HIDDEN_CHIPS = 6;
+
 export class View {
   constructor(run, bundle) {
     this.run = run;
@@ -50,6 +52,11 @@ export class View {
     this.panels = element("div", { className: "gpuprof-panels" }, this.timeline.root);
     this.overlay = new Overlay(this.panels, this);
     this.chipBar = element("div", { className: "gpuprof-chips" });
+    this.unfolded = false;
+    this.fold = button("", "The other counters", () => {
+      this.unfolded = !this.unfolded;
+      this.requestDraw();
+    });
     this.running = element("div", { className: "gpuprof-running" });
     this.root = element(
       "div",
@@ -160,6 +167,10 @@ export class View {
     pause.ariaPressed = this.paused;
     follow.ariaPressed = this.mode === "follow";
     all.ariaPressed = this.mode === "all";
+    this.drawChips(frame);
+  }
+
+  drawChips(frame) {
     // Rebuilt only when the series change: a button replaced in mid-click would miss the click.
     if (String([...this.chips.keys()]) !== String(frame.tracks.map(({ key }) => key))) {
       this.chips = new Map(frame.tracks.map(({ key, label, description }) => [
@@ -169,9 +180,16 @@ export class View {
           this.requestDraw();
         }),
       ]));
-      this.chipBar.replaceChildren(...this.chips.values());
+      this.chipBar.replaceChildren(...this.chips.values(), this.fold);
     }
-    for (const [key, chip] of this.chips) chip.ariaPressed = this.shows(key);
+    const isSpare = (key) => !this.shows(key) && !this.chosen.has(key);
+    const spare = [...this.chips.keys()].filter(isSpare).length;
+    this.fold.hidden = spare <= MOST_HIDDEN_CHIPS;
+    setText(this.fold, this.unfolded ? "fewer" : `${spare} more…`);
+    for (const [key, chip] of this.chips) {
+      chip.ariaPressed = this.shows(key);
+      chip.hidden = !this.fold.hidden && !this.unfolded && isSpare(key);
+    }
   }
 
   dispose() {

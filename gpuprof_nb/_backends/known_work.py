@@ -14,6 +14,7 @@ class Truth:
     # By metric: how far it rose from its first reading, and its sum over the seconds.
     rises: Mapping[str, float] = field(default_factory=dict)
     integrals: Mapping[str, float] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
 
 
 # It is run once, inside a session. Setting it up and clearing it away come outside.

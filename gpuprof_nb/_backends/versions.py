@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from importlib.metadata import version
 
-_LIBRARIES = ("numpy", "pandas", "pyopencl")
+_LIBRARIES = ("numpy", "pandas", "pyopencl", "torch", "cupy", "jax", "numba", "triton")
 
 
 @cache

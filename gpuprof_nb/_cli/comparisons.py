@@ -12,7 +12,7 @@ from gpuprof_nb._model.tables import Sampled
 from gpuprof_nb._model.units import format_duration, format_value
 from gpuprof_nb._profile import Profile
 
-PASS, FAIL, ABSENT, READ, NOTE = "pass", "FAIL", "absent", "read", "note"
+PASS, FAIL, ABSENT, READ, NOTE, USES = "pass", "FAIL", "absent", "read", "note", "uses"
 _TIME_TOLERANCE, _COUNTER_TOLERANCE = 0.02, 0.1
 _DERIVED = {metric.name for metric in (*FROM_COMMANDS, BUFFER_BYTES)}
 
@@ -32,6 +32,7 @@ def _row(
 
 
 def compared(truth: Truth, profile: Profile, device: str | None, is_traced: bool) -> Iterator[Row]:
+    yield from (Row(USES, *pair) for pair in truth.versions.items())
     if truth.kernels is not None:
         yield from (
             _of_commands(truth, profile) if is_traced else [Row(ABSENT, "kernels and copies: see the note")]

@@ -153,6 +153,18 @@ def test_torch_profiler_inside_a_profile_still_sees_kernels(measured):
     assert (seen, any("torch.profiler started" in note for note in notes)) == (1, True)
 
 
+def test_tracing_leaves_cuda_uninitialised_for_a_cell_that_forks_or_hides_devices(measured):
+    assert measured("""
+        import os
+        driver = ctypes.CDLL("libcuda.so.1")
+        with gp.Session(metrics="all"):
+            if not (child := os.fork()):
+                os._exit(driver.cuInit(0))
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            result = [os.waitpid(child, 0)[1], driver.cuInit(0)]
+        """) == [0, 100]  # CUDA_ERROR_NO_DEVICE
+
+
 FRAMEWORKS = {
     "torch": "import torch; torch.ones(1000, device='cuda').sum().item()",
     "cupy": "import cupy; cupy.ones(1000).sum().item()",

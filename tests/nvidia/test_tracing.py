@@ -242,6 +242,16 @@ def test_tracing_begins_as_a_framework_is_imported_and_leaves_cuda_uninitialised
     assert ran.profile._recording.device_names == {"nvidia:1": "Stand-in 1 (cuda:0)"}
 
 
+def test_an_unknown_library_is_traced_once_the_driver_is_seen_loaded(profiled):
+    ran = profiled("""
+        with gp.Session() as session:
+            cuda = Cuda()
+            session.profile
+            cuda.spin(1000)
+        """)
+    assert (len(ran.profile.commands), ran.noted("first commands may be missing")) == (1, True)
+
+
 def test_a_forked_child_does_not_disturb_the_parent(profiled):
     ran = profiled("""
         import warnings

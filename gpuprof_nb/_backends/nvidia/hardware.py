@@ -10,7 +10,6 @@ from typing import Any
 from gpuprof_nb._backends.nvidia import pm_calls
 from gpuprof_nb._backends.nvidia.cupti import CUDA_12_8, Cupti, CuptiError
 from gpuprof_nb._backends.nvidia.inventory import Gpu
-from gpuprof_nb._backends.nvidia.libraries import DRIVER, device_uuids
 from gpuprof_nb._backends.nvidia.metrics import HARDWARE
 from gpuprof_nb._backends.nvidia.pm_config import Config, refusals
 from gpuprof_nb._backends.protocols import Absent, Opened, Reports, UnavailableError
@@ -23,16 +22,6 @@ _MOST_IMAGES = 20  # in one read, so that a decoder that has fallen behind can s
 _SLACK_NS = 10**9
 _NO_TIME_TRIGGER = (b"TU", b"GA100", b"GV")
 _sampled: set[str] = set()
-
-
-def _ordinal(gpu: Gpu) -> int:
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # this process serves every later cell too
-    driver = ctypes.CDLL(DRIVER)
-    status = driver.cuInit(0)
-    for ordinal, uuid in enumerate(device_uuids(driver) or []):
-        if gpu.is_(uuid):
-            return ordinal
-    raise UnavailableError(f"CUDA does not list it (cuInit gave {status}).")
 
 
 class PmStream:
@@ -51,7 +40,8 @@ class PmStream:
         with ExitStack() as self._held:
             _sampled.add(gpu.uuid)
             self._held.callback(_sampled.discard, gpu.uuid)
-            self._open(_ordinal(gpu), metrics)
+            os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # this process serves every later cell too
+            self._open(gpu.ordinal(), metrics)
             self._held = self._held.pop_all()
 
     def _call(self, function: str, **values: Any) -> Any:

@@ -3,6 +3,7 @@
 A GPU's label follows nvidia-smi, since a cell can change CUDA's own numbers until it first uses a device.
 """
 
+import ctypes
 import json
 import os
 import subprocess
@@ -25,6 +26,15 @@ class Gpu(NamedTuple):
 
     def is_(self, cuda_uuid: str) -> bool:
         return self.uuid.endswith(cuda_uuid)
+
+    def ordinal(self) -> int:
+        """CUDA's number for it. This initialises CUDA, so it is not for the user's process."""
+        driver = ctypes.CDLL(DRIVER)
+        status = driver.cuInit(0)
+        for ordinal, uuid in enumerate(device_uuids(driver) or []):
+            if self.is_(uuid):
+                return ordinal
+        raise UnavailableError(f"CUDA does not list it (cuInit gave {status}).")
 
 
 @cache

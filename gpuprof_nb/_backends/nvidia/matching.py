@@ -41,6 +41,8 @@ class Matcher:
         self.launches_without_record = 0
 
     def add(self, calls: np.ndarray, work: np.ndarray) -> None:
+        if not len(calls) and not len(work):
+            return
         roles = calls["role"]
         # A capture ends also when its last call fails.
         steps = ((roles == Role.BEGIN_CAPTURE) & (calls["result"] == 0)).astype(int) - (
@@ -58,6 +60,8 @@ class Matcher:
 
     def settle(self, complete_before_ns: int, everything: bool) -> Settled:
         """Takes the calls up to the first whose work may still come."""
+        if not len(self.calls) and not len(self._work):
+            return Settled(self.calls, self._work, np.empty(0, np.int64))
         self._recall()
         calls, work = self.calls, self._work
         rows = _rows_of(work["correlation"], calls)

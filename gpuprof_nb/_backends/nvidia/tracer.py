@@ -30,8 +30,7 @@ class CudaTracer(Tracer):
         self._imports = [OnImport(name, self._attach) for name in _FRAMEWORKS]
         self._rivals = OnRival((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
         self._attached: tuple[Subscription, Recorder] | None = None
-        self._has_tried = self._winding_up = False
-        self._notes: list[str] = []
+        self._has_tried = self._winding_up = self._began_late = False
         self._failure: str | None = None
 
     @property
@@ -66,11 +65,14 @@ class CudaTracer(Tracer):
     def poll(self, closing: bool) -> Batch:
         if not self._has_tried and loaded(DRIVER) and not any(one.is_importing for one in self._imports):
             self._attach()
-            self._notes += [_LATE] if self._attached else []
+            self._began_late = True
         forced, self._winding_up = self._winding_up, False
         batch = Batch() if self._attached is None else self._attached[1].read(forced)
-        batch.notes += [*self._notes, *filter(None, [self._failure])]
-        self._notes = []
+        if self._began_late and batch.commands:
+            self._began_late = False
+            batch.notes.append(_LATE)
+        if self._failure is not None:
+            batch.notes.append(self._failure)
         return batch
 
     def explain_silence(self) -> str:

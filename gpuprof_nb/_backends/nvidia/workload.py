@@ -3,19 +3,21 @@
 import ctypes
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from gpuprof_nb._backends.known_work import SETTLE_S, KnownWork, Truth
-from gpuprof_nb._backends.nvidia.inventory import identify
-from gpuprof_nb._backends.nvidia.libraries import DRIVER, device_uuids
+from gpuprof_nb._backends.nvidia.cupti import Cupti
+from gpuprof_nb._backends.nvidia.inventory import all_gpus
+from gpuprof_nb._backends.nvidia.libraries import DRIVER, cupti_candidates
 from gpuprof_nb._backends.nvidia.metrics import DRAM_READ, DRAM_WRITTEN
 from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._model.metrics import MEMORY
 
 _LAUNCHES, _KERNEL_NS = 20, 10_000_000
 _HOST_BYTES = 2**23
+_SLOWEST_READING_S = 1.0
 _STREAMS, _STREAM_BYTES = 10, 2**29  # far more than any cache holds
 SPIN = b"""
 .version 6.0
@@ -67,15 +69,6 @@ class Cuda:
         self.call("cuDevicePrimaryCtxRelease_v2", self._device)
 
 
-def _ordinal(label: str) -> int:
-    driver = ctypes.CDLL(DRIVER)
-    status = driver.cuInit(0)
-    for ordinal in range(len(device_uuids(driver) or [])):
-        if identify(ordinal)[0] == label:
-            return ordinal
-    raise UnavailableError(f"CUDA does not list it (cuInit gave {status}).")
-
-
 def _time_kernels(cuda: Cuda) -> int:
     began, ended = (cuda.make("cuEventCreate", 0) for _ in range(2))
     cuda.spin(0)  # the first launch loads the kernel, which the events must not time
@@ -88,9 +81,17 @@ def _time_kernels(cuda: Cuda) -> int:
     return round(1e6 * float(milliseconds))
 
 
+def _versions(cuda: Cuda) -> dict[str, str]:
+    major, rest = divmod(cuda.make("cuDriverGetVersion", kind=ctypes.c_int).value, 1000)
+    found = {"driver": f"for CUDA {major}.{rest // 10}"}
+    with suppress(UnavailableError):  # which the profile has a note on
+        found["CUPTI"] = f"{Cupti(candidates := cupti_candidates()).version}, {candidates[0]}"
+    return found
+
+
 @contextmanager
 def known_work(device: str) -> Iterator[KnownWork]:
-    cuda = Cuda(_ordinal(device))
+    cuda = Cuda(next(gpu for gpu in all_gpus() if gpu.label == device).ordinal())
     on_host = ctypes.create_string_buffer(_HOST_BYTES)
 
     def run() -> Truth:
@@ -101,7 +102,7 @@ def known_work(device: str) -> Iterator[KnownWork]:
         for _ in range(_STREAMS):
             cuda.call("cuMemcpyDtoD_v2", target, source, c_size_t(_STREAM_BYTES))
         cuda.call("cuMemcpyDtoH_v2", on_host, target, c_size_t(_HOST_BYTES))
-        time.sleep(SETTLE_S)
+        time.sleep(_SLOWEST_READING_S)
         streamed = _STREAMS * _STREAM_BYTES
         return Truth(
             1 + _LAUNCHES,
@@ -109,6 +110,7 @@ def known_work(device: str) -> Iterator[KnownWork]:
             2 * _HOST_BYTES + streamed,
             rises={MEMORY.name: 2 * _STREAM_BYTES},
             integrals=dict.fromkeys((DRAM_READ.name, DRAM_WRITTEN.name), streamed),
+            versions=_versions(cuda),
         )
 
     with closing(cuda):  # which frees all that the context has

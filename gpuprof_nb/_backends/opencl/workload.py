@@ -31,6 +31,9 @@ def known_work(device: str) -> Iterator[KnownWork]:
         cl.enqueue_copy(queue, buffer, values)
         events = [kernel(queue, (_ITEMS,), None, buffer) for _ in range(_LAUNCHES)]
         cl.enqueue_copy(queue, values, buffer)
-        return Truth(len(events), sum(e.profile.end - e.profile.start for e in events), 2 * values.nbytes)
+        kernel_ns = sum(event.profile.end - event.profile.start for event in events)
+        return Truth(
+            len(events), kernel_ns, 2 * values.nbytes, versions={"driver": queue.device.driver_version}
+        )
 
     yield run

@@ -1,5 +1,6 @@
 """Running torch.profiler for one session."""
 
+import os
 import sys
 import threading
 import warnings
@@ -34,7 +35,7 @@ class DrivenTorch:
 
     def __init__(self, is_traced: Callable[[str], bool]) -> None:
         self._is_traced = is_traced
-        self._thread = threading.get_ident()
+        self._process, self._thread = os.getpid(), threading.get_ident()
         self._import = OnImport("torch", self._await_first_use)
         self._rival = OnRival([TORCH_PROFILER], self._yield)
         self._lines = LineSampler()
@@ -95,7 +96,7 @@ class DrivenTorch:
     def _begin(self) -> None:
         torch = sys.modules["torch"]
         found = accelerator(torch)
-        if found is None or self._is_traced(found[0]):
+        if os.getpid() != self._process or found is None or self._is_traced(found[0]):
             return
         try:
             if threading.get_ident() != self._thread:

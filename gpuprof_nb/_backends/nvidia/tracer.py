@@ -30,7 +30,7 @@ class CudaTracer(Tracer):
         self._imports = [OnImport(name, self._attach) for name in _FRAMEWORKS]
         self._rivals = OnRival((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
         self._attached: tuple[Subscription, Recorder] | None = None
-        self._has_tried = self._winding_up = self._began_late = False
+        self._is_started = self._has_tried = self._winding_up = self._began_late = False
         self._failure: str | None = None
 
     @property
@@ -45,6 +45,7 @@ class CudaTracer(Tracer):
             self._attach()
         for watcher in self._imports:
             watcher.start()
+        self._is_started = True  # the consumer polls during start(), which is not late
 
     def stop(self) -> None:
         self.abandon()
@@ -63,7 +64,8 @@ class CudaTracer(Tracer):
         self._winding_up = True
 
     def poll(self, closing: bool) -> Batch:
-        if not self._has_tried and loaded(DRIVER) and not any(one.is_importing for one in self._imports):
+        is_waiting = self._is_started and not self._has_tried
+        if is_waiting and loaded(DRIVER) and not any(one.is_importing for one in self._imports):
             self._attach()
             self._began_late = True
         forced, self._winding_up = self._winding_up, False

@@ -252,6 +252,17 @@ def test_an_unknown_library_is_traced_once_the_driver_is_seen_loaded(profiled):
     assert (len(ran.profile.commands), ran.noted("first commands may be missing")) == (1, True)
 
 
+def test_a_slow_start_is_not_taken_for_a_late_one(profiled):
+    ran = profiled("""
+        from gpuprof_nb._backends.nvidia import tracer
+        tracer.all_gpus = lambda: time.sleep(0.5)
+        cuda = Cuda()
+        with gp.Session():
+            cuda.spin(1000)
+        """)
+    assert (len(ran.profile.commands), ran.noted("first commands may be missing")) == (1, False)
+
+
 def test_a_forked_child_does_not_disturb_the_parent(profiled):
     ran = profiled("""
         import warnings

@@ -147,7 +147,7 @@ def test_the_dashboard_monitors_across_cells_compares_saves_and_exports(lab):
         board.get_by_label("Metrics").select_option("host.memory")
         board.get_by_label("Interval").select_option("100ms")
         click("Start")
-        expect(board.locator(".gpuprof-chips button")).to_have_text(["host.memory"])
+        expect(board.locator(".gpuprof-chips button:visible")).to_have_text(["host.memory"])
         assert (tab.errors, page.locator(".gpuprof-view").count()) == ([], 1)
 
 

@@ -197,6 +197,11 @@ def test_an_overflow_of_the_hardware_buffer_is_counted(profiled):
     assert (ran.profile.dropped["samples"], ran.noted("overflowed")) == (101, True)
 
 
+def test_a_slow_reading_of_the_clock_is_no_overflow(profiled):
+    ran = profiled(watching(SM_CYCLES, metrics=SM_CYCLES, count=5000), slow_clock="2000@10")
+    assert (ran.profile.dropped["samples"], ran.noted("overflowed")) == (0, False)
+
+
 def test_an_inner_profile_leaves_the_hardware_counters_to_the_outer(profiled):
     ran = profiled(f"""
         with gp.Session(metrics="hardware") as outer:

@@ -200,6 +200,7 @@ def test_library_launches_point_at_the_users_line(gpu):
         scan(numbers)
         clmath.sqrt(doubled.astype(np.float32))
         clrandom.rand(gpu.queue, 100, np.float32)
+        gpu.queue.finish()  # PoCL compiles at each first launch, for longer than a profile's end waits
     assert total.get() == numbers.get()[-1] * 2 == 4999 * 5000
     kernels = session.profile.commands.query("kind == 'kernel'")
     assert set(kernels["file"]) == {__file__}

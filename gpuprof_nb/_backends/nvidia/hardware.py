@@ -20,6 +20,7 @@ _HARDWARE_BYTES = 256 * 2**20  # a raw sample takes some kilobytes, so this hold
 _IMAGE_SAMPLES = 5000
 _MOST_IMAGES = 20  # in one read, so that a decoder that has fallen behind can still be stopped
 _SLACK_NS = 10**9
+_CLOCK_READINGS = 8
 _NO_TIME_TRIGGER = (b"TU", b"GA100", b"GV")
 _sampled: set[str] = set()
 
@@ -37,6 +38,7 @@ class PmStream:
         if self._cupti.version < CUDA_12_8:
             raise UnavailableError("they need the CUPTI of CUDA 12.8 or later.")
         self._started_ns = self._newest_ns = 0
+        self._offset_ns: int | None = None
         with ExitStack() as self._held:
             _sampled.add(gpu.uuid)
             self._held.callback(_sampled.discard, gpu.uuid)
@@ -109,13 +111,16 @@ class PmStream:
         return reports
 
     def _clock_offset(self) -> int:
-        stamp, tries = ctypes.c_uint64(), []
-        for _ in range(3):
+        """It moves only when readings rule it out, so samples keep their spacing. ClockFit needs NumPy."""
+        stamp, lows, highs = ctypes.c_uint64(), [], []
+        for _ in range(_CLOCK_READINGS):
             before = time.perf_counter_ns()
             self._cupti.call("cuptiGetTimestamp", ctypes.byref(stamp))
-            after = time.perf_counter_ns()
-            tries.append((after - before, (before + after) // 2 - stamp.value))
-        return min(tries)[1]
+            highs.append(time.perf_counter_ns() - stamp.value)
+            lows.append(before - stamp.value)
+        kept = max(lows) if self._offset_ns is None else self._offset_ns
+        self._offset_ns = max(min(kept, *highs), *lows)
+        return self._offset_ns
 
     def _evaluate(self, count: int, offset_ns: int, reports: Reports) -> None:
         values = (ctypes.c_double * len(self.metrics))()

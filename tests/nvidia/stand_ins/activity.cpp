@@ -149,7 +149,13 @@ CUptiResult cuptiGetVersion(uint32_t *version) { return *version = setting("vers
 
 CUptiResult cuptiGetResultString(CUptiResult, const char **) { return CUPTI_ERROR_INVALID_PARAMETER; }
 
-CUptiResult cuptiGetTimestamp(uint64_t *now) { return *now = realtime_ns(), CUPTI_SUCCESS; }
+// `slow_clock` is the microseconds that it takes to return.
+CUptiResult cuptiGetTimestamp(uint64_t *now) {
+    long delay = setting("slow_clock");
+    *now = realtime_ns();
+    if (delay) usleep(delay);
+    return CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
 #define NAMED(function) {CUPTI_DRIVER_TRACE_CBID_##function, #function}

@@ -61,6 +61,7 @@ def test_plots_move_and_controls_work_while_the_kernel_is_busy(lab):
         assert zoomed[1] - zoomed[0] == pytest.approx((end - start) / 2)
         page.mouse.move(700, y)
         page.mouse.down()
+        page.wait_for_timeout(500)  # a drag may begin with a pause
         page.mouse.move(500, y, steps=5)
         page.mouse.up()
         assert shared_range(page)[0] > zoomed[0]

@@ -17,6 +17,8 @@ async function unpack(bytes) {
   }
   document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
   const [{ Run }, { View }] = await Promise.all([import(urls["run.js"]), import(urls["view.js"])]);
+  // Bokeh takes a button held for 300 ms as a long press, which never turns into a pan. This is a timer's longest.
+  scope.Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 2 ** 31 - 1;
   return (send) => new Run((run) => new View(run, { Bokeh: scope.Bokeh, templates }), send);
 }
 

@@ -186,7 +186,18 @@ def test_a_wait_that_lasts_until_its_queue_is_empty():
 
     answer = run(program).what_if("b", 0.5)
     assert answer["gain"][0] == approx(0.25)
-    assert answer["caveat"][0].startswith("5 waits lasted until a later command")
+    assert answer["caveat"][0].startswith("5 waits lasted until another command")
+
+
+@pytest.mark.parametrize(("on_host", "gain"), [(True, 10 / 31), (False, 0)])
+def test_on_a_cpu_device_a_wait_may_run_another_queues_kernel(on_host, gain):
+    m = Machine()
+    for _ in range(5):
+        copy, kernel = m.launch("copy", 1, queue=1, kind="copy"), m.launch("a", 20)
+        m.wait(copy, until=[kernel])
+        m.wait(kernel)
+        m.work(10)
+    assert gains(m.profile(host_devices=["gpu"] * on_host), "a", [0.5]) == approx([gain])
 
 
 @pytest.mark.parametrize(("host_ms", "suspect"), [(30.1, True), (40, False), (20, False)])

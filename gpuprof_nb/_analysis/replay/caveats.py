@@ -89,8 +89,8 @@ def _blind_waits(recording: Recording, _: Graph) -> Iterator[str]:
 def _long_waits(_: Recording, graph: Graph) -> Iterator[str]:
     if count := graph.outlasting_waits:
         yield (
-            f"{format_count(count, 'wait')} lasted until a later command of the queue had ended. They are "
-            "taken to do so still; if they stop doing so, the gain is larger."
+            f"{format_count(count, 'wait')} lasted until another command had ended. That is taken to go on; "
+            "if it stops, the gain is larger."
         )
 
 

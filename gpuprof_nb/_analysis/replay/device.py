@@ -1,6 +1,6 @@
 """The order that queues and devices gave their commands."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,9 @@ def run_together(starts: np.ndarray, ends: np.ndarray) -> bool:
 
 
 class Devices:
-    def __init__(self, timed: pd.DataFrame) -> None:
+    def __init__(self, timed: pd.DataFrame, host_devices: Collection[str]) -> None:
         self._timed = timed
+        self._is_on_host = timed["device"].isin(host_devices).to_numpy()
         self._starts, self._ends = plain(timed["start_ns"]), plain(timed["end_ns"])
         self._in_time = np.lexsort((self._ends, self._starts))
         self._queue, self._queue_rows = codes_of(timed["device"], timed["queue"])
@@ -59,9 +60,10 @@ class Devices:
         return rows[ended > 0], by_end[ended[ended > 0] - 1]
 
     def outlasted(self, rows: np.ndarray, began_ns: np.ndarray, returned_ns: np.ndarray) -> Pairs:
-        """Which waits for `rows` went on until a later command of that queue ended, and that command.
+        """Which waits for `rows` went on until another command ended, and that command.
 
-        Intel's CPU runtime has the waiting thread run whatever is queued.
+        Intel's CPU runtime has the waiting thread run whatever is queued, on any queue. On a GPU, whose
+        other queues end commands all the time, only the same queue counts.
         """
         by_end = np.argsort(self._ends, kind="stable")
         last = by_end[np.searchsorted(self._ends[by_end], returned_ns, "right") - 1]
@@ -69,9 +71,8 @@ class Devices:
             returned_ns - self._ends[last],
             self._ends[last] - np.maximum(self._ends[rows], began_ns),
         )
-        queued = (self._queue[last] == self._queue[rows]) & (
-            plain(self._timed["enqueued_ns"])[last] <= began_ns
-        )
+        related = (self._queue[last] == self._queue[rows]) | (self._is_on_host[last] & self._is_on_host[rows])
+        queued = related & (plain(self._timed["enqueued_ns"])[last] <= began_ns)
         found = np.flatnonzero(queued & (late >= 0) & (overdue > _LEAST_OVERDUE_NS + 4 * late))
         return found, last[found]
 

@@ -80,7 +80,7 @@ class Graph:
 
     def _connect(self, recording: Recording, before: np.ndarray, handing: np.ndarray) -> _Edges:
         """Sorted so that a node's own edges all come before any that leaves it."""
-        steps, end, devices = self.steps, len(self._times) - 1, Devices(self.timed)
+        steps, end, devices = self.steps, len(self._times) - 1, Devices(self.timed, recording.host_devices)
         enqueues = steps.of["enqueue"][self.timed_rows]
         enqueued, last_steps = np.flatnonzero(enqueues != NO_STEP), np.flatnonzero(steps.is_last)
         later, earlier = devices.queue_order(recording.unordered_queues)

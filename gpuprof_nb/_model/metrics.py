@@ -30,6 +30,7 @@ BUFFER_BYTES = Metric("device.buffer_bytes", "B", "Live buffers that profiled co
 FROM_COMMANDS = (BUSY, LAUNCHES, COPY_BANDWIDTH, QUEUE_DEPTH)
 
 # What a driver tells of its device, whoever the vendor.
+UTILIZATION = Metric("device.utilization", "%", "Share of the time in which any process ran a kernel")
 MEMORY = Metric("device.memory", "B", "Memory in use on the device, by any process")
 POWER = Metric("device.power", "W", "Power that the board draws")
 TEMPERATURE = Metric("device.temperature", "°C", "Temperature of the chip")

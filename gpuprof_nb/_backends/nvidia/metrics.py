@@ -1,8 +1,7 @@
 """What NVML and PM sampling measure."""
 
-from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, THROTTLES, Metric
+from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, THROTTLES, UTILIZATION, Metric
 
-UTILIZATION = Metric("device.utilization", "%", "Share of the time in which any process ran a kernel")
 ENERGY = Metric("device.energy", "J", "Energy used since the profile began")
 PCIE_IN = Metric("device.pcie_in", "B/s", "PCIe traffic to the device")
 PCIE_OUT = Metric("device.pcie_out", "B/s", "PCIe traffic from the device")

@@ -14,7 +14,7 @@ import pynvml as nvml
 from gpuprof_nb._backends.nvidia import metrics as own
 from gpuprof_nb._backends.nvidia.inventory import Gpu
 from gpuprof_nb._backends.protocols import Absent, Opened
-from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, THROTTLES, Metric
+from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, THROTTLES, UTILIZATION, Metric
 
 _MS = 10**6
 _SENSORS_NS = 100 * _MS  # power sensors and the clock's governor work at about this pace
@@ -117,7 +117,7 @@ class _Device:
             if gaps := [b - a for a, b in pairwise(sorted({sample.timeStamp for sample in samples}))]:
                 window_ns = min(max(round(1000 * median(gaps)), window_ns // 6), window_ns)
         return self._single(
-            own.UTILIZATION,
+            UTILIZATION,
             window_ns,
             lambda: nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu,
             mean=True,
@@ -203,7 +203,7 @@ class _Device:
 
 # Of two ways to one metric, the better stands first.
 _WAYS: tuple[tuple[Callable[[_Device], Reading], tuple[Metric, ...]], ...] = (
-    (_Device.utilization, (own.UTILIZATION,)),
+    (_Device.utilization, (UTILIZATION,)),
     (_Device.memory, (MEMORY,)),
     (_Device.power, (POWER,)),
     (_Device.energy, (own.ENERGY,)),

@@ -1,6 +1,5 @@
 """Hardware counters, over a stand-in for rocprofiler-sdk that only the worker process loads."""
 
-import math
 import os
 import shutil
 import signal
@@ -18,7 +17,6 @@ import gpuprof_nb as gp
 from gpuprof_nb._backends.amd import cards, sources
 from gpuprof_nb._backends.amd.counting import hardware, libraries
 from gpuprof_nb._backends.amd.counting.formulas import Formula, UnknownFormulaError
-from gpuprof_nb._backends.amd.counting.meter import narrow_rise
 from gpuprof_nb._backends.amd.counting.sdk import Counter
 from gpuprof_nb._backends.protocols import Wanted
 from tests.amd.sysfs import put, write_cards, write_topology
@@ -121,15 +119,19 @@ def noted(profile, *words):
 @pytest.mark.parametrize("release", [4, 5, 6, 100])
 def test_every_release_gives_each_counter_reduced_in_its_own_way(machine, monkeypatch, rocm_of, release):
     monkeypatch.setenv("ROCM_PATH", rocm_of(release))
+    began_ns = time.perf_counter_ns()
     profile = profiled("hardware")
     for metric, expected in RATIOS.items():
-        assert set(values(profile, metric).round(9)) == {expected}, metric
+        if metric == "VALUBusy" and release < 6:
+            assert "wrong on some chips" in reason(profile, metric)
+        else:
+            assert set(values(profile, metric).round(9)) == {expected}, metric
     for metric, expected in PER_SAMPLE.items():
         assert set(per_sample(profile, metric).round(3)) == {expected}, metric
     assert "does not have it for gfx90a" in reason(profile, "SQ_INSTS_SALU")
     assert "name it without them" in reason(profile, "L2CacheHit")
     assert noted(profile, "Left out on amd:0: L2CacheHit.")
-    assert profile.samples["time_ns"].between(0, profile.stats["duration_ns"] + 10**10).all()
+    assert profile.samples["time_ns"].between(0, time.perf_counter_ns() - began_ns).all()
     assert (machine.events("locked"), machine.events("stopped")) == ([0], [0])
 
 
@@ -189,7 +191,11 @@ def test_a_counter_that_stays_at_zero_is_flagged_with_the_cure(machine, chip, le
 
 def test_a_chip_that_counts_nothing_at_all_is_flagged(machine):
     machine.set(dead=1, chip=120001)
-    profile = profiled("GPU_UTIL,device.memory", awaited="device.memory", count=50)
+    with counting("GPU_UTIL,device.memory") as session:
+        await_more(session, "device.memory", 1)
+        enough = len(machine.events("sampled")) + 10
+        eventually(lambda: len(machine.events("sampled")) > enough)
+    profile = session.profile
     assert values(profile, "GPU_UTIL").empty
     assert noted(profile, "No hardware counter of amd:0", "profile_standard")
 
@@ -201,16 +207,17 @@ def test_totals_that_are_reset_leave_gaps_and_no_wrong_value(machine):
     assert values(profile, "SQ_WAVES").min() > 0
 
 
-def test_a_32_bit_counter_is_followed_round(machine):
-    machine.set(chip=110000, load=8_000_000)  # so that nearly every interval goes round
-    assert set(values(profiled("occupancy", "OccupancyPercent"), "OccupancyPercent")) == {25 * 8_000_000}
+def test_32_bit_counters_are_restarted_before_they_stick(machine):
+    machine.set(chip=110000, load=1_000_000)  # so that they would stick after eight samples
+    profile = profiled("occupancy", count=30)
+    assert values(profile, "OccupancyPercent").tolist() == [25_000_000] * len(values(profile, "GPU_UTIL"))
+    assert noted(profile, "may be wrong", "profile_standard")
 
 
-def test_a_32_bit_counter_has_no_value_where_it_sticks_or_may_have_gone_round_twice():
-    assert narrow_rise("SQ_WAVE_CYCLES", 2**32 - 10, 5, 10**7) == 15
-    assert math.isnan(narrow_rise("SQ_WAVE_CYCLES", 0, 5, 10**8))
-    assert narrow_rise("SQ_WAVES", 0, 5, 10**8) == 5
-    assert math.isnan(narrow_rise("SQ_WAVES", 0, 2**32 - 1, 10**7))
+def test_a_counter_that_stuck_within_the_interval_has_no_value(machine):
+    machine.set(chip=110000, load=6_000_000)
+    profile = profiled("occupancy", "SQ_WAVES")
+    assert "overflowed" in reason(profile, "OccupancyPercent")
 
 
 @pytest.mark.parametrize(

@@ -293,11 +293,12 @@ int rocprofiler_start_context(Id id) {
     context->on_start(id, (Id){context->agent}, set_config, NULL);
     REQUIRE(context->chosen);
     context->started = 1;
+    memset(context->totals, 0, sizeof context->totals);
     return fault("start");
 }
 
 int rocprofiler_stop_context(Id id) {
-    REQUIRE(context_of(id)->started);
+    REQUIRE(context_of(id)->started && getenv("ROCPROFILER_DEVICE_LOCK_AT_START"));
     context_of(id)->started = 0;
     note("stopped", (long)context_of(id)->agent - 501);
     return 0;
@@ -308,6 +309,7 @@ int rocprofiler_stop_context(Id id) {
 static int advance(struct Context *context) {
     REQUIRE(context->started);
     static long samples;
+    note("sampled", 0);
     long resets = setting("resets", 0), is_narrow = setting("chip", 0) >= 110000;
     double load = (double)setting("load", 1), alive = !setting("dead", 0);
     if (resets && ++samples % resets == 0) alive = 0;
@@ -319,7 +321,7 @@ static int advance(struct Context *context) {
             if (!strcmp(counters[n].name, "SQ_WAVES")) step *= (double)(context->agent - 500);
             double *total = &context->totals[n][instance];
             *total = (*total + step) * alive;
-            if (is_narrow && !strcmp(counters[n].block, "SQ")) *total = (uint32_t)(uint64_t)*total;
+            if (is_narrow && !strcmp(counters[n].block, "SQ") && *total > UINT32_MAX) *total = UINT32_MAX;
             context->records[context->filled++] = (Record){.id = n << 48 | instance, .value = *total};
         }
     return setting("only_gpu", (long)context->agent - 501) == (long)context->agent - 501 ? fault("sample") : 0;

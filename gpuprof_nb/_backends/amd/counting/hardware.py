@@ -36,7 +36,8 @@ class Counting:
 
     def __init__(self, link: Link, card: Card, metrics: tuple[Metric, ...]) -> None:
         self.device, self.metrics, self.resolution_ns = card.label, metrics, link.period_ns
-        self._link, self._card, self._plan = link, card, link.plans[card.label]
+        self._link, self._plan = link, link.plans[card.label]
+        self._level = Path(card.folder, "power_dpm_force_performance_level")
         self._columns = [self._plan.counted.index(metric.name) for metric in metrics]
         rows = link.listen(self, card.label)
         assert rows is not None  # the caller holds the link
@@ -102,13 +103,17 @@ class Counting:
             reason = "Its counters stood still or overflowed in every interval."
             note = f"No hardware counter of {self.device} gave a value. {self._cure()}"
             yield Absent(self.device, undefined, reason, note if undefined == self.metrics else None)
+        if self._is_gated() and not zero and undefined != self.metrics:
+            yield Absent(self.device, (), "", f"The counters of {self.device} may be wrong. {self._cure()}")
+
+    def _is_gated(self) -> bool:
+        return self._plan.version >= _GATED_FROM and not text_of(self._level).startswith("profile_")
 
     def _cure(self) -> str:
-        level = Path(self._card.folder, "power_dpm_force_performance_level")
-        if self._plan.version >= _GATED_FROM and not text_of(level).startswith("profile_"):
+        if self._is_gated():
             return (
-                f"This chip counts only at a fixed power level: `echo profile_standard | sudo tee {level}`, "
-                "and `auto` to undo it."
+                "This chip counts fully only at a fixed power level: "
+                f"`echo profile_standard | sudo tee {self._level}`, and `auto` to undo it."
             )
         return f"Counting another process's work takes a driver that supports it. {PERMISSION_CURE}"
 

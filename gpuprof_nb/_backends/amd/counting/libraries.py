@@ -26,4 +26,6 @@ def rocm_variables() -> dict[str, str]:
 def worker_environment(variables: Mapping[str, str]) -> dict[str, str]:
     """This process's, with the user's `rocm_variables`, but with no other tool to claim the SDK first."""
     own = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIXES)}
+    # Or newer releases lock the card at each restart of the counters, which takes longer than an interval.
+    own["ROCPROFILER_DEVICE_LOCK_AT_START"] = "1"
     return own | {name: value for name, value in variables.items() if name not in _OTHER_TOOLS}

@@ -14,20 +14,13 @@ CROWDED = "The chip cannot count it together with the others; name it without th
 # Of an agent's fields, those that add up over a card's compute partitions.
 _ADDITIVE = ("simd_count", "cu_count", "array_count", "num_shader_banks", "num_xcc")
 _PER_UNIT = {"1/s": 1, "B/s": 1024}  # AMD's sizes are in KiB
-# From RDNA3 on, an SQ counter may have just 32 bits. At 3.3 GHz it can go round in 20 ms if it counts the
-# cycles of 64 waves, and in 300 ms if it counts one event of each of four SIMDs.
-_NARROW_FROM, _NARROW = 110000, 2**32
-_ROUND_OF_CYCLES_NS, _ROUND_OF_EVENTS_NS = 20 * 10**6, 300 * 10**6
+# On RDNA a counter may have just 32 bits, and then sticks at its top: that of wave cycles within 30 ms.
+_NARROW_FROM, _TOP, _RESTART_ABOVE = 100000, 2**32 - 1, 2**30
+_WRONG_BEFORE_0_6 = ("VALUBusy", "MfmaUtil")
 
 
 def chip_name(version: int) -> str:
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-
-
-def narrow_rise(name: str, before: float, after: float, window_ns: int) -> float:
-    """NaN if the counter sticks at its top, or may have gone round unseen."""
-    longest_ns = _ROUND_OF_CYCLES_NS if "CYCLES" in name else _ROUND_OF_EVENTS_NS
-    return math.nan if after == _NARROW - 1 or window_ns > longest_ns else (after - before) % _NARROW
 
 
 class Meter:
@@ -44,15 +37,12 @@ class Meter:
         self._read_ns = 0
         self.formulas: dict[Metric, Formula] = {}
         self.refused = {metric.name: reason for metric in metrics if (reason := self._admit(metric))}
-        self._narrow = {
-            name
-            for name in self._needs
-            if self.version >= _NARROW_FROM and self._counters[0][name].block == "SQ"
-        }
 
     def _admit(self, metric: Metric) -> str | None:
         if metric.name not in self._counters[0]:
             return f"This release of rocprofiler-sdk does not have it for {chip_name(self.version)}."
+        if metric.name in _WRONG_BEFORE_0_6 and self._services[0].sdk.version < (0, 6):
+            return "AMD's formula for it is wrong on some chips before ROCm 6.4."
         try:
             formula = Formula(metric.name, self._counters[0], self._constants)
             for service, counters in zip(self._services, self._counters, strict=True):
@@ -79,6 +69,11 @@ class Meter:
         totals = [service.sample() for service in self._services]
         return (began_ns + time.perf_counter_ns()) // 2, totals
 
+    def _is_filling(self, totals: dict[int, float]) -> bool:
+        if self.version >= _NARROW_FROM:
+            return max(totals.values(), default=0) > _RESTART_ABOVE
+        return _TOP in totals.values()
+
     def read(self) -> tuple[int, list[float]]:
         """The end of the interval since the last read, and the values in it."""
         began_ns, earlier = self._read_ns, self._totals
@@ -87,14 +82,16 @@ class Meter:
         rises: dict[str, list[float]] = {}
         for service, before, after in zip(self._services, earlier, self._totals, strict=True):
             for record in before.keys() | after.keys():
-                name = self._counter_of(service, record)
                 first, last = before.get(record, math.nan), after.get(record, math.nan)
-                is_narrow = name in self._narrow and first < _NARROW and last < _NARROW
-                rise = narrow_rise(name, first, last, window_ns) if is_narrow else last - first
-                rises.setdefault(name, []).append(rise)
+                rise = math.nan if last == _TOP else last - first
+                rises.setdefault(self._counter_of(service, record), []).append(rise)
         # A total that fell was reset, as by another profiler. What it counted meanwhile is unknown.
         known = {name: own for name, own in rises.items() if all(rise >= 0 for rise in own)}
-        return self._read_ns, [
+        end_ns = self._read_ns
+        if any(map(self._is_filling, self._totals)):
+            self.stop()
+            self.start()  # the only way to set the totals to zero
+        return end_ns, [
             formula.evaluate(known) * (1 if metric.unit == "%" else _PER_UNIT[metric.unit] * 1e9 / window_ns)
             for metric, formula in self.formulas.items()
         ]

@@ -61,7 +61,8 @@ class Sdk:
         self.call("get_version", byref(major), byref(minor), byref(patch))
         if major.value > 1:
             raise UnavailableError(f"rocprofiler-sdk {major.value}.{minor.value} is newer than those known.")
-        self.returns_records = (major.value, minor.value) >= abi.RETURNS_RECORDS_FROM
+        self.version = (major.value, minor.value)
+        self.returns_records = self.version >= abi.RETURNS_RECORDS_FROM
         if not self.returns_records:
             sample = self._calls["sample_device_counting_service"]
             sample.argtypes = sample.argtypes[:-2]
@@ -130,7 +131,7 @@ class Sdk:
 class Service:
     def __init__(self, sdk: Sdk, agent: abi.Agent) -> None:
         self.agent = agent
-        self._sdk = sdk
+        self.sdk = sdk
         self._context, self._buffer, self._config = c_uint64(), c_uint64(), 0
         self._refusal = 0
         self._array = (abi.Record * 256)()
@@ -152,12 +153,12 @@ class Service:
             ids.extend(found[:count])
             return 0
 
-        self._sdk.call("iterate_agent_supported_counters", self.agent.id, abi.OnCounters(keep), None)
+        self.sdk.call("iterate_agent_supported_counters", self.agent.id, abi.OnCounters(keep), None)
         return dict(map(self._describe, ids))
 
     def _describe(self, counter_id: int) -> tuple[str, Counter]:
         info = abi.CounterInfo()
-        self._sdk.call("query_counter_info", counter_id, abi.COUNTER_INFO_VERSION_0, byref(info))
+        self.sdk.call("query_counter_info", counter_id, abi.COUNTER_INFO_VERSION_0, byref(info))
         name, block, expression = (
             (text or b"").decode() for text in (info.name, info.block, info.expression)
         )
@@ -165,7 +166,7 @@ class Service:
 
     def counter_of(self, record_id: int) -> str:
         counter_id = c_uint64()
-        self._sdk.call("query_record_counter_id", record_id, byref(counter_id))
+        self.sdk.call("query_record_counter_id", record_id, byref(counter_id))
         return self._describe(counter_id.value)[0]
 
     def choose(self, counters: Iterable[Counter]) -> None:
@@ -173,36 +174,36 @@ class Service:
         ids = [counter.id for counter in counters]
         config = c_uint64()  # any but zero would be extended
         array = (c_uint64 * len(ids))(*ids)
-        self._sdk.call("create_counter_config", self.agent.id, array, len(ids), byref(config))
+        self.sdk.call("create_counter_config", self.agent.id, array, len(ids), byref(config))
         self._config = config.value
 
     def _set_config(self, context: int, _agent: int, set_config: Any, _data: object) -> None:
         self._refusal = set_config(context, self._config)
 
     def start(self) -> None:
-        self._sdk.call("start_context", self._context)
+        self.sdk.call("start_context", self._context)
         if self._refusal:
             raise UnavailableError(f"rocprofiler-sdk refused the chosen counters (status {self._refusal}).")
 
     def stop(self) -> None:
-        self._sdk.call("stop_context", self._context)
+        self.sdk.call("stop_context", self._context)
 
     def sample(self) -> dict[int, float]:
         """By record id: what each instance of each counter has counted since the start."""
         sample = ("sample_device_counting_service", self._context, 0, abi.COUNTER_FLAG_NONE)
-        if not self._sdk.returns_records:
+        if not self.sdk.returns_records:
             self._flushed = {}
-            self._sdk.call(*sample)
-            self._sdk.call("flush_buffer", self._buffer)
+            self.sdk.call(*sample)
+            self.sdk.call("flush_buffer", self._buffer)
             return self._flushed
         count = c_size_t(len(self._array))
         try:
-            self._sdk.call(*sample, self._array, byref(count))
+            self.sdk.call(*sample, self._array, byref(count))
         except SdkError as error:
             if error.status != "OUT_OF_RESOURCES" or count.value <= len(self._array):
                 raise
             self._array = (abi.Record * count.value)()
-            self._sdk.call(*sample, self._array, byref(count))
+            self.sdk.call(*sample, self._array, byref(count))
         return {record.id: record.counter_value for record in self._array[: count.value]}
 
     def _keep(self, _context: int, _buffer: int, headers: Any, count: int, *_: object) -> None:

@@ -19,6 +19,8 @@ GROUPS = (
     "replay",
     "accuracy",
     "nvidia",
+    "amd",
+    "intel",
 )
 
 

@@ -1,10 +1,12 @@
 """Adding another profiler's trace of a session to that session's store."""
 
+import re
 import time
 
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.doubles import Seen, doubles
 from gpuprof_nb._backends.protocols import Trace
 from gpuprof_nb._formats import imports
 from gpuprof_nb._model.records import MISSING, Site
@@ -13,7 +15,23 @@ from gpuprof_nb._stream.batch import Batch, Catalog
 from gpuprof_nb._stream.store import Store
 
 _CLOCK_SLACK_NS = 60 * 10**9  # the other profiler starts first, and can be slow to
+_KD = re.compile(r"( \[clone )?\.kd\]?$")  # a kernel's symbol may be that of its descriptor
 _SHAPE = ["name", "kind", "backend", "device", "queue", "global_size", "local_size"]
+
+
+def _unseen(store: Store, table: str, clock: str, times: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The other profiler sees a whole interface, of which a tracer may see one library's calls."""
+    snapshot = store.snapshot()
+
+    def seen(times: np.ndarray, codes: np.ndarray) -> list[Seen]:
+        sites = (snapshot.sites[code] for code in codes.tolist())
+        keys = ((s.thread, s.device, s.kind, s.kind == "kernel" and _KD.sub("", s.name or "")) for s in sites)
+        return list(zip(times.tolist(), keys, strict=True))
+
+    own = snapshot.tables[table]
+    if not len(own["site"]):
+        return np.ones(len(times), bool)
+    return ~doubles(seen(own[clock] + store.origin_ns, own["site"]), seen(times, codes))
 
 
 def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
@@ -50,15 +68,18 @@ def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
         device=commands["device"].cat.rename_categories(list(batch.device_names))
     )
     ids, enqueued = plain(commands["id"]), times(commands["enqueued_ns"])
-    no_regions = np.full(len(ids), MISSING)
-    batch.commands.extend(
-        ids, sites(commands, enqueued, rows_of(shapes)), enqueued, plain(commands["bytes"]), no_regions
-    )
-    batch.timings.extend(ids, times(commands["start_ns"]), times(commands["end_ns"]))
     began = times(waits["start_ns"])
-    wait_sites = sites(waits, began, [(None,) * len(_SHAPE)] * len(waits))
-    batch.waits.extend(plain(waits["id"]), wait_sites, began, times(waits["end_ns"]))
-    batch.dependencies.extend(*(plain(recording.dependencies[column]) for column in ("id", "after")))
+    command_sites = np.array(sites(commands, enqueued, rows_of(shapes)))
+    wait_sites = np.array(sites(waits, began, [(None,) * len(_SHAPE)] * len(waits)), np.int64)
+    new = _unseen(store, "commands", "enqueued_ns", enqueued, command_sites)
+    columns = (ids, command_sites, enqueued, plain(commands["bytes"]), np.full(len(ids), MISSING))
+    batch.commands.extend(*(column[new] for column in columns))
+    batch.timings.extend(ids[new], times(commands["start_ns"])[new], times(commands["end_ns"])[new])
+    kept, new = ids[new], _unseen(store, "waits", "start_ns", began, wait_sites)
+    wait_ids = plain(waits["id"])
+    batch.waits.extend(*(column[new] for column in (wait_ids, wait_sites, began, times(waits["end_ns"]))))
+    pairs = np.array([plain(recording.dependencies[column]) for column in ("id", "after")])
+    batch.dependencies.extend(*pairs[:, np.isin(pairs, np.append(kept, wait_ids[new])).all(axis=0)])
     batch.lost = {"commands": recording.dropped["commands"]}
     # Lines do not come from the file here, so its advice on them does not hold.
     batch.notes = [

@@ -235,3 +235,16 @@ def test_a_full_backlog_drops_samples_and_counts_each_one():
         counts[kind] += json.loads(payload) if kind == wire.Kind.LOST else size // wire.SAMPLE.size
     assert counts[wire.Kind.LOST] > 0
     assert sum(counts.values()) == source.read()[0] - 1
+
+
+def test_the_samplers_own_workers_are_not_the_users_processes():
+    printed = python("""
+        import os, subprocess, sys
+        from gpuprof_nb._backends.host.processes import Descendants
+        with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as worker:
+            below_the_user = Descendants(os.getppid())
+            below_the_user.refresh()
+            print({os.getpid(), worker.pid} & set(below_the_user.pids))
+            worker.communicate(b"\\n")
+        """)
+    assert printed == "set()"

@@ -2,7 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class Pool(Generic[T]):
         self._limit = limit
         self._reset = reset
         self._destroy = destroy
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a finaliser may ask for an object at any moment
         self._free: deque[tuple[T, bool]] = deque()  # with whether it was used before
         self._in_use: dict[int, T] = {}
         self._reused = self._released = self._batches = 0
@@ -46,11 +47,17 @@ class Pool(Generic[T]):
             return item
 
     def release(self, item: T) -> None:
+        self.release_all((item,))
+
+    def release_all(self, items: Iterable[T]) -> None:
         with self._lock:
-            if id(item) not in self._in_use:
-                raise ValueError("this object was already released, or is not from this pool")
-            self._free.append((self._in_use.pop(id(item)), True))
-            self._released += 1
+            held = len(self._in_use)
+            try:
+                self._free.extend(zip(map(self._in_use.pop, map(id, items)), repeat(True)))
+            except KeyError:
+                raise ValueError("this object was already released, or is not from this pool") from None
+            finally:
+                self._released += held - len(self._in_use)
 
     def clear(self) -> None:
         """Destroy the free objects. Those in use stay valid, and can still be released."""

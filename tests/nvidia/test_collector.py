@@ -6,8 +6,8 @@ import sysconfig
 
 import pytest
 
+from gpuprof_nb._backends.demangling import demangled
 from gpuprof_nb._backends.nvidia.collector.build import FLAGS, SOURCES, python_flags
-from gpuprof_nb._backends.nvidia.sites import demangled
 from tests.formats.written_traces import cells
 from tests.nvidia.building import CXX, STAND_INS, STRICT, require_tools, run
 

@@ -54,8 +54,15 @@ class ResidentMemory:
             os.close(self._descriptor)
 
 
+def _is_ours(process: psutil.Process) -> bool:
+    try:
+        return os.getpid() in (process.pid, process.ppid())
+    except GONE:
+        return False
+
+
 class Descendants:
-    """The processes below one process, less the sampler itself."""
+    """The processes below one process, less the sampler and its own."""
 
     def __init__(self, pid: int) -> None:
         self._root = psutil.Process(pid)
@@ -72,6 +79,6 @@ class Descendants:
             return False
         began = time.thread_time()
         self._newest_pid = newest
-        self.pids = [child.pid for child in self._root.children(recursive=True) if child.pid != os.getpid()]
+        self.pids = [child.pid for child in self._root.children(recursive=True) if not _is_ours(child)]
         self._next_scan = time.monotonic() + _REST_PER_SCAN * (time.thread_time() - began)
         return True

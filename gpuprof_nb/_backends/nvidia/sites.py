@@ -1,10 +1,10 @@
 """From the collector's callers and shapes to the sites of commands and waits."""
 
-import ctypes
 from functools import cache
 
 import numpy as np
 
+from gpuprof_nb._backends.demangling import demangled
 from gpuprof_nb._backends.nvidia import subscription as kinds
 from gpuprof_nb._backends.nvidia.collector import KEY_BITS, Caller, NativeCollector, Shape
 from gpuprof_nb._backends.nvidia.inventory import identify
@@ -20,17 +20,6 @@ _COPIES = {
     9: "copy on host",
     10: "copy between devices",
 }
-
-
-@cache
-def demangled(name: bytes) -> str:
-    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # pyarrow has loaded it
-    demangle.restype = ctypes.c_void_p
-    # Unasked, it would take a kernel called `f` for the type `float`.
-    if name.startswith(b"_Z") and (address := demangle(name, None, None, None)):
-        name = ctypes.string_at(address)
-        ctypes.CDLL(None).free(ctypes.c_void_p(address))
-    return name.decode(errors="replace")
 
 
 def is_pageable(shape: Shape) -> bool:

@@ -10,7 +10,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from gpuprof_nb._backends.nvidia.inventory import identify
+from gpuprof_nb._backends.amd import inventory as amd
+from gpuprof_nb._backends.nvidia import inventory as nvidia
 from gpuprof_nb._backends.patching import OnImport, Patches
 from gpuprof_nb._backends.protocols import Trace, explain
 from gpuprof_nb._backends.rivals import TORCH_PROFILER, OnRival
@@ -25,9 +26,18 @@ _CANNOT = "The torch back end recorded nothing:"
 
 
 def _name_device(label: str) -> tuple[str, str] | None:
-    """So that an NVIDIA GPU's commands and its telemetry have one label."""
+    """So that a GPU's commands and its telemetry have one label."""
     interface, _, number = label.partition(":")
-    return named if interface == "cuda" and (named := identify(int(number)))[0] != label else None
+    named = (label, "")
+    if interface == "cuda":
+        named = nvidia.identify(int(number))
+    elif interface == "hip":
+        with suppress(AttributeError):  # an older PyTorch does not tell the address
+            cuda = sys.modules["torch"].cuda
+            gpus = [cuda.get_device_properties(ordinal) for ordinal in range(int(number) + 1)]
+            addresses = [f"{g.pci_domain_id:04x}:{g.pci_bus_id:02x}:{g.pci_device_id:02x}.0" for g in gpus]
+            named = amd.identify(int(number), addresses, gpus[-1].name)
+    return None if named[0] == label else named
 
 
 class DrivenTorch:

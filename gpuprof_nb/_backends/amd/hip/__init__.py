@@ -1,0 +1,1 @@
+"""Tracing the HIP calls that are made through hip-python."""

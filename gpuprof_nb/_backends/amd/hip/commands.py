@@ -1,0 +1,201 @@
+"""Wrappers for the calls that put work on a stream. Each is timed by an event before it and one after."""
+
+import sys
+from ctypes import byref, c_int
+from functools import wraps
+from threading import get_ident
+from time import perf_counter_ns
+from types import FrameType
+from typing import Any
+
+from gpuprof_nb._backends.amd.hip.calls import Arguments, Blocks, Work
+from gpuprof_nb._backends.amd.hip.recorder import Recorder
+from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, handle_of
+from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
+from gpuprof_nb._backends.amd.hip.streams import MOST_TIMERS, Lane, Timer
+from gpuprof_nb._backends.callsite import Place, is_users, user_place
+from gpuprof_nb._backends.points.calls import current_region
+from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._stream.batch import Codes
+from gpuprof_nb._stream.pool import PoolExhaustedError
+
+_TOO_MANY = f"More than {MOST_TIMERS:,} HIP commands were in flight at once; the others have NA times."
+_UNRECORDED = "HIP refused to record an event on a stream (error {}), so some commands have NA times."
+_GRAPHS = "A HIP graph is timed as a whole, and counts as one kernel."
+_LAUNCH = "hipModuleLaunchKernel"
+
+
+class Commands:
+    def __init__(self, shared: Shared, sites: Codes[Site]) -> None:
+        self._shared = shared
+        self._sites = sites
+
+    def wrap(self, original: Function) -> Function:
+        function, names, shared = original.__name__, parameters_of(original), self._shared
+
+        @wraps(original)
+        def enqueue(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if not shared.is_ready():
+                return original(*args, **kwargs)
+            arguments = dict(zip(names, args, strict=False), **kwargs)
+            return self._enqueue(lambda: original(*args, **kwargs), function, arguments, sys._getframe(1))[0]
+
+        return self._with_shortcut(original) if function == _LAUNCH else enqueue
+
+    def wrap_untraceable(self, original: Function) -> Function:
+        @wraps(original)
+        def enqueue(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            result = original(*args, **kwargs)
+            if self._shared.active and not result[0]:
+                self._shared.add(
+                    Recorder.lose_command, f"The launches of {original.__name__} are not traced."
+                )
+            return result
+
+        return enqueue
+
+    def _with_shortcut(self, original: Function) -> Function:
+        """The usual launch. One that repeats a recent launch skips all but the events."""
+        shared, names, get_frame = self._shared, parameters_of(original), sys._getframe
+        recent, extend, never = shared.recent, shared.records.extend, Blocks.NEVER
+
+        @wraps(original)
+        def launch(
+            f: Any,
+            gridDimX: int,
+            gridDimY: int,
+            gridDimZ: int,
+            blockDimX: int,
+            blockDimY: int,
+            blockDimZ: int,
+            sharedMemBytes: int,
+            stream: Any,
+            kernelParams: Any,
+            extra: Any,
+        ) -> Any:
+            __tracebackhide__ = True
+            sizes = (gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ)
+            args = (f, *sizes, sharedMemBytes, stream, kernelParams, extra)
+            try:
+                frame = get_frame(1)
+                key = (id(f), id(stream), id(frame.f_code), frame.f_lasti, get_ident(), sizes)
+                repeated = recent.get(key)
+            except (TypeError, ValueError):  # sizes in arrays, or no caller in Python
+                frame, key, repeated = get_frame(), None, None
+            if repeated is not None:
+                lane, site, handle, record, is_capturing, capturing, into_capturing, _ = repeated
+                if is_capturing and (is_capturing(handle, into_capturing) or capturing.value):
+                    return original(*args)
+                if (timer := self._take_timer(lane)) is not None:
+                    before = perf_counter_ns()
+                    refusal = record(timer[0], handle)
+                    called = perf_counter_ns()
+                    try:
+                        result = original(*args)
+                    except BaseException:
+                        lane.gpu.timers.release(timer)
+                        raise
+                    returned = perf_counter_ns()
+                    if result[0]:
+                        lane.gpu.timers.release(timer)
+                        return result
+                    if refusal or (refusal := record(timer[1], handle)):
+                        timer = self._refused(lane, timer, refusal)
+                    extend((lane, site, current_region(), MISSING, never, timer, before, called, returned))
+                    return result
+            if not shared.is_ready():
+                return original(*args)
+            arguments = dict(zip(names, args, strict=True))
+            result, traced = self._enqueue(lambda: original(*args), _LAUNCH, arguments, frame)
+            if traced is not None and key is not None:
+                self._remember(key, *traced, f, stream, frame)
+            return result
+
+        return launch
+
+    def _remember(
+        self, key: Any, lane: Lane, site: int, function: Any, stream: Any, frame: FrameType
+    ) -> None:
+        shared, (_, file, line, *_) = self._shared, self._sites.values[site]
+        address = shared.calls.address(stream)
+        is_own_line = is_users(frame) and (file, line) == (frame.f_code.co_filename, frame.f_lineno)
+        # A ctypes pointer or an array can change its value and keep its id.
+        if (
+            is_own_line
+            and shared.streams.is_constant(address)
+            and all(map(shared.calls.is_fixed, (function, stream)))
+        ):
+            is_capturing, capturing = (
+                shared.runtime.is_capturing if address > LEGACY_STREAM else None,
+                c_int(),
+            )
+            alive = (function, stream, frame.f_code)  # their ids are in the key
+            own = (handle_of(lane.stream), shared.runtime.record, is_capturing, capturing, byref(capturing))
+            shared.remember(key, (lane, site, *own, alive))
+
+    def _enqueue(
+        self, call: Function, function: str, arguments: Arguments, frame: FrameType
+    ) -> tuple[Any, tuple[Lane, int] | None]:
+        """HIP's own result; and the command's lane and site, if there is a command."""
+        __tracebackhide__ = True
+        shared = self._shared
+        if (lane := shared.lane_for(function, arguments)) is None:
+            return call(), None
+        place, timer, handle = user_place(frame), self._take_timer(lane), handle_of(lane.stream)
+        before = perf_counter_ns()
+        refusal = timer is not None and shared.runtime.record(timer[0], handle)
+        called, succeeded = perf_counter_ns(), False
+        if "Memcpy" in function and "Async" not in function:
+            shared.under_way[get_ident()] = called, place, lane
+        try:
+            result = call()
+            returned, succeeded = perf_counter_ns(), not result[0]
+        finally:
+            shared.under_way.pop(get_ident(), None)
+            if not succeeded and timer is not None:
+                lane.gpu.timers.release(timer)
+        if not succeeded:  # any further call would hide the error from hipGetLastError
+            return result, None
+        if timer is not None and (refusal or (refusal := shared.runtime.record(timer[1], handle))):
+            timer = self._refused(lane, timer, refusal)
+        marked, work = perf_counter_ns(), self._work(function, arguments)
+        if work.blocks is not Blocks.NEVER:  # so that a copy that blocked has ended by then
+            returned = marked
+        site = self._site(lane, place, work)
+        shared.records.extend(
+            (lane, site, current_region(), work.size, work.blocks, timer, before, called, returned)
+        )
+        if "Graph" in function:
+            shared.add(Recorder.note, _GRAPHS)
+        if arguments.get("stopEvent") is not None:
+            shared.add(Recorder.record_event, lane, shared.calls.address(arguments["stopEvent"]))
+        return result, (lane, site)
+
+    def _work(self, function: str, arguments: Arguments) -> Work:
+        try:
+            return self._shared.calls.work(self._shared.runtime, function, arguments)
+        except Exception as error:  # a release of hip-python whose arguments are not the expected ones
+            self._shared.report(f"The arguments of {function} could not be read", error)
+            return Work(function, "other")
+
+    def _site(self, lane: Lane, place: Place, work: Work) -> int:
+        site = Site(get_ident(), *place, work.name, work.kind, "amd", lane.gpu.label, lane.number)
+        return self._sites.code(site._replace(global_size=work.global_size, local_size=work.local_size))
+
+    def _take_timer(self, lane: Lane) -> Timer | None:
+        try:
+            return lane.gpu.timers.acquire()
+        except PoolExhaustedError:
+            self._shared.add(Recorder.note, _TOO_MANY)
+        except Exception as error:
+            self._shared.report("Some HIP commands have NA times", error)
+        return None
+
+    def _refused(self, lane: Lane, timer: Timer, status: int) -> Timer | None:
+        """Most likely another library destroyed the stream, and its handle is now on another device."""
+        lane.gpu.timers.release(timer)
+        self._shared.forget_stream(lane.stream)
+        self._shared.add(Recorder.note, _UNRECORDED.format(status))
+        return None

@@ -1,0 +1,94 @@
+"""Putting the wrappers into hip-python, and taking them out again."""
+
+import threading
+import time
+from types import ModuleType
+from typing import Any
+
+from gpuprof_nb._backends.amd.hip.calls import ENQUEUES, UNTRACEABLE
+from gpuprof_nb._backends.amd.hip.columns import WIDTH, Columns
+from gpuprof_nb._backends.amd.hip.commands import Commands
+from gpuprof_nb._backends.amd.hip.observers import Observers
+from gpuprof_nb._backends.amd.hip.recorder import Recorder
+from gpuprof_nb._backends.amd.hip.shared import Shared
+from gpuprof_nb._backends.patching import Patches
+from gpuprof_nb._model.records import Site, Unfinished
+from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
+from gpuprof_nb._stream.ring import ConsumerRing
+
+_FLUSH_TIMEOUT_S = 5.0
+
+
+def _commands_in(handed: Record) -> int:
+    return sum(lane is not None for lane in handed[1][::WIDTH])
+
+
+class Hooks:
+    def __init__(self, ring: ConsumerRing[Record], catalog: Catalog, module: ModuleType) -> None:
+        self._ring = ring
+        self._lock = threading.RLock()
+        self._patches = Patches()
+        self._recorder = Recorder(catalog)
+        self.shared = Shared(module, self._recorder)
+        self._commands = Commands(self.shared, catalog.sites)
+        self._observers = Observers(self.shared, lambda: ring.flush(_FLUSH_TIMEOUT_S))
+        self._on_records = catalog.handlers.code(
+            Handler(self._recorder.take, "amd", "commands", _commands_in)
+        )
+
+    def install(self, module: ModuleType) -> None:
+        observers, swaps = self._observers.by_name(), []
+        for name, original in vars(module).items():
+            if not name.startswith("hip") or not callable(original) or isinstance(original, type):
+                continue
+            if name in observers:
+                swaps.append((original, self._observers.wrap(original, observers[name])))
+            elif ENQUEUES.fullmatch(name):
+                swaps.append((original, self._commands.wrap(original)))
+            elif UNTRACEABLE.fullmatch(name):
+                swaps.append((original, self._commands.wrap_untraceable(original)))
+        self._patches.replace_functions(list(swaps))
+
+    def unpatch(self) -> None:
+        # A wrapper that a closure still holds passes its calls straight on from here.
+        self.shared.active = False
+        self.shared.recent.clear()
+        self._patches.undo()
+
+    def remove(self) -> None:
+        self.unpatch()
+        if self.shared.is_loaded:
+            # On the user's thread, these calls would replace what hipGetLastError has yet to tell.
+            thread = threading.Thread(target=self._destroy_events, name="gpuprof-hip")
+            thread.start()
+            thread.join()
+
+    def hand_over(self) -> None:
+        with self._lock:
+            if records := self.shared.records[:]:
+                del self.shared.records[: len(records)]
+                self._ring.add_later((self._on_records, records))
+
+    def poll(self) -> Batch:
+        self.shared.recent.clear()  # so that none of the user's objects is held for long
+        batch = self._recorder.poll(time.perf_counter_ns())
+        for thread, (since_ns, place, lane) in list(self.shared.under_way.items()):
+            batch.unfinished.append(Unfinished(Site(thread, *place), since_ns))
+            # A blocking copy has no record until it returns, but the device may be at work on it.
+            if lane is not None and not self._recorder.timing.is_busy(lane):
+                site = Site(thread, *place, "copy", "copy", "amd", lane.gpu.label, lane.number)
+                batch.unfinished.append(Unfinished(site, max(since_ns, lane.last_end_ns)))
+        return batch
+
+    def stats(self) -> dict[str, Any]:
+        gpus = list(self.shared.streams.gpus.values()) if self.shared.is_loaded else []
+        return {"event_pools": {gpu.label: gpu.timers.usage() for gpu in gpus}} if gpus else {}
+
+    def _destroy_events(self) -> None:
+        late = Columns.of(self.shared.records)
+        for lane, timer in zip(late.ids, late.timers, strict=True):
+            if timer is not None:
+                lane.gpu.timers.release(timer)
+        self.shared.records.clear()
+        for gpu in list(self.shared.streams.gpus.values()):
+            self._recorder.timing.let_go(gpu, Batch())

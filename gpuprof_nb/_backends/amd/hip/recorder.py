@@ -1,0 +1,167 @@
+"""On the consumer: turning the wrappers' records into commands, waits and the dependencies between them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import groupby
+from typing import NamedTuple
+
+from gpuprof_nb._backends.amd.hip.calls import Blocks
+from gpuprof_nb._backends.amd.hip.columns import WIDTH, Columns
+from gpuprof_nb._backends.amd.hip.streams import Frontier, Gpu, Lane
+from gpuprof_nb._backends.amd.hip.timing import Timing
+from gpuprof_nb._backends.callsite import Place
+from gpuprof_nb._model.metrics import BUFFER_BYTES
+from gpuprof_nb._model.records import Site
+from gpuprof_nb._stream.batch import Batch, Catalog, Record
+
+# What a wait is for: a stream, a whole device, or an event by its handle.
+Awaited = Lane | Gpu | int
+
+
+class _Entered(NamedTuple):
+    start_ns: int
+    site: Site
+    awaited: Awaited
+    commands: list[int]
+
+
+def _tails(lanes: Iterable[Lane], newer_than: int) -> Frontier:
+    return {lane: lane.tail for lane in lanes if lane.tail is not None and lane.tail > newer_than}
+
+
+class Recorder:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.batch = Batch()
+        self.timing = Timing(catalog.sites.values, self._add_wait)
+        self._lanes: defaultdict[Gpu, dict[Lane, None]] = defaultdict(dict)
+        self._null: dict[Gpu, Lane] = {}
+        self._events: dict[int, Frontier] = {}
+        self._entered: dict[int | None, _Entered] = {}  # by thread
+        self._synchronised: dict[tuple[int | None, Gpu], int] = {}  # the newest wait, by thread and device
+        self._buffers: dict[int, tuple[Site, int, Gpu]] = {}
+        self._live_bytes: Counter[str] = Counter()
+
+    def take(self, handed: list[Record]) -> None:
+        """Each row is a command, or else None, one of the methods below, and its arguments."""
+        for _, flat in handed:
+            end = 0
+            for lane, rows in groupby(flat[::WIDTH]):
+                start, end = end, end + WIDTH * len(list(rows))
+                if lane is not None:
+                    self._add_commands(lane, Columns.of(flat[start:end]))
+                else:
+                    for row in range(start, end, WIDTH):
+                        flat[row + 1](self, *flat[row + 2])
+
+    def poll(self, now_ns: int) -> Batch:
+        self.timing.resolve(self.batch)
+        for device, live_bytes in self._live_bytes.items():
+            self.batch.levels.add(now_ns, self._catalog.series.code((device, BUFFER_BYTES.name)), live_bytes)
+        batch, self.batch = self.batch, Batch()
+        batch.device_names = {gpu.label: gpu.name for gpu in self._lanes}
+        return batch
+
+    def note(self, sentence: str) -> None:
+        self.batch.notes.append(sentence)
+
+    def lose_command(self, sentence: str) -> None:
+        self.note(sentence)
+        self.batch.lost["commands"] = self.batch.lost.get("commands", 0) + 1
+
+    def record_event(self, lane: Lane, event: int) -> None:
+        self._follow_null(lane)
+        self._events[event] = lane.ahead()
+
+    def wait_for_event(self, lane: Lane, event: int) -> None:
+        lane.hold(self._events.get(event, {}))
+
+    def forget_event(self, event: int) -> None:
+        self._events.pop(event, None)
+
+    def forget_lane(self, lane: Lane) -> None:
+        self._lanes[lane.gpu].pop(lane, None)
+
+    def reset(self, gpu: Gpu, time_ns: int) -> None:
+        """The device is about to lose its streams, events and memory."""
+        self.timing.let_go(gpu, self.batch)
+        for address, (_, _, own) in list(self._buffers.items()):
+            if own is gpu:
+                self.free(address, time_ns)
+
+    def enter_wait(self, site: Site, awaited: Awaited, start_ns: int, is_poll: bool) -> None:
+        """A wait covers what was enqueued before it began, not what other threads add meanwhile."""
+        earlier = self._entered.get(site.thread)
+        if not (is_poll and earlier is not None and earlier[1:3] == (site, awaited)):
+            commands = list(self._ahead_of(awaited, site.thread).values())
+            self._entered[site.thread] = _Entered(start_ns, site, awaited, commands)
+
+    def leave_wait(self, site: Site, awaited: Awaited, end_ns: int) -> None:
+        entered = self._entered.pop(site.thread, None)
+        if entered is not None and entered[1:3] == (site, awaited):
+            wait = self._add_wait(site, entered.start_ns, end_ns, entered.commands)
+            if isinstance(awaited, Gpu):
+                self._synchronised[site.thread, awaited] = wait
+            self.timing.had_ended(entered.commands, end_ns)
+
+    def compile(self, site: Site, start_ns: int, end_ns: int) -> None:
+        self.batch.compilations.add(self._catalog.sites.code(site), start_ns, end_ns)
+
+    def allocate(self, gpu: Gpu, place: Place, address: int, size: int, time_ns: int) -> None:
+        self.free(address, time_ns)  # if it is still here, something other than hip-python freed it
+        site = Site(0, *place, device=gpu.label)
+        self._buffers[address] = site, size, gpu
+        self._change_level(gpu, site, size, time_ns)
+
+    def free(self, address: int, time_ns: int) -> None:
+        if address in self._buffers:
+            site, size, gpu = self._buffers.pop(address)
+            self._change_level(gpu, site, -size, time_ns)
+
+    def _change_level(self, gpu: Gpu, site: Site, change: int, time_ns: int) -> None:
+        self._live_bytes[gpu.label] += change
+        series = self._catalog.series.code((gpu.label, BUFFER_BYTES.name))
+        self.batch.levels.add(time_ns, series, self._live_bytes[gpu.label])
+        self.batch.allocations.add(self._catalog.sites.code(site), time_ns, change)
+
+    def _add_commands(self, lane: Lane, commands: Columns) -> None:
+        ids, sites, regions, sizes, blocks, _, _, called, returned = commands
+        ids[:] = self._catalog.take_ids(len(ids))
+        self.batch.commands.extend(ids, sites, called, sizes, regions)
+        self._lanes[lane.gpu][lane] = None
+        self._follow_null(lane)
+        for earlier in sorted(lane.held.values()):
+            self.batch.dependencies.add(ids[0], earlier)
+        lane.held, lane.tail = {}, ids[-1]
+        self.timing.add(lane, commands)
+        for site in set(sites) if self._entered else ():  # polls with work between them are no wait
+            self._entered.pop(self._catalog.sites.values[site].thread, None)
+        for row in range(len(ids)) if Blocks.ALWAYS in blocks else ():
+            if blocks[row] is Blocks.ALWAYS:
+                self._add_wait(self._catalog.sites.values[sites[row]], called[row], returned[row], [ids[row]])
+
+    def _follow_null(self, lane: Lane) -> None:
+        """The null stream and the streams made without hipStreamNonBlocking take turns."""
+        if lane.number == 0:
+            self._null[lane.gpu] = lane
+            others = [other for other in self._lanes[lane.gpu] if other.follows_null]
+        else:
+            others = [self._null[lane.gpu]] if lane.follows_null and lane.gpu in self._null else []
+        # What is older than the lane's own newest command, that command has followed already.
+        lane.hold(_tails(others, -1 if lane.tail is None else lane.tail))
+
+    def _ahead_of(self, awaited: Awaited, thread: int | None) -> Frontier:
+        if isinstance(awaited, Gpu):
+            return _tails(self._lanes[awaited], self._synchronised.get((thread, awaited), -1))
+        if isinstance(awaited, Lane):
+            if awaited.number == 0:
+                self._follow_null(awaited)
+            return awaited.ahead()
+        return self._events.get(awaited, {})
+
+    def _add_wait(self, site: Site, start_ns: int, end_ns: int, commands: Iterable[int]) -> int:
+        (wait,) = self._catalog.take_ids(1)
+        self.batch.waits.add(wait, self._catalog.sites.code(Site(*site[:3])), start_ns, end_ns)
+        for command in sorted(commands):
+            self.batch.dependencies.add(wait, command)
+        return wait

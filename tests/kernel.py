@@ -65,9 +65,9 @@ class Kernel:
 
 
 @contextmanager
-def running_kernel(folder):
+def running_kernel(folder, environment=os.environ):
     manager = KernelManager(transport="ipc", ip=str(folder / "socket"))
-    manager.start_kernel(cwd=folder, env={**os.environ, "IPYTHONDIR": str(folder / ".ipython")})
+    manager.start_kernel(cwd=folder, env={**environment, "IPYTHONDIR": str(folder / ".ipython")})
     client = manager.client()
     try:
         client.start_channels()

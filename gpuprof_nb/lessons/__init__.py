@@ -1,0 +1,6 @@
+"""What the teaching notebooks import. `gpuprof lessons DIR` copies those."""
+
+from gpuprof_nb.lessons._checks import check
+from gpuprof_nb.lessons._device import build, calibrate, describe, on_gpu, queue
+
+__all__ = ["build", "calibrate", "check", "describe", "on_gpu", "queue"]

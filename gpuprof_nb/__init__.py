@@ -13,7 +13,7 @@ if _typing.TYPE_CHECKING:
     from gpuprof_nb._dashboard import dashboard
     from gpuprof_nb._opening import load
     from gpuprof_nb._profile import Profile
-    from gpuprof_nb._session import Session, devices, last
+    from gpuprof_nb._session import Session, devices, last, metrics
 
 __all__ = [
     "Profile",
@@ -24,6 +24,7 @@ __all__ = [
     "devices",
     "last",
     "load",
+    "metrics",
     "progress",
     "region",
 ]
@@ -34,6 +35,7 @@ _HOMES = {
     "Session": "_session",
     "devices": "_session",
     "last": "_session",
+    "metrics": "_session",
     "load": "_opening",
     "compare": "_comparison",
     "dashboard": "_dashboard",

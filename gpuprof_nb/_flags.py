@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from IPython.core.error import UsageError
 
-from gpuprof_nb._backends.registry import known_metrics, known_sets, select_backends
+from gpuprof_nb._backends.choosing import choose
+from gpuprof_nb._backends.registry import known_sets
 from gpuprof_nb._formats.writing import check_writable
-from gpuprof_nb._model.metrics import select_metrics
 from gpuprof_nb._model.units import NS_PER_UNIT, parse_interval
 
 _LONGEST_FLAGS = 4096
@@ -117,8 +117,7 @@ def parse(line: str) -> tuple[Flags, str]:
             raise UsageError(f"-o needs a variable name, not {flags.output!r}")
     try:
         parse_interval(flags.interval)
-        select_metrics(flags.metrics, known_metrics(), known_sets())
-        select_backends(flags.backends)
+        choose(flags.metrics, flags.backends)
         if flags.save is not None:
             check_writable(Path(flags.save))
     except (ValueError, OSError) as error:

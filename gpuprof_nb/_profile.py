@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuprof_nb._analysis import lines, summaries
+from gpuprof_nb._analysis import kernel, lines, summaries
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._analysis.progress_table import progress_table
 from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
@@ -22,7 +22,10 @@ from gpuprof_nb._views.html import as_html
 from gpuprof_nb._views.text import as_text
 
 _TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "marks", "command_counters")
-_ANALYSES = ("summary", "utilization", "by_line", "findings", "timeseries", "progress", "what_if")
+_ANALYSES = (
+    *("summary", "utilization", "by_line", "by_kernel"),
+    *("findings", "timeseries", "progress", "what_if"),
+)
 
 
 class Profile:
@@ -98,6 +101,11 @@ class Profile:
         """Device time, launches, bytes copied and host waiting for each line of code, the largest first."""
         return lines.by_line(self._recording)
 
+    def by_kernel(self, metrics: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """For each kernel, the mean of each counter of its device over the samples that the kernel filled."""
+        names = None if metrics is None else set(self._described(metrics)["metric"])
+        return kernel.by_kernel(self._recording, names)
+
     def findings(self) -> pd.DataFrame:
         """Known faults that this profile shows, ranked by the time at stake, with evidence and advice."""
         return findings_table(self._recording)
@@ -132,13 +140,15 @@ class Profile:
         By default that is the coarsest resolution among the metrics. Where several devices report a metric,
         its columns are named `metric@device`.
         """
-        described = self._recording.metrics
-        if metrics is not None:
-            known = (Metric(*row) for row in described[["metric", "unit", "description"]].to_numpy())
-            chosen = select_metrics(metrics, known, known_sets())
-            described = described[described["metric"].isin([metric.name for metric in chosen])]
+        described = self._recording.metrics if metrics is None else self._described(metrics)
         step_ns = None if interval is None else parse_interval(interval)
         return summaries.timeseries(self._recording.samples, described, step_ns)
+
+    def _described(self, metrics: str | Iterable[str]) -> pd.DataFrame:
+        described = self._recording.metrics
+        known = (Metric(*row) for row in described[["metric", "unit", "description"]].to_numpy())
+        chosen = select_metrics(metrics, known, known_sets(), groups=self._recording.metric_groups)
+        return described[described["metric"].isin([metric.name for metric in chosen])]
 
     def show(self) -> None:
         """Display the timeline, counters and summary; outside a notebook, print the summary."""

@@ -144,6 +144,8 @@ class Running:
         finally:
             self._end_ns = self._elapsed_ns()
             self._stats.update(drain_ns=self._end_ns - began_ns, ring=self._pipeline.ring.usage())
+            for tracer in self._tracers.values():
+                self._stats.update(tracer.stats())
             if self.store.in_flight:
                 self.store.note(
                     f"{format_count(self.store.in_flight, 'command')} had not finished "
@@ -191,6 +193,9 @@ class Running:
         files = [self._file, *(file for rows in placed for file in rows["file"].cat.categories)]
         sources = {file: source_of(file) for file in dict.fromkeys(files) if file is not None}
         about = {"recorder": "gpuprof_nb", "started": self._started.isoformat(), "versions": versions()}
+        groups = {name: list(names) for backend in self._backends for name, names in backend.groups.items()}
+        known = {"counter_devices": snapshot.counter_devices, "metric_groups": groups}
+        about |= {key: value for key, value in known.items() if value}
         return Profile(replace(recording, sources=sources, about=about, main_thread=self._thread))
 
     def _snapshot(self) -> Snapshot:
@@ -216,5 +221,5 @@ class Running:
                 if traces and metric in (*FROM_COMMANDS, BUFFER_BYTES):
                     reasons[metric.name] = "No command was seen on any device."
         if snapshot.tables["commands"]["id"].size:
-            reasons[BUFFER_BYTES.name] = "No OpenCL command used a buffer."
+            reasons[BUFFER_BYTES.name] = "No buffer of pyopencl or hip-python was seen."
         return reasons

@@ -11,10 +11,10 @@ from typing import Self
 import pandas as pd
 
 from gpuprof_nb import _history
+from gpuprof_nb._backends.choosing import choose, offered_rows
 from gpuprof_nb._backends.protocols import Device
-from gpuprof_nb._backends.registry import BACKENDS, known_metrics, known_sets, select_backends
+from gpuprof_nb._backends.registry import BACKENDS
 from gpuprof_nb._formats.writing import check_writable, expanded
-from gpuprof_nb._model.metrics import select_metrics
 from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._pipeline import cause
@@ -46,11 +46,7 @@ class Session:
         # Absolute, so that a change of folder during the session does not move the file.
         self._save_path = None if save is None else expanded(save).absolute()
         self._interval_ns = parse_interval(interval)
-        self._backends = select_backends(backends)
-        offered = {metric.name for backend in self._backends for metric in backend.metrics}
-        self._metrics = select_metrics(metrics, known_metrics(), known_sets(), offered)
-        if metrics is None:
-            self._metrics = [metric for metric in self._metrics if metric.name in offered]
+        self._metrics, self._backends = choose(metrics, backends)
         self._lock = threading.RLock()
         self._running: Running | None = None
         self._final: Profile | None = None
@@ -139,3 +135,8 @@ def devices() -> pd.DataFrame:
             found = [Device(None, None, f"The {name} back end failed ({cause(error)}).")]
         rows += [(name, device, label, reason is None, reason) for device, label, reason in found]
     return table_of_rows("devices", rows)
+
+
+def metrics() -> pd.DataFrame:
+    """What `metrics=` and `--metrics` can name on this machine, with the groups that drivers offer."""
+    return table_of_rows("offered_metrics", offered_rows())

@@ -77,7 +77,7 @@ def test_the_statement_is_left_as_typed(line, flags, statement):
         ("--interval 1ns", "out of range"),
         (
             "--metrics gpu",
-            "unknown metric 'gpu'; sets: default, all, device, host, memory, none, hardware; metrics: ",
+            "unknown metric 'gpu'; sets: default, all, device, host, memory, none, hardware",
         ),
         ("--metrics host device", "separate names with commas"),
         ("--backends cuda", "unknown back end 'cuda'"),

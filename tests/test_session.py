@@ -55,7 +55,7 @@ def test_the_public_names_are_few_and_load_lazily():
         print(*(name for name in dir(gp) if not name.startswith("_")), gp.last())
     """
     names = "Profile Session compare counter dashboard devices last load"
-    names += " load_ipython_extension progress region unload_ipython_extension"
+    names += " load_ipython_extension metrics progress region unload_ipython_extension"
     assert python(script).splitlines() == ["[]", f"{names} None"]
 
 
@@ -111,7 +111,7 @@ def test_devices_has_a_row_for_each_back_end_even_a_broken_one(monkeypatch):
     monkeypatch.setitem(registry.BACKENDS, "broken", Backend("broken", (), lambda: 1 / 0))
     found = gp.devices()
     assert list(found.columns) == ["backend", "device", "name", "available", "reason"]
-    assert set(found["backend"]) == {"host", "nvidia", "opencl", "torch", "broken"}
+    assert set(found["backend"]) == {"amd", "host", "intel", "nvidia", "opencl", "torch", "broken"}
     assert "ZeroDivisionError" in found.query("backend == 'broken' and not available")["reason"].item()
 
 
@@ -170,7 +170,7 @@ def test_a_failing_tracer_is_a_note_and_the_rest_goes_on(monkeypatch, fault):
         (
             {"backends": ["host", "vulkan"]},
             ValueError,
-            "unknown back end 'vulkan'; back ends: host, nvidia, opencl, torch",
+            "unknown back end 'vulkan'; back ends: amd, host, intel, nvidia, opencl, torch",
         ),
         ({"interval": "fast"}, ValueError, "cannot read the interval 'fast'"),
         ({"interval": 0}, ValueError, "out of range"),

@@ -150,7 +150,7 @@ def _with_sites(snapshot: Snapshot, name: str) -> pd.DataFrame:
 
 def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[Values]:
     for code in np.flatnonzero(np.bincount(rows["series"])):
-        chosen = rows["series"] == code
+        chosen = np.flatnonzero(rows["series"] == code)
         yield Values(*keys[code], rows["time_ns"][chosen], rows["value"][chosen])
 
 
@@ -187,13 +187,17 @@ def _metrics(
     run: Run, described: list[Series], sampled: list[Values], reported: list[Reported]
 ) -> pd.DataFrame:
     rows, with_samples = [], {one[:2] for one in sampled}
+    by_name: dict[str, list[Series]] = {}
+    for series in described:
+        by_name.setdefault(series.metric.name, []).append(series)
     for metric in run.metrics:
         absent = Series(None, metric, None, run.why_absent[metric.name])
-        for device, _, resolution_ns, reason in [s for s in described if s.metric == metric] or [absent]:
+        # By name, since drivers describe the same counter differently on different devices.
+        for device, own, resolution_ns, reason in by_name.get(metric.name, [absent]):
             if reason is None and (device, metric.name) not in with_samples:
                 is_short = run.duration_ns < 2 * (resolution_ns or 0)
                 reason = _TOO_SHORT if is_short else "The device gave no value."
-            rows.append((device, *metric, resolution_ns, reason is None, reason))
+            rows.append((device, *own, resolution_ns, reason is None, reason))
     rows += [(one.device, *one.metric, run.interval_ns, True, None) for one in reported]
     return table_of_rows("metrics", rows)
 

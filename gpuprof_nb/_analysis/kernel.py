@@ -1,5 +1,6 @@
 """What is known of the launches of one kernel."""
 
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.records import MISSING, Sizes
-from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._model.tables import Recording, Sampled, plain, rows_of, table_of_rows
+from gpuprof_nb._model.units import format_duration
 
 _BINS = 24
 # A sample speaks for a kernel only if that kernel ran for nearly all of the sample's window.
@@ -58,19 +60,49 @@ def sizes(launches: pd.DataFrame) -> list[Size]:
     return sorted(found, key=lambda size: -size.calls)
 
 
-def counter_means(recording: Recording, launches: pd.DataFrame) -> list[CounterMean]:
+def by_kernel(recording: Recording, metrics: Collection[str] | None) -> pd.DataFrame:
+    """The kernel with the most time first."""
+    commands = recording.commands[["name", "kind", "device", "start_ns", "end_ns", "duration_ns"]]
+    kernels = commands[commands["kind"] == "kernel"].groupby("name", observed=True)
+    series = [one for one in recording.series(metrics) if one.device != "host"]
+    rows = []
+    for name in kernels["duration_ns"].sum().sort_values(ascending=False, kind="stable").index:
+        launches = kernels.get_group(name)
+        for one in _sampled_means(series, launches, recording.counter_devices):
+            reason = None
+            if launches["end_ns"].isna().all():
+                reason = "The kernel has no device times; see the notes."
+            elif one.mean is None:
+                reason = f"The kernel never fills a {format_duration(one.resolution_ns or 0)} sample."
+            rows.append((name, one.device, one.metric, one.unit, one.mean, one.readings, one.share, reason))
+    return table_of_rows("by_kernel", rows)
+
+
+def _sampled_means(
+    series: Iterable[Sampled], launches: pd.DataFrame, counter_devices: dict[str, list[str]]
+) -> Iterator[CounterMean]:
     timed = launches.loc[launches["end_ns"].notna(), ["device", "start_ns", "end_ns"]]
-    running = {str(device): _running(own) for device, own in timed.groupby("device", observed=True)}
-    running["host"] = _running(timed)
-    means = []
-    for device, metric, resolution_ns, times, values in recording.series():
-        if device in running:
+    speaks_for: dict[str, list[str]] = {"host": list(launches["device"].dropna().unique())}
+    for device in speaks_for["host"]:
+        for label in (device, *counter_devices.get(device, ())):
+            speaks_for.setdefault(label, []).append(device)
+    running = {label: _running(timed[timed["device"].isin(own)]) for label, own in speaks_for.items()}
+    window, stamps = None, np.empty(0)
+    for device, metric, resolution_ns, times, values in series:
+        if device not in running:
+            continue
+        # The counters of one stream share their times, and there may be millions.
+        if window != (device, resolution_ns) or not np.array_equal(times, stamps):
+            window, stamps = (device, resolution_ns), times
             cover = covered(*running[device], times - resolution_ns, times)
-            inside = cover >= _LEAST_COVER * resolution_ns
-            mean = float(values[inside].mean()) if inside.any() else None
+            inside = np.flatnonzero(cover >= _LEAST_COVER * resolution_ns)
             share = min(1.0, cover[inside].sum() / max(1, length(*running[device])))
-            readings = (int(inside.sum()), share, resolution_ns)
-            means.append(CounterMean(metric.name, device, metric.unit, mean, *readings))
+        mean = float(values[inside].mean()) if len(inside) else None
+        yield CounterMean(metric.name, device, metric.unit, mean, len(inside), share, resolution_ns)
+
+
+def counter_means(recording: Recording, launches: pd.DataFrame) -> list[CounterMean]:
+    means = list(_sampled_means(recording.series(), launches, recording.counter_devices))
     own = recording.command_counters[recording.command_counters["id"].isin(launches["id"])]
     units = dict(zip(recording.metrics["metric"], recording.metrics["unit"].fillna(""), strict=True))
     for name, rows in own.groupby("metric", observed=True):

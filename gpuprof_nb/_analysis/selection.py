@@ -39,7 +39,7 @@ def between(recording: Recording, start_ns: int, end_ns: int) -> Recording:
 
 def on_device(recording: Recording, device: str) -> Recording:
     """The host's own counters and waits stay, and so does what the user's code reported."""
-    shown = [device, "host", PROGRESS, USER]
+    shown = [device, *recording.counter_devices.get(device, ()), "host", PROGRESS, USER]
     return replace(
         recording,
         commands=recording.commands[recording.commands["device"] == device],

@@ -5,7 +5,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.intervals import union
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import plain, table_of_rows
+from gpuprof_nb._model.tables import plain, rows_of_series, table_of_rows
 
 
 def summary(commands: pd.DataFrame) -> pd.DataFrame:
@@ -55,7 +55,7 @@ def timeseries(samples: pd.DataFrame, metrics: pd.DataFrame, step_ns: int | None
     shared = set(metrics["metric"][metrics["metric"].duplicated()])
     columns = {}
     for device, metric in zip(metrics["device"], metrics["metric"], strict=True):
-        rows = ((samples["device"] == device) & (samples["metric"] == metric)).to_numpy()
+        rows = rows_of_series(samples, device, metric)
         totals = np.bincount(steps[rows], samples["value"].to_numpy()[rows], count)
         counts = np.bincount(steps[rows], None, count)
         means = np.divide(totals, counts, out=np.full(count, np.nan), where=counts > 0)

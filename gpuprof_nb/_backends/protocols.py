@@ -1,6 +1,6 @@
 """What a back end provides: counters, a tracer, or both."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
@@ -9,6 +9,8 @@ from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.records import Site
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from gpuprof_nb._stream.batch import Batch, Catalog, Record
     from gpuprof_nb._stream.ring import ConsumerRing
 
@@ -64,6 +66,35 @@ class CounterStream(Protocol):
     def close(self) -> None: ...
 
 
+class Block(NamedTuple):
+    """Many reports at once."""
+
+    times: "np.ndarray"  # int64, on the host's clock
+    values: "np.ndarray"  # float64, with a row for each time and a column for each metric
+    lost: int = 0  # rows
+
+
+@runtime_checkable
+class BlockStream(Protocol):
+    """A stream too fast for a Python object per row. It samples from its opening to its closing."""
+
+    device: str
+    metrics: tuple[Metric, ...]
+    resolution_ns: int
+
+    def take_block(self, since_ns: int, until_ns: int | None) -> Block:
+        """All that is new and after `since_ns`. The last call has an end, and waits for what is before it."""
+
+    def close(self) -> None: ...
+
+
+class Identity(NamedTuple):
+    """A device's counters speak for the commands of any device that has one of these UUIDs."""
+
+    device: str
+    uuids: Sequence[str]  # in hexadecimal
+
+
 class Absent(NamedTuple):
     """Counters that a device lacks."""
 
@@ -73,7 +104,15 @@ class Absent(NamedTuple):
     note: str | None = None  # for what the user should hear of without asking
 
 
-Opened = CounterSource | CounterStream | Absent
+@runtime_checkable
+class HasAfterword(Protocol):
+    """A source or stream that can tell, once it has been read for the last time, what it missed and why."""
+
+    def afterword(self) -> Iterable[Absent]:
+        """Only metrics that were wanted and gave no sample. With none, an entry is just its note."""
+
+
+Opened = CounterSource | CounterStream | BlockStream | Identity | Absent
 
 
 class Wanted(NamedTuple):
@@ -109,6 +148,10 @@ class Tracer(Protocol):
     def wind_up(self) -> None:
         """The last session is closing, so the next poll may give up on the times of unfinished commands."""
         return
+
+    def stats(self) -> dict[str, Any]:
+        """Its own entries of `profile.stats`."""
+        return {}
 
     def poll(self, closing: bool) -> "Batch":
         """On the consumer: all news since the last call. When `closing`, hold nothing back."""
@@ -146,6 +189,13 @@ class Device(NamedTuple):
     reason: str | None = None  # why it is not available
 
 
+class Discovered(NamedTuple):
+    """Metrics whose names only the driver knows, in groups that users can ask for by name."""
+
+    groups: Mapping[str, Sequence[Metric]]
+    reason: str | None = None  # why there are none
+
+
 @dataclass(frozen=True)
 class Backend:
     name: str
@@ -165,3 +215,12 @@ class Backend:
     workload: str | None = None
     # Runs when the package is imported, ahead of the vendor's library. It must be quick.
     prepare: Callable[[], None] | None = None
+    # It may be slow: it is called only where the back end works, and when the choice of metrics needs it.
+    discover: Callable[[], Discovered] | None = None
+    # The discovered group that the set `hardware` and globs stand for. `metrics` has one entry of this name,
+    # which stands in for the group where it is not found, so that a profile can say why.
+    default_group: str | None = None
+    # The names in the discovered groups that one session asked for.
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # From labels of its devices: the back end, limited to those. It raises ValueError for a wrong one.
+    limited_to: "Callable[[list[str]], Backend] | None" = None

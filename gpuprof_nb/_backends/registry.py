@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from gpuprof_nb._backends import host, nvidia, opencl, torch
+from gpuprof_nb._backends import amd, host, intel, nvidia, opencl, torch
 from gpuprof_nb._backends.protocols import Backend
 from gpuprof_nb._model.metrics import SETS, Metric, split_names
 
 BACKENDS: dict[str, Backend] = {
-    backend.name: backend for backend in (opencl.BACKEND, nvidia.BACKEND, torch.BACKEND, host.BACKEND)
+    backend.name: backend
+    for backend in (opencl.BACKEND, nvidia.BACKEND, amd.BACKEND, intel.BACKEND, torch.BACKEND, host.BACKEND)
 }
 
 
@@ -19,9 +20,18 @@ def select_backends(wanted: str | Iterable[str] | None) -> list[Backend]:
     if not names:
         raise ValueError(f"no back end was named; {choices}")
     for name in names:
-        if name not in BACKENDS:
+        if name.partition(":")[0] not in BACKENDS:
             raise ValueError(f"unknown back end {name!r}; {choices}")
-    return [backend for name, backend in BACKENDS.items() if name in names]
+    chosen = []
+    for name, backend in BACKENDS.items():
+        labels = [label for label in names if label.startswith(f"{name}:")]
+        if labels and backend.limited_to is None:
+            raise ValueError(f"the {name} back end has no choice of device; write {name}, not {labels[0]!r}")
+        if name in names:
+            chosen.append(backend)
+        elif labels and backend.limited_to is not None:
+            chosen.append(backend.limited_to(labels))
+    return chosen
 
 
 def known_metrics() -> list[Metric]:

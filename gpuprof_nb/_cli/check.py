@@ -59,7 +59,7 @@ def _rows(backend: Backend, device: Device) -> Iterator["Row"]:
     try:
         with (
             pkgutil.resolve_name(backend.workload)(device.device) as run,
-            Session(metrics="all", backends=backend.name) as session,
+            Session(metrics="all", backends=device.device if backend.limited_to else backend.name) as session,
         ):
             truth = run()
             is_traced = session._running is not None and session._running.sees_commands()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._backends.known_work import Truth
+from gpuprof_nb._backends.known_work import BUSY_REGION, Truth
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS
 from gpuprof_nb._model.tables import Sampled
 from gpuprof_nb._model.units import format_duration, format_value
@@ -14,6 +14,8 @@ from gpuprof_nb._profile import Profile
 
 PASS, FAIL, ABSENT, READ, NOTE, USES = "pass", "FAIL", "absent", "read", "note", "uses"
 _TIME_TOLERANCE, _COUNTER_TOLERANCE = 0.02, 0.1
+# A desktop draws on the same GPU, so the idle level need not be 0.
+_LEAST_STEP_PERCENT, _EDGE_NS = 20, 20_000_000
 _DERIVED = {metric.name for metric in (*FROM_COMMANDS, BUFFER_BYTES)}
 
 
@@ -39,7 +41,9 @@ def compared(truth: Truth, profile: Profile, device: str | None, is_traced: bool
         )
     series = {one.metric.name: one for one in profile._recording.series() if one.device == device}
     for name, one in series.items():
-        if name not in _DERIVED:
+        if name in truth.high_when_busy:
+            yield _of_activity(profile, one)
+        elif name not in _DERIVED:
             yield _of_counter(truth, one)
     metrics = profile.metrics
     absent = metrics[~metrics["available"] & ~metrics["metric"].isin([*_DERIVED, *series])]
@@ -64,6 +68,21 @@ def _of_commands(truth: Truth, profile: Profile) -> Iterator[Row]:
         )
     if truth.copied_bytes is not None:
         yield _row("bytes copied", int(copies["bytes"].sum()), truth.copied_bytes)
+
+
+def _of_activity(profile: Profile, series: Sampled) -> Row:
+    """It must step up as the work begins and down as it ends, which tests the samples' times too."""
+    regions = profile.regions
+    start_ns, end_ns = regions.loc[regions["name"] == BUSY_REGION, ["start_ns", "end_ns"]].iloc[0]
+    edges = (start_ns - _EDGE_NS, start_ns, end_ns - _EDGE_NS, end_ns)
+    parts = [series.values[(series.times > since) & (series.times <= since + _EDGE_NS)] for since in edges]
+    what = f"{series.metric.name}, in time with the work"
+    if not all(map(len, parts)):
+        return Row(FAIL, what, "no samples around its start or its end")
+    before, first, last, after = (float(part.mean()) for part in parts)
+    verdict = PASS if min(first - before, last - after) >= _LEAST_STEP_PERCENT else FAIL
+    steps = f"{before:.0f}% to {first:.0f}% at its start, {last:.0f}% to {after:.0f}% at its end"
+    return Row(verdict, what, f"{steps}, expected steps of {_LEAST_STEP_PERCENT} or more")
 
 
 def _of_counter(truth: Truth, series: Sampled) -> Row:

@@ -4,6 +4,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from gpuprof_nb._backends.choosing import group_names
 from gpuprof_nb._backends.registry import known_sets, select_backends
 
 _INTERVALS = ("100us", "1ms", "10ms", "100ms", "1s")
@@ -28,7 +29,7 @@ class Controls:
         self.start = _button("Start", "Monitor every cell from now on", button_style="success")
         self.stop = _button("Stop", "Stop monitoring, and explore what was recorded", button_style="danger")
         offered = (metric.name for backend in select_backends(None) for metric in backend.metrics)
-        self.metrics = _picker("Metrics", [*known_sets(), *dict.fromkeys(offered)], 220)
+        self.metrics = _picker("Metrics", list(dict.fromkeys([*known_sets(), *offered, *group_names()])), 220)
         self.interval = _picker("Interval", _INTERVALS, 140, value="10ms")
         self.device = _picker("Device", [("all", "")], 280)
         self.profile = _picker("Profile", [], 400)

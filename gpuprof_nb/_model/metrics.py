@@ -1,6 +1,7 @@
 """Metric descriptions, the named sets, and choosing among them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -53,6 +54,10 @@ SETS: dict[str, tuple[str, ...]] = {
     "none": (),
 }
 
+# Back ends fill this set. It is not in the default, since it adds many rows a second.
+HARDWARE_SET = "hardware"
+_MOST_LISTED = 60
+
 
 def _texts(names: str | Iterable[str]) -> list[str]:
     parts = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
@@ -66,18 +71,27 @@ def split_names(names: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(" ".join(_texts(names)).replace(",", " ").split()))
 
 
+def _listed(names: Collection[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(list(names)[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
 def select_metrics(
     wanted: str | Iterable[str] | None,
     known: Iterable[Metric],
     sets: Mapping[str, tuple[str, ...]] = SETS,
     offered: Collection[str] = (),
+    groups: Mapping[str, Sequence[str]] | None = None,
 ) -> list[Metric]:
     """The metrics that set names, metric names and globs stand for, in the order of `known`.
 
-    A set or a glob that matches some of `offered` stands for just those.
+    A set or a glob that matches some of `offered` stands for just those. A group stands for all its
+    members, on top of what a set of the same name gives.
     """
     by_name = {metric.name: metric for metric in known}
-    choices = f"sets: {', '.join(sets)}; metrics: {', '.join(by_name)}"
+    members = {name.lower(): names for name, names in (groups or {}).items()}
+    set_names = dict.fromkeys([*sets, *(groups or ())])
+    choices = f"sets: {_listed(set_names)}; metrics: {_listed(by_name)}"
     parts = ["default"] if wanted is None else _texts(wanted)
     # Users name their own series, with spaces, commas and brackets if they like.
     chosen = {part for part in parts if part in by_name}
@@ -85,9 +99,14 @@ def select_metrics(
     if not words and not chosen:
         raise ValueError(f"no metric was named; {choices}")
     for word in words:
-        patterns = sets.get(word.lower(), (word.lower(),))
-        matches = {name for name in by_name if any(fnmatchcase(name.lower(), p) for p in patterns)}
-        if not matches and word.lower() not in sets:
-            raise ValueError(f"unknown metric {word!r}; {choices}")
+        key = word.lower()
+        patterns = sets.get(key, () if key in members else (key,))
+        matches = {name for name in by_name if any(fnmatchcase(name.lower(), p.lower()) for p in patterns)}
+        if not matches and key not in sets and key not in members:
+            is_cut = max(len(set_names), len(by_name)) > _MOST_LISTED
+            close = get_close_matches(word, {*set_names, *by_name}) if is_cut else []
+            hint = f" (the closest: {', '.join(close)})" if close else ""
+            raise ValueError(f"unknown metric {word!r}{hint}; {choices}")
+        chosen.update(members.get(key, ()))
         chosen |= matches.intersection(offered) or matches
     return [metric for name, metric in by_name.items() if name in chosen]

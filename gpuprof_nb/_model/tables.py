@@ -140,6 +140,14 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "ratio": "Float64",
         "within_noise": "boolean",
     },
+    "by_kernel": {
+        **dict.fromkeys(("name", "device", "metric", "unit"), "string"),
+        "mean": "Float64",
+        "samples": "int64",
+        "share": "float64",
+        "reason": "string",
+    },
+    "offered_metrics": dict.fromkeys(("backend", "set", "metric", "unit", "description", "reason"), "string"),
     "devices": {
         "backend": "string",
         "device": "string",
@@ -202,6 +210,12 @@ def plain(column: "pd.Series[Any]") -> np.ndarray:
     return column.to_numpy(dtype=np.int64, na_value=MISSING)
 
 
+def rows_of_series(samples: pd.DataFrame, device: str, metric: str) -> np.ndarray:
+    """As positions, since one series is a small part of a table that may have tens of millions of rows."""
+    rows = np.flatnonzero(samples["metric"].array == metric)
+    return np.asarray(rows[samples["device"].array[rows] == device])
+
+
 class Sampled(NamedTuple):
     device: str
     metric: Metric
@@ -237,7 +251,23 @@ class Recording:
     unordered_queues: dict[str, list[int]] = field(default_factory=dict)  # by device
     host_devices: list[str] = field(default_factory=list)  # those that run on the host's own cores
     # Where it came from: `recorder`, `started` (ISO 8601), `versions`, and an import's `origin_ns`.
+    # Also what the two properties below read.
     about: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def counter_devices(self) -> dict[str, list[str]]:
+        """For a device with commands: the other labels under which the same hardware has counters."""
+        return self._lists_about("counter_devices")
+
+    @property
+    def metric_groups(self) -> dict[str, list[str]]:
+        """The driver's groups that were asked for, which a machine without that driver cannot know."""
+        return self._lists_about("metric_groups")
+
+    def _lists_about(self, key: str) -> dict[str, list[str]]:
+        found = self.about.get(key)  # a file can hold anything here
+        entries = found.items() if isinstance(found, dict) else ()
+        return {name: list(map(str, items)) for name, items in entries if isinstance(items, list)}
 
     @property
     def size_bytes(self) -> int:
@@ -250,8 +280,8 @@ class Recording:
         described = metrics.loc[metrics["available"] & metrics["resolution_ns"].notna()]
         for device, *metric, resolution_ns in described.to_numpy()[:, :5]:
             if names is None or metric[0] in names:
-                rows = (samples["device"].array == device) & (samples["metric"].array == metric[0])
-                if rows.any():
+                rows = rows_of_series(samples, device, metric[0])
+                if len(rows):
                     yield Sampled(device, Metric(*metric), resolution_ns, times[rows], values[rows])
 
     def label_of(self, file: str | None) -> str | None:

@@ -128,6 +128,7 @@ class Batch:
         self.levels = Rows(LAYOUT["levels"])
         self.unfinished: list[Unfinished] = []
         self.device_names: dict[str, str] = {}
+        self.device_uuids: dict[str, str] = {}  # in hexadecimal
         self.host_devices: set[str] = set()  # those that run on the host's own cores
         self.unordered_queues: set[tuple[str, int]] = set()
         self.clock_uncertainty_ns: dict[str, int | None] = {}

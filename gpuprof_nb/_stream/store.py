@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,6 +51,7 @@ class Snapshot:
     unfinished: list[Unfinished]
     as_of_ns: int
     device_names: dict[str, str]
+    counter_devices: dict[str, list[str]]  # for a device with commands: its hardware's labels with counters
     host_devices: set[str]
     unordered_queues: set[tuple[str, int]]
     clock_uncertainty_ns: dict[str, int | None]
@@ -74,6 +75,8 @@ class Store:
         self._as_of_ns = 0
         self._closed = False
         self._device_names: dict[str, str] = {}
+        self._device_uuids: dict[str, str] = {}
+        self._counter_uuids: dict[str, Sequence[str]] = {}
         self._host_devices: set[str] = set()
         self._unordered_queues: set[tuple[str, int]] = set()
         self._clock_uncertainty_ns: dict[str, int | None] = {}
@@ -123,6 +126,7 @@ class Store:
             self._host_devices |= batch.host_devices
             self._unordered_queues |= batch.unordered_queues
             self._device_names.update(batch.device_names)
+            self._device_uuids.update(batch.device_uuids)
             self._clock_uncertainty_ns.update(batch.clock_uncertainty_ns)
             self._notes.update(dict.fromkeys(batch.notes))
 
@@ -147,6 +151,24 @@ class Store:
             self._tables["samples"].append(
                 {"time_ns": times - self.origin_ns, "series": series, "value": values}
             )
+
+    def add_block(self, keys: Sequence[tuple[str, str]], times: np.ndarray, values: np.ndarray) -> None:
+        """A row of `values` for each device and metric. In few steps, since each may give up the GIL."""
+        codes = np.array([self._catalog.series.code(key) for key in keys], np.uint16)
+        rows: Columns = {
+            "time_ns": np.tile(times - self.origin_ns, len(keys)),
+            "series": codes.repeat(len(times)),
+            "value": values.ravel(),
+        }
+        if not (measured := np.isfinite(rows["value"])).all():
+            rows = {field: column[measured] for field, column in rows.items()}
+        with self._lock:
+            self._tables["samples"].append(rows)
+
+    def identify(self, device: str, uuids: Sequence[str]) -> None:
+        """The counters of `device` speak for the commands of any device with one of these UUIDs."""
+        with self._lock:
+            self._counter_uuids[device] = uuids
 
     def describe(self, series: Series) -> None:
         with self._lock:
@@ -182,6 +204,11 @@ class Store:
                 unfinished=[item for items in self._unfinished.values() for item in items],
                 as_of_ns=self._as_of_ns,
                 device_names=dict(self._device_names),
+                counter_devices={
+                    device: same
+                    for device, uuid in self._device_uuids.items()
+                    if (same := [other for other, uuids in self._counter_uuids.items() if uuid in uuids])
+                },
                 host_devices=set(self._host_devices),
                 unordered_queues=set(self._unordered_queues),
                 clock_uncertainty_ns=dict(self._clock_uncertainty_ns),

@@ -76,6 +76,7 @@ class Explorer:
             bars=timeline.bars(start_ns, end_ns, most_bars, picked),
             tracks=tracks,
             device_names=recording.device_names,
+            counter_devices=recording.counter_devices,
             cells=rows_of(recording.cells),
         )
 

@@ -16,7 +16,7 @@ from gpuprof_nb._stream.batch import Codes, Columns
 from gpuprof_nb._stream.store import Snapshot
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.live_points import LivePoints
-from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
+from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points, thin_samples
 from gpuprof_nb._views.scene import (
     MOST_BARS,
     MOST_LANES,
@@ -33,6 +33,8 @@ from gpuprof_nb._views.scene import (
 
 FOLLOWED_NS = 10 * 10**9  # the span that Follow shows, which keeps more detail than the past
 _NEW_BARS, _NEW_POINTS, _MOST_CELLS = 240, 60, 200
+# So many new samples come only from hardware streams. They are cut to a column for each 10 ms.
+_FLOOD_SAMPLES, _FLOOD_COLUMN_NS = 10_000, 10_000_000
 # Jupyter drops messages when a cell prints too fast; a full one now and then mends the plot.
 _REPLACE_EVERY = 20
 # A record reaches the ring a little after the time that it carries.
@@ -45,6 +47,23 @@ _NO_POINTS = np.empty((0, 2))
 def _site_text(site: Site) -> str:
     place = place_text(site.file and label_of(site.file), site.line)
     return labels.site_text(place, site.global_size, site.local_size)
+
+
+def _points_by_series(samples: Columns, keys: list[tuple[str, str]]) -> dict[tuple[str, str], np.ndarray]:
+    if len(samples["time_ns"]) <= _FLOOD_SAMPLES:
+        return {one[:2]: as_points(one.times, one.values) for one in split_by_series(samples, keys)}
+    columns = np.clip(np.ptp(samples["time_ns"]) // _FLOOD_COLUMN_NS, 1, _NEW_POINTS // 2)
+    thinned = thin_samples(samples, int(columns))
+    points = np.column_stack([thinned["time_ns"], thinned["value"]])[
+        np.argsort(thinned["series"], kind="stable")
+    ]
+    counts = np.bincount(thinned["series"])
+    ends = np.cumsum(counts).tolist()
+    return {
+        keys[code]: points[ends[code] - count : ends[code]]
+        for code, count in enumerate(counts.tolist())
+        if count
+    }
 
 
 class Feed:
@@ -87,12 +106,12 @@ class Feed:
             if self._shows(site.device) and (site.name or not site.device)
         ]
         unfinished += self._reported.unfinished() if self._reported.lanes else []
-        sampled = [
-            (device, metric)
-            for metric in self._metrics
-            for device, name in sorted(self._points)
-            if name == metric.name and self._shows(device) and device not in (PROGRESS, USER)
-        ]
+        same_hardware = snapshot.counter_devices.get(self._only_device or "", ())
+        devices: defaultdict[str, list[str]] = defaultdict(list)
+        for device, name in sorted(self._points):
+            if (self._shows(device) or device in same_hardware) and device not in (PROGRESS, USER):
+                devices[name].append(device)
+        sampled = [(device, metric) for metric in self._metrics for device in devices[metric.name]]
         scene = Scene(
             elapsed_ns=elapsed_ns,
             headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped),
@@ -105,6 +124,7 @@ class Feed:
                 for device, metric in self._reported.series + sampled
             ],
             device_names={key: name for key, name in snapshot.device_names.items() if self._shows(key)},
+            counter_devices=snapshot.counter_devices,
             cells=[(count, start, end or elapsed_ns) for count, start, end in snapshot.cells[-_MOST_CELLS:]],
         )
         content, buffers = scene.message()
@@ -169,8 +189,7 @@ class Feed:
         return np.concatenate(bars)
 
     def _new_points(self, snapshot: Snapshot, new: dict[str, Columns]) -> dict[tuple[str, str], np.ndarray]:
-        polled = split_by_series(new["samples"], snapshot.series_keys)
-        points = {(device, metric): as_points(times, values) for device, metric, times, values in polled}
+        points = _points_by_series(new["samples"], snapshot.series_keys)
         for device, _, times, levels in split_by_series(new["levels"], snapshot.series_keys):
             self._activity[device].buffer_levels(times, levels)
         for device, running in self._activity.items():

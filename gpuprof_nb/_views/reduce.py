@@ -143,11 +143,28 @@ def thin_points(points: np.ndarray, budget: int) -> np.ndarray:
         return points
     times, values = points.T
     columns = (times - times[0]) // ((times[-1] - times[0] + 1) / (budget // 2 - 1))
-    firsts = _firsts(columns)
-    sizes = np.diff(np.append(firsts, len(points)))
-    keep = np.zeros(len(points), bool)
+    keep = _extremes(values, _firsts(columns))
     keep[[0, -1]] = True
+    return np.asarray(points[keep])
+
+
+def thin_samples(rows: dict[str, np.ndarray], column_count: int) -> dict[str, np.ndarray]:
+    """Of each run of one series' rows: the lowest and highest in each column of time.
+
+    It takes all series in one pass, since beside a busy cell every large NumPy call waits for the GIL.
+    """
+    times = rows["time_ns"]
+    first = times.min()
+    columns = (times - first) // ((times.max() - first) // column_count + 1)
+    keep = np.flatnonzero(_extremes(rows["value"], _firsts(rows["series"], columns)))
+    return {field: column[keep] for field, column in rows.items()}
+
+
+def _extremes(values: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """Marks a lowest and a highest value from each of `firsts` to the next."""
+    sizes = np.diff(np.append(firsts, len(values)))
+    keep = np.zeros(len(values), bool)
     for extreme in (np.minimum, np.maximum):
         hits = np.flatnonzero(values == np.repeat(extreme.reduceat(values, firsts), sizes))
         keep[hits[np.searchsorted(hits, firsts)]] = True
-    return np.asarray(points[keep])
+    return keep

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ MOST_LANES, REST = 8, MISSING
 # How many of the series that the user's code reports are plotted before the user picks others.
 _SHOWN_AT_FIRST = {RATE: 2, DEPARTURES: 1, LATENCY: 2, IN_FLIGHT: 1, USER: 4}
 # So too of the sampled ones, where these give way first.
-_MOST_SAMPLED = 12
+_MOST_SAMPLED, _MOST_HARDWARE = 12, 7
 _SECONDARY = ("energy", "temperature", "clock", "throttle", "pcie", "queue_depth", "page_faults")
 
 Look = tuple[str, str]  # a name's text and colour
@@ -47,9 +48,14 @@ class Scene:
     tracks: list[Track]
     device_names: dict[str, str]
     cells: list[tuple[int | None, int, int]] = field(default_factory=list)  # execution count, start, end
+    counter_devices: dict[str, list[str]] = field(default_factory=dict)  # as in a recording
+
+    @cached_property
+    def _devices_by_metric(self) -> Counter[str]:
+        return Counter(track.metric.name for track in self.tracks)
 
     def track_label(self, track: Track) -> str:
-        shared = sum(other.metric == track.metric for other in self.tracks) > 1
+        shared = self._devices_by_metric[track.metric.name] > 1
         return shorten(track.metric.name) + (f" {track.device}" if shared else "")
 
     def shown(self) -> list[bool]:
@@ -60,17 +66,21 @@ class Scene:
         for kind in kinds:
             shown.append(kind not in _SHOWN_AT_FIRST or room[kind] > 0)
             room[kind] -= 1
-        for position in self._sampled_by_rank()[_MOST_SAMPLED:]:
+        ranked = self._sampled_by_rank()
+        # A group has dozens, which must leave room for the rest.
+        spare = set([position for position in ranked if _is_hardware(self.tracks[position])][_MOST_HARDWARE:])
+        for position in (*spare, *[position for position in ranked if position not in spare][_MOST_SAMPLED:]):
             shown[position] = False
         return shown
 
     def _sampled_by_rank(self) -> list[int]:
         """Devices with commands come first. Hardware counters were asked for, so they lead the rest."""
+        in_use = {label for own in self.device_names for label in (own, *self.counter_devices.get(own, ()))}
         ranks = {
             position: (
-                device != "host" and bool(self.device_names) and device not in self.device_names,
+                device != "host" and bool(in_use) and device not in in_use,
                 metric.name.partition(".")[2].startswith(_SECONDARY),
-                metric.name.startswith(("device.", "host.")),
+                not _is_hardware(self.tracks[position]),
                 device != "host",
             )
             for position, (device, metric, _) in enumerate(self.tracks)
@@ -104,6 +114,10 @@ class Scene:
             "unfinished": [],
         }
         return content, [self.bars.tobytes(), b"".join(track.points.tobytes() for track in self.tracks)]
+
+
+def _is_hardware(track: Track) -> bool:
+    return not track.metric.name.startswith(("device.", "host."))
 
 
 def lane_labels(lanes: Iterable[tuple[Any, ...]]) -> list[tuple[int, str]]:

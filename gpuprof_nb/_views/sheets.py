@@ -1,6 +1,6 @@
 """The tables beside the plots, as rows of text."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._views.labels import duration_text, sizes_text
 
 _MOST_FILES, _MOST_LINES, _SHORT_FILE, _LONGEST_LINE, _CONTEXT = 12, 200, 20, 300, 2
-_MOST_SIZES, _MOST_COUNTERS = 8, 60
+_MOST_SIZES, _MOST_COUNTERS = 8, 200
 PROGRESS_HEADINGS = ("point", "units", "passes", "rate", "latency", "p50", "p99", "in flight")
 
 
@@ -100,14 +100,15 @@ def progress_rows(
     return rows
 
 
-def _counter_row(counter: kernel.CounterMean) -> tuple[str, str, str]:
+def _counter_row(counter: kernel.CounterMean, is_shared: bool) -> tuple[str, str, str]:
     if counter.resolution_ns is None:
         basis = f"read for {format_count(counter.readings, 'call')}"
     elif counter.mean is None:
         basis = f"too coarse: it never fills a {format_duration(counter.resolution_ns)} sample"
     else:
         basis = f"{format_count(counter.readings, 'sample')}, over {counter.share:.0%} of its time"
-    return counter.metric, "NA" if counter.mean is None else format_value(counter.mean, counter.unit), basis
+    label = f"{counter.metric} {counter.device}".rstrip() if is_shared else counter.metric
+    return label, "NA" if counter.mean is None else format_value(counter.mean, counter.unit), basis
 
 
 def kernel_sheet(recording: Recording, name: str) -> dict[str, Any]:
@@ -120,7 +121,9 @@ def kernel_sheet(recording: Recording, name: str) -> dict[str, Any]:
         figures += [f"{label} {format_duration(value)}" for label, value in ranks]
         counts, edges = kernel.histogram(durations)
         bins = [(int(count), *map(format_duration, edges[i : i + 2])) for i, count in enumerate(counts)]
-    sizes = kernel.sizes(launches)
+    sizes, counters = kernel.sizes(launches), kernel.counter_means(recording, launches)
+    counters.sort(key=lambda one: one.resolution_ns or 0)  # the finest say most about one kernel
+    devices = Counter(one.metric for one in counters)
     return {
         "name": name,
         "figures": " · ".join(figures),
@@ -134,5 +137,5 @@ def kernel_sheet(recording: Recording, name: str) -> dict[str, Any]:
             for outer, inner, size, calls, mean_ns in sizes[:_MOST_SIZES]
         ],
         "moreSizes": max(0, len(sizes) - _MOST_SIZES),
-        "counters": [_counter_row(one) for one in kernel.counter_means(recording, launches)[:_MOST_COUNTERS]],
+        "counters": [_counter_row(one, devices[one.metric] > 1) for one in counters[:_MOST_COUNTERS]],
     }

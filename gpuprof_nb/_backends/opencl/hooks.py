@@ -84,6 +84,8 @@ class Hooks:
         batch = self._recorder.batch
         for lane in list(self._queues.lanes.values()):
             batch.device_names[lane.device] = lane.device_name
+            if lane.device_uuid is not None:
+                batch.device_uuids[lane.device] = lane.device_uuid
             if lane.on_cpu:
                 batch.host_devices.add(lane.device)
             if not lane.in_order:

@@ -10,7 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from gpuprof_nb._backends.callsite import Place
-from gpuprof_nb._backends.opencl.devices import full_name, label
+from gpuprof_nb._backends.opencl.devices import full_name, label, uuid_of
 from gpuprof_nb._backends.opencl.native import Timer
 from gpuprof_nb._backends.opencl.shadow import OUT_OF_ORDER, PROFILING, Shadow
 from gpuprof_nb._model.records import Site, Sizes
@@ -67,6 +67,7 @@ class Lane:
     device_name: str
     on_cpu: bool
     in_order: bool
+    device_uuid: str | None = None
     queue: "TracedQueue | None" = None
     pending: Pending = field(default_factory=Pending)
     tail: list[int] = field(default_factory=list)  # what a finish would wait for
@@ -116,7 +117,9 @@ class Queues:
                 key = (queue.int_ptr, label(device), not queue.properties & OUT_OF_ORDER)
                 if key not in self.lanes:
                     on_cpu = bool(device.type & cl.device_type.CPU)
-                    self.lanes[key] = Lane(len(self.lanes), key[1], full_name(device), on_cpu, key[2])
+                    self.lanes[key] = Lane(
+                        len(self.lanes), key[1], full_name(device), on_cpu, key[2], uuid_of(device)
+                    )
                 self.lanes[key].last_used_ns = time.perf_counter_ns()
                 self._lanes_by_id[id(queue)] = self.lanes[key]
                 traced = self.by_id.setdefault(id(queue), TracedQueue(queue, self.lanes[key]))

@@ -6,13 +6,14 @@ import threading
 import time
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from gpuprof_nb._backends.protocols import Backend, explain
 from gpuprof_nb._backends.registry import select_backends
 from gpuprof_nb._backends.sampler.process import warm_process
-from gpuprof_nb._backends.sampler.wire import HEADER, LARGEST_PAYLOAD, Kind
+from gpuprof_nb._backends.sampler.wire import HEADER, LARGEST_PAYLOAD, ROW_COUNT, Kind
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._stream.batch import Catalog, Handler, Record
 from gpuprof_nb._stream.pool import Pool, PoolExhaustedError
@@ -22,6 +23,7 @@ from gpuprof_nb._stream.store import Store
 START_TIMEOUT_S = 10.0
 SILENCE_TIMEOUT_S = 2.0
 _SAMPLE = np.dtype([("time_ns", np.int64), ("value", np.float64)])
+_MOST_NAMED = 8
 _ids = count(1)
 
 
@@ -48,6 +50,14 @@ class Subscription:
 
 def _note_unopened(store: Store, backend: str, cause: str) -> None:
     store.note(f"The {backend} back end could not open its counters: {cause}")
+
+
+def _describe_absent(store: Store, absent: list[Any]) -> None:
+    for device, metrics, reason, note in absent:
+        for metric in metrics:
+            store.describe(Series(device, Metric(*metric), None, reason))
+        if note is not None:
+            store.note(note)
 
 
 class SamplerClient:
@@ -102,7 +112,7 @@ class SamplerClient:
         self._await(subscription.started, START_TIMEOUT_S)
 
     def begin(self, subscription: Subscription) -> None:
-        self._process.request(do="start", id=subscription.id)
+        self._process.request(do="start", id=subscription.id, origin_ns=subscription.store.origin_ns)
 
     def unsubscribe(self, subscription: Subscription) -> None:
         """Returns once the last samples are in the store."""
@@ -175,6 +185,9 @@ class SamplerClient:
 
     def _take_frames(self, records: list[Record]) -> None:
         for _, kind, subscription, number, buffer, size in records:
+            if kind == Kind.BLOCK:
+                self._take_block(subscription, number, buffer)
+                continue
             if kind != Kind.SAMPLES:
                 self._take_report(kind, subscription, buffer)
                 continue
@@ -188,6 +201,16 @@ class SamplerClient:
                 self._buffers.release(buffer)
 
     @staticmethod
+    def _take_block(subscription: Subscription, first: int, payload: bytearray) -> None:
+        [rows] = ROW_COUNT.unpack_from(payload)
+        times = np.frombuffer(payload, np.int64, rows, ROW_COUNT.size)
+        values = np.frombuffer(payload, np.float64, offset=ROW_COUNT.size + times.nbytes).reshape(-1, rows)
+        numbers = range(first, first + len(values))
+        keys = [(one.device or "", one.metric.name) for one in subscription.series[first : numbers.stop]]
+        subscription.store.add_block(keys, times, values)
+        subscription.newest_ns.update(dict.fromkeys(numbers, int(times[-1])))
+
+    @staticmethod
     def _take_report(kind: Kind, subscription: Subscription, payload: bytearray) -> None:
         store, report = subscription.store, json.loads(payload)
         if kind == Kind.STARTED:
@@ -195,17 +218,19 @@ class SamplerClient:
                 series = Series(entry["device"], Metric(*entry["metric"]), entry["period_ns"])
                 subscription.series.append(series)
                 store.describe(series)
-            for device, metrics, reason, note in report["absent"]:
-                for metric in metrics:
-                    store.describe(Series(device, Metric(*metric), None, reason))
-                if note is not None:
-                    store.note(note)
+            _describe_absent(store, report["absent"])
+            for device, uuids in report["identities"]:
+                store.identify(device, uuids)
             for backend, cause in report["failures"].items():
                 _note_unopened(store, backend, cause)
+        elif kind == Kind.AFTERWORD:
+            _describe_absent(store, report)
         elif kind == Kind.FAILED:
             subscription.broken.update(report["series"])
-            names = " and ".join(subscription.series[number].metric.name for number in report["series"])
-            store.note(f"Sampling of {names} stopped early ({report['cause']}).")
+            names = [subscription.series[number].metric.name for number in report["series"]]
+            if len(names) > _MOST_NAMED:
+                names[1:] = [f"{len(names) - 1} more counters"]
+            store.note(f"Sampling of {' and '.join(names)} stopped early ({report['cause']}).")
         elif kind == Kind.LOST:
             store.count_lost("samples", report)
             store.note("Samples were dropped while the process was too busy to read; use a longer interval.")

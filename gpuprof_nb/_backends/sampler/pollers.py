@@ -5,21 +5,32 @@ import threading
 import time
 from collections.abc import Sequence
 
-from gpuprof_nb._backends.protocols import CounterSource, CounterStream
+from gpuprof_nb._backends.protocols import (
+    BlockStream,
+    CounterSource,
+    CounterStream,
+    HasAfterword,
+    UnavailableError,
+)
 from gpuprof_nb._backends.sampler.outbox import Outbox
 from gpuprof_nb._backends.sampler.wire import LARGEST_PAYLOAD, SAMPLE, Kind, frame, json_frame
 
 _SEND_EVERY_NS = 30_000_000
-_DRAIN_EVERY_S = 0.05
+DRAIN_EVERY_S = 0.05
 
 
 class Reader(threading.Thread):
     def __init__(
-        self, source: CounterSource | CounterStream, series: dict[int, int], subscription: int, outbox: Outbox
+        self,
+        source: CounterSource | CounterStream | BlockStream,
+        series: dict[int, int],
+        subscription: int,
+        outbox: Outbox,
     ) -> None:
         """`series` maps the position of each wanted metric in the source to its number on the wire."""
         super().__init__(daemon=True)
         self.close = source.close
+        self._afterword = source.afterword if isinstance(source, HasAfterword) else list
         self._series = series
         self._subscription = subscription
         self._outbox = outbox
@@ -28,6 +39,7 @@ class Reader(threading.Thread):
         self._go_on = threading.Lock()  # held until the stop: the cheapest sleep that can be cut short
         self._go_on.acquire()
         self.missed_deadlines = 0
+        self.origin_ns = 0  # when the session began
 
     def finish(self) -> None:
         self._go_on.release()
@@ -37,14 +49,15 @@ class Reader(threading.Thread):
         try:
             self._read_until_finished()
         except Exception as error:
-            failure = {
-                "series": list(self._series.values()),
-                "cause": f"{type(error).__name__}: {error}"[:500],
-            }
+            foreseen = isinstance(error, UnavailableError)
+            cause = str(error).removesuffix(".") if foreseen else f"{type(error).__name__}: {error}"
+            failure = {"series": list(self._series.values()), "cause": cause[:500]}
         self._send()
         self._report_losses()
         if failure:
             self._outbox.send(json_frame(Kind.FAILED, self._subscription, failure))
+        elif absent := list(self._afterword()):
+            self._outbox.send(json_frame(Kind.AFTERWORD, self._subscription, absent))
         self.close()
 
     def _read_until_finished(self) -> None:
@@ -115,7 +128,7 @@ class Drainer(Reader):
 
     def _read_until_finished(self) -> None:
         self._stream.start()
-        while not self._go_on.acquire(timeout=_DRAIN_EVERY_S):
+        while not self._go_on.acquire(timeout=DRAIN_EVERY_S):
             self._drain()
         self._stream.stop()
         self._drain()

@@ -14,6 +14,17 @@ from typing import IO, Any, cast
 
 from gpuprof_nb._backends.children import python_running
 
+_PIPE_BYTES = 2**20  # the most that Linux allows by default
+
+
+def _widen(pipe: FileIO) -> None:
+    """Beside a busy cell, each read waits some milliseconds for the GIL, so it must carry much."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
 
 class SamplerProcess:
     def __init__(self) -> None:
@@ -33,6 +44,7 @@ class SamplerProcess:
         self.pid = self._process.pid
         self._requests = cast(IO[bytes], self._process.stdin)
         self._frames = cast(FileIO, self._process.stdout)
+        _widen(self._frames)
         self._writing = threading.Lock()
         # A reader may outlive the process, so the files close with the last reference.
         self._closers = [

@@ -1,4 +1,4 @@
-"""The sampler process. It stays light: no NumPy, pandas or Bokeh."""
+"""The sampler process. It stays light: no pandas or Bokeh, and NumPy only for a `BlockStream`."""
 
 import json
 import os
@@ -10,10 +10,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpuprof_nb._backends.protocols import Absent, CounterStream, Opened, Wanted, explain
+from gpuprof_nb._backends.protocols import (
+    Absent,
+    BlockStream,
+    CounterStream,
+    Identity,
+    Opened,
+    Wanted,
+    explain,
+)
 from gpuprof_nb._backends.sampler.outbox import Outbox
 from gpuprof_nb._backends.sampler.pollers import Drainer, Poller, Reader
 from gpuprof_nb._backends.sampler.wire import Kind, frame, json_frame
+
+# The default interval. At n times this, a block stream gives the mean of every n reports.
+_FULL_RATE_UP_TO_NS = 10_000_000
 
 
 class Subscription:
@@ -26,6 +37,7 @@ class Subscription:
         self._readers: list[Reader] = []
         self._series: list[dict[str, Any]] = []
         self._absent: list[Absent] = []
+        self._identities: list[Identity] = []
         failures = {}
         for backend, (opener, settings) in request["sources"].items():
             try:
@@ -36,14 +48,25 @@ class Subscription:
                     outbox.send(frame(Kind.AWAKE, 0))  # so that many slow devices are not taken for a hang
             except Exception as error:
                 failures[backend] = explain(error)[:500]
-        report = {"series": self._series, "absent": self._absent, "failures": failures}
+        report = {
+            "series": self._series,
+            "absent": self._absent,
+            "identities": self._identities,
+            "failures": failures,
+        }
         outbox.send(json_frame(Kind.STARTED, self._id, report))
 
     def _add(self, source: Opened, wanted: list[str], interval_ns: int) -> None:
         if isinstance(source, Absent):
             self._absent.append(source)
             return
-        period_ns = max(source.resolution_ns, 0 if isinstance(source, CounterStream) else interval_ns)
+        if isinstance(source, Identity):
+            self._identities.append(source)
+            return
+        if isinstance(source, BlockStream):
+            period_ns = source.resolution_ns * max(1, interval_ns // _FULL_RATE_UP_TO_NS)
+        else:
+            period_ns = max(source.resolution_ns, 0 if isinstance(source, CounterStream) else interval_ns)
         numbers = {}
         for position, metric in enumerate(source.metrics):
             if metric.name in wanted:
@@ -51,13 +74,18 @@ class Subscription:
                 self._series.append({"device": source.device, "metric": metric, "period_ns": period_ns})
         if not numbers:
             source.close()
+        elif isinstance(source, BlockStream):
+            from gpuprof_nb._backends.sampler.blocks import BlockDrainer
+
+            self._readers.append(BlockDrainer(source, numbers, period_ns, self._id, self._outbox))
         elif isinstance(source, CounterStream):
             self._readers.append(Drainer(source, numbers, self._id, self._outbox))
         else:
             self._readers.append(Poller(source, numbers, period_ns, self._id, self._outbox))
 
-    def start(self) -> None:
+    def start(self, origin_ns: int) -> None:
         for reader in self._readers:
+            reader.origin_ns = origin_ns
             reader.start()
 
     def stop(self) -> None:
@@ -93,7 +121,7 @@ def main() -> None:
         elif request["do"] == "open":
             subscriptions[request["id"]] = Subscription(request, outbox)
         elif request["do"] == "start" and request["id"] in subscriptions:
-            subscriptions[request["id"]].start()
+            subscriptions[request["id"]].start(request["origin_ns"])
         elif request["do"] == "stop" and request["id"] in subscriptions:
             subscriptions.pop(request["id"]).stop()
         elif request["do"] == "rest":

@@ -8,6 +8,7 @@ from typing import Any
 # kind, subscription, series, payload bytes
 HEADER = struct.Struct("=BIHI")
 SAMPLE = struct.Struct("=qd")
+ROW_COUNT = struct.Struct("=q")
 LARGEST_PAYLOAD = 2048 * SAMPLE.size
 
 
@@ -20,6 +21,8 @@ class Kind(IntEnum):
     AWAKE = 5
     RESTING = 6  # the last frame until the next wake-up
     OVERFLOWED = 7  # JSON: a count of samples that a device's own buffer lost
+    BLOCK = 8  # a count of rows, their times, then the values of each series from this frame's on
+    AFTERWORD = 9  # JSON: what a source found to be absent as it ran
 
 
 def frame(kind: Kind, subscription: int, payload: bytes = b"", series: int = 0) -> bytes:

@@ -72,7 +72,7 @@ export function kernelSheet({ name, figures, bins, sizes, moreSizes, counters },
   const parts = [
     bins.length && histogram(bins, colour),
     sizes.length && element("div", {}, table(["size", "calls", "mean"], rows(sizes, 1), 1), moreSizes ? remark(`and ${moreSizes} more`) : ""),
-    counters.length && table(["while it ran", "mean", "from"], rows(counters, 3), 3),
+    counters.length && element("div", { className: "gpuprof-counters" }, table(["while it ran", "mean", "from"], rows(counters, 3), 3)),
   ];
   return [
     element("div", { className: "gpuprof-full-name" }, swatch(colour), name),

@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.helpers import python
 
 ROOT = Path(__file__).parents[1]
+NOTEBOOKS = ROOT / "notebooks"
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):
@@ -22,8 +23,13 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         session.profile.export("page.html")  # which needs every script and style
         print(gp.__file__, len(session.profile.samples) > 0)
     """
-    printed = python(script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")})
-    assert printed == f"{tmp_path / 'site/gpuprof_nb/__init__.py'} True"
+    there = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")}}
+    assert python(script, **there) == f"{tmp_path / 'site/gpuprof_nb/__init__.py'} True"
+    python("from gpuprof_nb._cli import main; main(['lessons', 'course'])", **there)
+    copied, shipped = (
+        {n.name: n.read_bytes() for n in f.glob("*.ipynb")} for f in (tmp_path / "course", NOTEBOOKS)
+    )
+    assert (len(copied), copied) == (9, shipped)
 
 
 def test_the_demo_prints_the_tours_summaries_and_writes_its_page(any_opencl, tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuprof_nb._backends.registry import known_sets
-from gpuprof_nb._cli import check, report, run
+from gpuprof_nb._cli import check, lessons, report, run
 from gpuprof_nb._cli.messages import complain
 
 
@@ -66,6 +66,15 @@ def _parser() -> _Parser:
     )
     checker.set_defaults(command=check.check)
     checker.add_argument("--backends", metavar="LIST", help="back ends to check; by default, all")
+
+    copier = commands.add_parser(
+        "lessons",
+        help="copy the course on GPU performance into a folder",
+        description="Copy the teaching notebooks into a folder. No file that is there already is changed.",
+        allow_abbrev=False,
+    )
+    copier.set_defaults(command=lessons.lessons)
+    copier.add_argument("folder", metavar="DIR", help="it is made if need be")
     return parser
 
 

@@ -20,6 +20,8 @@ _TRIALS = 3
 def context() -> cl.Context:
     if not (devices := all_devices()):
         raise RuntimeError(f"The lessons need an OpenCL device, and none was found. {cure()}")
+    # Some compilers talk even when all is well. Errors still raise, with the log.
+    warnings.simplefilter("ignore", cl.CompilerWarning)
     if os.environ.get("PYOPENCL_CTX"):
         return cl.Context(cl.create_some_context(interactive=False).devices[:1])
     return cl.Context([max(devices, key=lambda device: bool(device.type & cl.device_type.GPU))])
@@ -44,9 +46,7 @@ def queue() -> cl.CommandQueue:
 
 def build(source: str, options: str = "") -> SimpleNamespace:
     """Compile OpenCL C. Each kernel is an attribute of the result."""
-    # Some compilers talk even when all is well. Errors still raise, with the log.
-    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-        program = cl.Program(context(), source).build(options)
+    program = cl.Program(context(), source).build(options)
     return SimpleNamespace(**{kernel.function_name: kernel for kernel in program.all_kernels()})
 
 

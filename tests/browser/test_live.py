@@ -177,7 +177,7 @@ def test_the_tour_runs_with_off_screen_cells_detached(lab):
     tour = nbformat.read(Path(__file__).parents[2] / "notebooks/00-tour.ipynb", as_version=4)
     with lab.open(tour, height=800, windowing="full") as tab:
         tab.command("notebook:run-all-cells")
-        tab.await_cell(len(tour.cells) - 1)
+        tab.await_cell(max(i for i, cell in enumerate(tour.cells) if cell.cell_type == "code"))
         profiled = next(i for i, cell in enumerate(tour.cells) if cell.source.startswith("%%gpuprof"))
         tab.page.evaluate("i => jupyterapp.shell.currentWidget.content.scrollToItem(i, 'end')", profiled)
         expect(

@@ -5,6 +5,7 @@
 // Misuse that a real runtime might survive ends the process. Settings, from the environment:
 //   HIP_DEVICES      how many there are (1)
 //   HIP_STICKY       the last error outlives later calls, as from ROCm 7 on
+//   HIP_INSTANT      kernels take no time
 //   HIP_MOST_EVENTS  hipEventCreate fails past this many
 //   HIP_CAPTURED_EVENTS  events may be recorded into a capture
 #include <hip/hip_runtime_api.h>
@@ -41,7 +42,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ihipStream_t streams[MOST_STREAMS];  // the first few are the devices' null streams
 static struct block blocks[MOST_BLOCKS];
 static struct ihipModuleSymbol_t function_slots[8];
-static int functions_made, started, devices, sticky;
+static int functions_made, started, devices, sticky, instant;
 static ns launch_delay, fault;
 static __thread int current;
 static __thread hipError_t last_error;
@@ -74,6 +75,7 @@ static void enter(void) {
     stand_in_started = started = 1;
     devices = setting("HIP_DEVICES", 1);
     sticky = setting("HIP_STICKY", 0);
+    instant = setting("HIP_INSTANT", 0);
     for (int device = 0; device < MOST_DEVICES; device++)
         streams[device] = (struct ihipStream_t){.alive = 1, .device = device};
 }
@@ -376,6 +378,7 @@ static hipError_t launch(int is_valid, hipStream_t stream, void **arguments, voi
     ns delay = __atomic_exchange_n(&launch_delay, 0, __ATOMIC_RELAXED);
     ENTER;
     if (!is_valid) return leave(hipErrorInvalidValue);
+    if (instant) arguments = extra = NULL;
     hipError_t status = run(stream, arguments ? *(ns *)arguments[0] : extra ? *(ns *)extra[1] : 0, 0);
     if (delay) nanosleep(&(struct timespec){0, delay}, NULL);
     return status;

@@ -1,0 +1,10 @@
+name: gpuprof-lessons
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - jupyterlab>=4.2
+  - pyopencl>=2025.2
+  - pocl-cpu
+  - binutils  # PoCL links each kernel with `ld`
+  - pip

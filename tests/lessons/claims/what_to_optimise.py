@@ -1,0 +1,12 @@
+assert before.summary()["name"].iloc[0] == "render"
+assert predicted.loc["encode", 0.5] > 0.04
+assert predicted.loc["render", 0.5] < predicted.loc["encode", 0.5]
+assert predicted.loc["load", 1] - predicted.loc["load", 0.75] < predicted.loc["load", 0.25]
+assert measured["encode"] > measured["render"]
+assert np.allclose(little["their product"], little["in flight, counted"], rtol=0.01)
+growth = little.loc["four clients"] / little.loc["one client"]
+assert growth["latency in ms"] > growth["requests a second"]
+
+hinted("as text", "target", lambda profile: profile.what_if())
+hinted("`load` is not a kernel", "target", lambda profile: profile.what_if(speedups=0.5)["target"].iloc[0])
+hinted("you chose `resize`", "target", lambda profile: "resize")

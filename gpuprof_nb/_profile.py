@@ -2,16 +2,20 @@
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gpuprof_nb._analysis import kernel, lines, summaries
+from gpuprof_nb._analysis import kernel, lines, roofline, summaries
+from gpuprof_nb._analysis.declared import devices_of_declared_work
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._analysis.progress_table import progress_table
 from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
+from gpuprof_nb._backends.ceilings import lookup
 from gpuprof_nb._backends.registry import known_sets
 from gpuprof_nb._model.metrics import Metric, select_metrics
 from gpuprof_nb._model.tables import Recording
@@ -19,12 +23,13 @@ from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.findings import findings_table
 from gpuprof_nb._views.html import as_html
+from gpuprof_nb._views.roofline import roofline_table
 from gpuprof_nb._views.text import as_text
 
 _TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "marks", "command_counters")
 _ANALYSES = (
     *("summary", "utilization", "by_line", "by_kernel"),
-    *("findings", "timeseries", "progress", "what_if"),
+    *("findings", "timeseries", "progress", "what_if", "roofline"),
 )
 
 
@@ -132,6 +137,21 @@ class Profile:
         targets = replay.targets.all if target is None else replay.targets.named(target)
         return replay.table(targets, replay.goals.named(point), wanted)
 
+    def roofline(
+        self,
+        *,
+        peak_flops: float | Mapping[str, float] | None = None,
+        peak_bandwidth: float | Mapping[str, float] | None = None,
+        remeasure: bool = False,
+    ) -> pd.DataFrame:
+        """Each region that declares `flops` or `bytes`, against its device's ceilings. It shows as a chart.
+
+        The first call for a device measures them, which takes a few seconds, and keeps them on disk.
+        `peak_flops` (FLOP/s) and `peak_bandwidth` (B/s) give your own, as a number or a dict by device.
+        """
+        look_up = partial(lookup.find, self._recording.about, remeasure=remeasure)
+        return roofline_table(*roofline.roofline(self._recording, peak_flops, peak_bandwidth, look_up))
+
     def timeseries(
         self, metrics: str | Iterable[str] | None = None, interval: str | float | None = None
     ) -> pd.DataFrame:
@@ -160,7 +180,8 @@ class Profile:
         """Write everything to one `.gpuprof` file, which `load` opens. A failure keeps an old file."""
         from gpuprof_nb._formats import file
 
-        file.save(self._recording, Path(path))
+        about = lookup.with_devices(self._recording.about, devices_of_declared_work(self._recording))
+        file.save(replace(self._recording, about=about), Path(path))
 
     def export(self, path: str | os.PathLike[str], table: str = "commands") -> None:
         """Write a Chrome trace (.json, .json.gz), a page (.html), what-if curves (.coz) or `table` (.csv)."""

@@ -1,0 +1,1 @@
+"""The roofline's ceilings: whose they are, where they are kept, and having them measured."""

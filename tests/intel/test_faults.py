@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuprof_nb._backends.intel import permission
+from gpuprof_nb._backends.intel import libraries, permission
 from gpuprof_nb._backends.intel.abi import Result
 from gpuprof_nb._backends.intel.loader import CallError
 from tests.intel.scripts import described, sampled
@@ -12,19 +12,27 @@ DENIED, UNKNOWN = Result.ERROR_INSUFFICIENT_PERMISSIONS.value, Result.ERROR_UNKN
 
 
 @pytest.mark.parametrize(
-    ("settings", "user", "status", "named", "blames_others"),
+    ("driver", "settings", "user", "status", "named", "blames_others"),
     [
-        ({I915: 1}, 1000, UNKNOWN, [I915], False),
-        ({I915: 0, XE: 1}, 1000, UNKNOWN, [XE], False),
-        ({XE: 0}, 1000, UNKNOWN, [], True),
-        ({XE: 1}, 0, UNKNOWN, [XE], True),
-        ({}, 1000, UNKNOWN, [I915, XE], True),
-        ({}, 0, DENIED, [I915, XE], False),
+        (None, {I915: 1}, 1000, UNKNOWN, [I915], False),
+        (None, {I915: 0, XE: 1}, 1000, UNKNOWN, [XE], False),
+        (None, {XE: 0}, 1000, UNKNOWN, [], True),
+        (None, {XE: 1}, 0, UNKNOWN, [XE], True),
+        (None, {}, 1000, UNKNOWN, [I915, XE], True),
+        (None, {}, 0, DENIED, [I915, XE], False),
+        ("i915", {I915: 0, XE: 1}, 1000, UNKNOWN, [], True),
+        ("xe", {I915: 1, XE: 1}, 1000, UNKNOWN, [XE], False),
+        ("xe", {}, 1000, UNKNOWN, [XE], True),
     ],
 )
 def test_the_cure_names_the_sysctl_that_is_in_the_way(
-    monkeypatch, tmp_path, settings, user, status, named, blames_others
+    monkeypatch, tmp_path, driver, settings, user, status, named, blames_others
 ):
+    if driver:
+        (tmp_path / driver).mkdir()
+        (tmp_path / "renderD128/device").mkdir(parents=True)
+        (tmp_path / "renderD128/device/driver").symlink_to(tmp_path / driver)
+    monkeypatch.setattr(libraries, "_RENDER_NODES", tmp_path)
     for name, value in settings.items():
         (file := tmp_path / name.replace(".", "/")).parent.mkdir(parents=True)
         file.write_text(f"{value}\n")
@@ -47,8 +55,8 @@ def test_a_denied_stream_leaves_telemetry_and_nothing_open(ran, call):
 
 def test_groups_that_are_refused_work_as_soon_as_they_are_allowed(ran):
     got = ran("""
-        from gpuprof_nb._backends.intel import permission
-        permission._SETTINGS = Path()
+        from gpuprof_nb._backends.intel import libraries, permission
+        permission._SETTINGS = libraries._RENDER_NODES = Path()
         os.makedirs("dev/xe")
         Path("dev/xe/observation_paranoid").write_text("1")
         record("named"), record("set", metrics="hardware")

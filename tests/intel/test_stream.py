@@ -74,6 +74,11 @@ def test_a_host_time_of_another_clock_is_not_believed(ran):
     assert np.median(np.abs(clock_errors_ns(profile))) < MS
 
 
+def test_a_host_time_that_was_read_late_moves_no_report(ran):
+    profile = ran("record('p', 0.5, metrics='HostTime')", late_host_time=1).profiles["p"]
+    assert np.percentile(np.abs(clock_errors_ns(profile)), 70) < 50_000
+
+
 def test_reports_that_are_not_on_the_devices_timer_are_not_shown(ran):
     got = ran("record('p')", stamp_error_ms=40_000)
     assert sampled(got.profiles["p"]) == {}
@@ -86,15 +91,23 @@ def test_the_period_and_the_buffer_are_those_that_the_driver_grants(ran):
     assert described(profile, "XVE_ACTIVE").resolution_ns == 53_248
     assert np.median(np.diff(series(profile, "XVE_ACTIVE")[0])) == pytest.approx(53_333, abs=2)
     assert profile.dropped == NOTHING_LOST
-    np.testing.assert_allclose(series(profile, "GpuCoreClocks")[1], 1.92e9, rtol=1e-3)
+    np.testing.assert_allclose(series(profile, "GpuCoreClocks")[1], 1.92e9, rtol=1e-4)  # a tick is 1e-3
 
 
-def test_reports_of_context_switches_join_the_timers_by_their_length(ran):
-    profile = ran("record('p')", switches=1).profiles["p"]
+@pytest.mark.parametrize("percent", [25, 95])
+def test_reports_of_context_switches_join_the_timers_by_their_length(ran, percent):
+    profile = ran("record('p')", switches=1, switch_percent=percent).profiles["p"]
     times, active = series(profile, "XVE_ACTIVE")
     assert np.percentile(np.diff(times), (1, 99)) == pytest.approx(100_000, abs=2)
     for name, value in {"XVE_ACTIVE": 5, "GpuTime": 100_000, "GpuCoreClocks": 1.92e9}.items():
         np.testing.assert_allclose(series(profile, name)[1], np.full(len(active), value), rtol=1e-3)
+
+
+def test_fragments_are_a_rate_and_the_uncertainty_takes_no_place_in_the_view(ran):
+    profile = ran("record('p', metrics='RenderBasic')", oddities=1).profiles["p"]
+    assert sampled(profile)["intel:0"][-1] == "ResultUncertainty"
+    assert described(profile, "PixelsRendered").unit == "1/s"
+    assert series(profile, "PixelsRendered")[1] == pytest.approx(38.4e6, rel=1e-4)
 
 
 def test_dropped_reports_are_counted_and_sampling_goes_on(ran):

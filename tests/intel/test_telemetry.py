@@ -54,3 +54,28 @@ def test_an_integrated_gpu_has_no_memory_and_may_have_no_thermometer(ran):
     profile = ran(SCRIPT, integrated=1, zesDeviceEnumTemperatureSensors=unsupported).profiles["p"]
     assert "host's memory" in described(profile, "device.memory").reason
     assert "no such sensor" in described(profile, "device.temperature").reason
+
+
+def test_a_driver_that_does_not_name_its_power_domains_still_gives_power(ran):
+    profile = ran("record('p', 0.5, metrics='device.power')", no_power_domains=1).profiles["p"]
+    assert set(series(profile, "device.power")[1]) == {150}
+
+
+def test_energy_in_whole_joules_is_read_seldom_enough_to_be_right(ran):
+    script = """
+        with recording("p", metrics="device.power") as session:
+            settle_in(session, "device.power")
+    """
+    profile = ran(script, whole_joules=1).profiles["p"]
+    assert described(profile, "device.power").resolution_ns == 10**9
+    assert series(profile, "device.power")[1] == pytest.approx(15, abs=1.5)  # not 10 or 20
+
+
+def test_a_zes_init_without_uuids_gives_way_to_the_older_start(ran):
+    got = ran("record('p', metrics='device.clock')", zes_init=True, no_sysman_uuid=1)
+    assert ("zesInit" in got.calls, set(series(got.profiles["p"], "device.clock")[1])) == (False, {1.9e9})
+
+
+def test_a_loader_too_old_for_the_gpus_sysman_is_named(ran):
+    profile = ran("record('p', metrics='device.clock')", no_legacy_sysman=1).profiles["p"]
+    assert "install a newer Level Zero loader" in described(profile, "device.clock").reason

@@ -35,7 +35,9 @@ class ReportClock:
 
     def synchronise(self) -> None:
         """Call it after each read of reports, so that none is newer."""
-        before, stamps, after = np.array([self._read() for _ in range(_READINGS)]).T
+        # With i915 the driver reads the two clocks one after the other, so a pair can be far out.
+        readings = sorted((self._read() for _ in range(_READINGS)), key=lambda one: one[2] - one[1])
+        before, stamps, after = np.array([readings[_READINGS // 2]]).T
         self._fit.observe(before, stamps, after, self._read_at_ns)
 
     @property
@@ -65,7 +67,9 @@ class ReportClock:
         """Reports' stamps as times on the scale of `now_ns`."""
         seconds, rest = np.divmod(stamps_ns, np.uint64(_SECOND))  # in parts, or the product would overflow
         frequency, span = np.uint64(self._frequency), np.uint64(self._span)
-        ticks = ((seconds * frequency + rest * frequency // np.uint64(_SECOND)) % span).astype(np.int64)
+        # The driver cut each stamp to whole nanoseconds, which must not cost it a tick.
+        rest_ticks = (rest + np.uint64(1)) * frequency // np.uint64(_SECOND)
+        ticks = ((seconds * frequency + rest_ticks) % span).astype(np.int64)
         early = self._span // 64  # the two counters are not read at the same instant
         ages = ((self._ticks or 0) - ticks + early) % self._span - early
         return np.asarray(self.now_ns - ages * _SECOND // self._frequency)

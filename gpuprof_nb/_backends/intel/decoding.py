@@ -55,7 +55,7 @@ class Decoder:
         self._is_level, self._is_time = natures == Nature.LEVEL.value, natures == Nature.TIME.value
         scales = np.array([column.scale for column in group.columns])
         self._scales = np.where(natures == Nature.COUNT.value, 1e9, scales)
-        self._has_begun = False
+        self._has_begun = self._names_timer = False
         self._newest_ns = self._row_ended_ns = first_due_ns
         self._unfinished = np.empty((0, len(self._positions)))
 
@@ -69,11 +69,11 @@ class Decoder:
         totals *= np.where(self._is_level, windows[:, None], 1)
 
         # A switch of context or of frequency writes a report too. Those join the timer's next one.
-        closes = windows > 0.9 * self._period_ns
-        if self._group.reason is None:
-            closes[:] = True
-        else:
-            closes |= (typed["u8"][:, self._group.reason] & np.uint64(_BY_TIMER)) > 0
+        closes = np.ones(len(windows), bool)
+        if self._group.reason is not None:
+            by_timer = (typed["u8"][:, self._group.reason] & np.uint64(_BY_TIMER)) > 0
+            self._names_timer |= bool(by_timer.any())
+            closes = by_timer if self._names_timer else windows > 0.9 * self._period_ns
         totals = np.concatenate([self._unfinished, totals])
         lasts = np.flatnonzero(closes)
         afters = np.append(0, lasts + len(self._unfinished) + 1)

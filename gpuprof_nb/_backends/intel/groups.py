@@ -19,6 +19,7 @@ _THINGS = (
     "threads",
     "messages",
     "pixels",
+    "fragments",
     "texels",
     "invocations",
     "triangles",
@@ -26,6 +27,7 @@ _THINGS = (
 )
 _LEVELS = {"percent": ("%", 1.0), "MHz": ("Hz", 1e6), "GBpS": ("B/s", 1e9), "number": ("", 1.0)}
 _UNIT_ORDER = ("%", "B/s")
+_OF_THE_REPORT = "ResultUncertainty"  # the first percentage of newer groups, but it says nothing of the work
 
 
 class Nature(Enum):
@@ -66,6 +68,10 @@ def _column(position: int, properties: abi.zet_metric_properties_t) -> Column:
     return Column(position, Metric(name, shown, description.rstrip(".")), nature, scale)
 
 
+def _rank(column: Column) -> list[bool]:
+    return [column.metric.name == _OF_THE_REPORT, *(column.metric.unit != unit for unit in _UNIT_ORDER)]
+
+
 def _describe(level_zero: LevelZero, name: str, handle: c_void_p) -> Group | None:
     every = [
         level_zero.fill("zetMetricGetProperties", metric, abi.zet_metric_properties_t())
@@ -86,7 +92,7 @@ def _describe(level_zero: LevelZero, name: str, handle: c_void_p) -> Group | Non
             first = [columns.pop(active), columns.pop(stall)]
             idle = Metric(rest, "%", f"Execution units with no thread: what {active} and {stall} leave")
             break
-    others = sorted(columns.values(), key=lambda one: [one.metric.unit != unit for unit in _UNIT_ORDER])
+    others = sorted(columns.values(), key=_rank)
     time, reason = positions["QueryBeginTime"], positions.get("ReportReason")
     return Group(name, handle, len(every), time, reason, first + others, idle)
 

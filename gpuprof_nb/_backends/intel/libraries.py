@@ -34,6 +34,11 @@ def _has_gpu() -> bool:
         return False
 
 
+def kernel_drivers() -> set[str]:
+    """The names of those that run a GPU, of any vendor."""
+    return {link.resolve().name for link in _RENDER_NODES.glob("render*/device/driver")}
+
+
 @cache
 def absence() -> str | None:
     if sys.platform != "linux":

@@ -5,19 +5,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuprof_nb._backends.intel.abi import Result
+from gpuprof_nb._backends.intel.libraries import kernel_drivers
 from gpuprof_nb._backends.intel.loader import CallError
 
 _SETTINGS = Path("/proc/sys")
-_SYSCTLS = ("dev.i915.perf_stream_paranoid", "dev.xe.observation_paranoid")
+_SYSCTLS = {"i915": "dev.i915.perf_stream_paranoid", "xe": "dev.xe.observation_paranoid"}
 LIBRARIES = (
     "Install Intel's Metrics Discovery and Metrics Library (libigdmd and libigdml), then restart Python."
 )
 
 
+def _sysctls() -> list[str]:
+    """Linux often loads both drivers, but the setting of one that runs no GPU stops nothing."""
+    running = kernel_drivers()
+    return [name for driver, name in _SYSCTLS.items() if driver in running] or list(_SYSCTLS.values())
+
+
 def sysctl_values() -> dict[str, str]:
     """Those that this kernel has."""
     found = {}
-    for name in _SYSCTLS:
+    for name in _sysctls():
         with suppress(OSError):
             found[name] = _SETTINGS.joinpath(*name.split(".")).read_text().strip()
     return found
@@ -34,8 +41,8 @@ def with_cure(error: CallError, otherwise: str) -> str:
     values = sysctl_values()
     closed = [name for name, value in values.items() if value != "0"]
     if error.status == Result.ERROR_INSUFFICIENT_PERMISSIONS or (closed and os.geteuid()):
-        return f"{error} Linux keeps them from ordinary users; run {_commands(closed or list(_SYSCTLS))}."
+        return f"{error} Linux keeps them from ordinary users; run {_commands(closed or _sysctls())}."
     if values and not closed:
         return f"{error} {otherwise}"
     # Root in a container lacks the capability, and some containers hide the settings.
-    return f"{error} If permission is lacking, run {_commands(closed or list(_SYSCTLS))}. {otherwise}"
+    return f"{error} If permission is lacking, run {_commands(closed or _sysctls())}. {otherwise}"

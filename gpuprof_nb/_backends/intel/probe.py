@@ -29,7 +29,8 @@ def _gpus(level_zero: LevelZero) -> dict[str, Any]:
     ]
     # Last, since a loader may let go of a driver that fails it.
     with suppress(CallError):
-        return {"gpus": gpus, "has_zes_init": bool(level_zero.managed)}
+        # The first drivers with zesInit give its devices no UUID.
+        return {"gpus": gpus, "has_zes_init": any(gpu["uuid"] in level_zero.managed for gpu in gpus)}
     return {"gpus": gpus, "has_zes_init": False}
 
 

@@ -23,6 +23,9 @@ _POWER_DOMAINS = (
 )
 _THERMOMETERS = (abi.ZES_TEMP_SENSORS_GPU, abi.ZES_TEMP_SENSORS_GLOBAL)
 _NO_SENSOR = "Sysman has no such sensor for this device."
+_OLD_LOADER = "On this GPU it needs zesInit; install a newer Level Zero loader (libze1), then restart Python."
+_JOULE = 10**6
+Gauge = tuple[Callable[[], float], int]  # how to read it, and the least time between two readings
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Reading:
 class Sensor(NamedTuple):
     rank: int
     properties: Any
-    open: Callable[[], Callable[[], float]]  # it raises where the sensor cannot be read
+    open: Callable[[], Gauge]  # it raises where the sensor cannot be read
 
     @property
     def part(self) -> int | None:
@@ -53,16 +56,19 @@ def _power_sensors(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
     for handle in level_zero.handles("zesDeviceEnumPowerDomains", device):
         more = abi.zes_power_ext_properties_t()
         properties = abi.zes_power_properties_t(pNext=addressof(more))
-        level_zero.fill("zesPowerGetProperties", handle, properties)
+        try:
+            level_zero.fill("zesPowerGetProperties", handle, properties)
+        except CallError:  # older drivers refuse the question of the domain
+            properties = level_zero.fill("zesPowerGetProperties", handle, abi.zes_power_properties_t())
         if more.domain in _POWER_DOMAINS:
             yield Sensor(_POWER_DOMAINS.index(more.domain), properties, partial(_power, level_zero, handle))
 
 
-def _power(level_zero: LevelZero, handle: c_void_p) -> Callable[[], float]:
+def _power(level_zero: LevelZero, handle: c_void_p) -> Gauge:
     def counter() -> abi.zes_power_energy_counter_t:
         return level_zero.fill("zesPowerGetEnergyCounter", handle, abi.zes_power_energy_counter_t())
 
-    if not counter().energy:
+    if not (energy := counter().energy):
         raise UnavailableError("Its energy counter stands at 0.")
     last: abi.zes_power_energy_counter_t | None = None
 
@@ -73,7 +79,8 @@ def _power(level_zero: LevelZero, handle: c_void_p) -> Callable[[], float]:
             return math.nan
         return float((last.energy - before.energy) / (last.timestamp - before.timestamp))
 
-    return watts
+    # Intel advises no less than 100 ms. Arc A may count whole joules, which over that are steps of 10 W.
+    return watts, (100 if energy % _JOULE else 1000) * _MS
 
 
 def _clock_sensors(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
@@ -83,14 +90,14 @@ def _clock_sensors(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
             yield Sensor(0, properties, partial(_clock, level_zero, handle))
 
 
-def _clock(level_zero: LevelZero, handle: c_void_p) -> Callable[[], float]:
+def _clock(level_zero: LevelZero, handle: c_void_p) -> Gauge:
     def hertz() -> float:
         megahertz = level_zero.fill("zesFrequencyGetState", handle, abi.zes_freq_state_t()).actual
         return math.nan if megahertz < 0 else 1e6 * float(megahertz)
 
     if math.isnan(hertz()):
         raise UnavailableError("The driver does not know the clock.")
-    return hertz
+    return hertz, 100 * _MS
 
 
 def _memory_sensors(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
@@ -100,14 +107,14 @@ def _memory_sensors(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]
             yield Sensor(0, properties, partial(_memory, level_zero, handle))
 
 
-def _memory(level_zero: LevelZero, handle: c_void_p) -> Callable[[], float]:
+def _memory(level_zero: LevelZero, handle: c_void_p) -> Gauge:
     def used() -> float:
         state = level_zero.fill("zesMemoryGetState", handle, abi.zes_mem_state_t())
         return float(state.size - state.free) if state.free <= state.size else math.nan
 
     if not used() > 0:  # the kernel's driver always holds some
         raise UnavailableError("Linux calls all of it free to a process without CAP_PERFMON.")
-    return used
+    return used, 50 * _MS
 
 
 def _thermometers(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
@@ -118,19 +125,19 @@ def _thermometers(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
             yield Sensor(rank, properties, partial(_temperature, level_zero, handle))
 
 
-def _temperature(level_zero: LevelZero, handle: c_void_p) -> Callable[[], float]:
+def _temperature(level_zero: LevelZero, handle: c_void_p) -> Gauge:
     def celsius() -> float:
         return level_zero.fill("zesTemperatureGetState", handle, c_double()).value or math.nan
 
     celsius()
-    return celsius
+    return celsius, 500 * _MS
 
 
-_WAYS: dict[Metric, tuple[Callable[[LevelZero, c_void_p], Iterator[Sensor]], int]] = {
-    MEMORY: (_memory_sensors, 50 * _MS),
-    POWER: (_power_sensors, 100 * _MS),  # Intel advises no less between two readings of the energy
-    TEMPERATURE: (_thermometers, 500 * _MS),
-    CLOCK: (_clock_sensors, 100 * _MS),
+_WAYS: dict[Metric, Callable[[LevelZero, c_void_p], Iterator[Sensor]]] = {
+    MEMORY: _memory_sensors,
+    POWER: _power_sensors,
+    TEMPERATURE: _thermometers,
+    CLOCK: _clock_sensors,
 }
 
 
@@ -146,7 +153,8 @@ def _best(label: str, metric: Metric, sensors: list[Sensor]) -> Opened:
     reasons = []
     for sensor in sorted(sensors, key=lambda one: one.rank):
         try:
-            return Reading(label, (metric,), _WAYS[metric][1], sensor.open())
+            value, resolution_ns = sensor.open()
+            return Reading(label, (metric,), resolution_ns, value)
         except UnavailableError as error:
             reasons.append(_reason(error))
     return Absent(label, (metric,), reasons[0])
@@ -157,7 +165,13 @@ def _open(level_zero: LevelZero, gpu: Gpu, parts: list[Gpu], metric: Metric) -> 
         raise UnavailableError("An integrated GPU uses the host's memory.")
     if gpu.uuid not in level_zero.managed:
         raise UnavailableError("Sysman does not list this device.")
-    sensors = list(_WAYS[metric][0](level_zero, level_zero.managed[gpu.uuid]))
+    try:
+        sensors = list(_WAYS[metric](level_zero, level_zero.managed[gpu.uuid]))
+    except CallError as error:
+        # ZES_ENABLE_SYSMAN works only with i915.
+        if level_zero.mode.legacy_sysman and error.status == Result.ERROR_UNINITIALIZED:
+            raise UnavailableError(f"Sysman did not start. {_OLD_LOADER}") from None
+        raise
     placed = {one.label: [sensor for sensor in sensors if sensor.part == one.part] for one in (gpu, *parts)}
     if not any(placed.values()):
         raise UnavailableError(_NO_SENSOR)

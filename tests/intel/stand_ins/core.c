@@ -148,9 +148,11 @@ static ze_result_t get_properties(ze_device_handle_t handle, ze_device_propertie
 static ze_result_t get_timestamps(ze_device_handle_t device, uint64_t *host, uint64_t *ticks) {
     REQUIRE(device && host && ticks);
     int64_t before, raw, after;
-    do {  // a real pair is read with interrupts off
+    do {  // so that only `late_host_time` parts the two
         before = now_ns(CLOCK_MONOTONIC), raw = now_ns(CLOCK_MONOTONIC_RAW), after = now_ns(CLOCK_MONOTONIC);
     } while (after - before > 5000);
+    static unsigned calls;
+    if (setting("late_host_time", 0) && ++calls % 4 == 0) usleep(3000), raw = now_ns(CLOCK_MONOTONIC_RAW);
     *host = (uint64_t)(setting("foreign_host_time", 0) ? now_ns(CLOCK_REALTIME) : raw);
     *ticks = ticks_at(before) & (setting("wide_stamps", 0) ? ~0ULL : (1ULL << 36) - 1);
     if (!setting("foreign_host_time", 0)) usleep(300);  // the call takes much longer than that reading

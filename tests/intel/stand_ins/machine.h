@@ -9,13 +9,20 @@
 //   stamp_error_ms     the reports' counter is not in step with the timer
 //   wrap_ms, drift_ppm when they wrap, from their first reading; and how much too fast they are
 //   foreign_host_time  the host's time comes from some other clock
+//   late_host_time     now and then the host's time is read 3 ms after the device's, as can happen with i915
 //   rounds_period      the period becomes a power of two of ticks, as in Intel's driver
 //   most_buffered      the largest notifyEveryNReports that it takes
 //   switches           a switch of context writes a report within every third period
+//   switch_percent     how far into that period (25)
 //   drop, drop_at      it loses so many reports, from this one on
 //   false_alarm        it warns once of a loss that leaves no gap
 //   lost_at, silent_at from this report on the device is lost, or writes no more
+//   oddities           RenderBasic has two more metrics, described as Metrics Discovery describes them
 //   no_libraries       it cannot start with metrics on
+//   no_power_domains   it refuses the extension of a power sensor's properties, as 23.43 does for upstream i915
+//   whole_joules       it counts the energy of a 15 W card in those, as Arc A's telemetry does
+//   no_sysman_uuid     zesInit's devices have none, as in 23.17
+//   no_legacy_sysman   ZES_ENABLE_SYSMAN does nothing, as with xe
 //   no_zes_init, hidden_memory, unknown_clock, energy_wraps
 // STAND_IN_FOLDER has `log`, to which it writes what was done and what was wrong, and may have `activity`:
 // lines of a time on the host's clock and the percentages of active and stalled units from then on.

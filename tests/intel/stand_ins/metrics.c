@@ -76,6 +76,10 @@ static void make_groups(Device *device, Group *own) {
         else ADD(compute, name, "percent", DURATION, FLOAT32, ACTIVE, 1.0 / (2 + i / 5));
     }
     ADD(render, "PIXELS", "pixels", EVENT, UINT64, PER_TICK, 2);
+    if (setting("oddities", 0)) {
+        ADD(render, "ResultUncertainty", "percent", EVENT, UINT64, CONSTANT, 0);
+        ADD(render, "PixelsRendered", "fragments", EVENT, UINT64, PER_TICK, 2);
+    }
     for (Group *group = own; group < own + COUNT(names); group++) {
         if (group == own + 3) continue;
         ADD(group, "QueryBeginTime", "ns", TIMESTAMP, UINT64, STAMP, 1);
@@ -152,6 +156,7 @@ static ze_result_t open_streamer(zet_context_handle_t context, zet_device_handle
     }
     Streamer *streamer = device->streamer = malloc(sizeof(Streamer));
     uint64_t now = ticks_at(now_ns(CLOCK_MONOTONIC));
+    if (setting("rounds_period", 0)) now -= now % period;  // a report is due whenever one bit of the timer flips
     *streamer = (Streamer){device, period, 2ULL * asked->notifyEveryNReports, 0, now + period, {.ticks = now}, false};
     *made = (zet_metric_streamer_handle_t)streamer;
     return ZE_RESULT_SUCCESS;
@@ -190,7 +195,7 @@ static Report advance(Streamer *streamer, uint64_t ticks, uint64_t reason, const
     double passed = (double)(ticks - streamer->last.ticks);
     // The short time before a switch is unlike the rest, so that a mean which ignores lengths is wrong.
     double active = !setting("switches", 0) || streamer->number % 3 ? now->active
-                    : reason == BY_SWITCH                           ? 4 * now->active
+                    : reason == BY_SWITCH                           ? 100 * now->active / (double)setting("switch_percent", 25)
                                                                     : 0;
     Report *last = &streamer->last;
     return *last = (Report){ticks, reason, last->active + passed * active, last->stall + passed * now->stall};
@@ -215,7 +220,7 @@ static ze_result_t read_data(zet_metric_streamer_handle_t handle, uint32_t most,
     if (written > streamer->number + streamer->capacity) streamer->number = written - streamer->capacity, dropped = true;
     while (streamer->number < written && streamer->number < silent_at && count < room) {
         uint64_t due = streamer->first_ticks + streamer->number * streamer->period;
-        uint64_t switched = due - streamer->period * 3 / 4;
+        uint64_t switched = due - streamer->period * (uint64_t)(100 - setting("switch_percent", 25)) / 100;
         if (streamer->number == drop_at) {
             streamer->number += drop, dropped = true;
         } else if (switches && streamer->number % 3 == 0 && streamer->last.ticks < switched) {

@@ -33,21 +33,22 @@ ZE_DLLEXPORT ze_result_t stand_in_zes_devices(zes_driver_handle_t handle, uint32
 
 static ze_result_t get_properties(zes_device_handle_t device, zes_device_properties_t *properties) {
     REQUIRE(properties->stype == ZES_STRUCTURE_TYPE_DEVICE_PROPERTIES && !properties->pNext);
-    fill_uuid((Device *)device, &properties->core.uuid);
+    if (!setting("no_sysman_uuid", 0)) fill_uuid((Device *)device, &properties->core.uuid);
     return ZE_RESULT_SUCCESS;
 }
 
 static ze_result_t list_sensors(zes_device_handle_t handle, uint32_t *count, void *handles, int what) {
     Device *device = (Device *)handle;
     REQUIRE(device->part < 0 && (device->by_zes_init || has_legacy_sysman));
+    if (!device->by_zes_init && setting("no_legacy_sysman", 0)) return ZE_RESULT_ERROR_UNINITIALIZED;
     Sensor *own = sensors[device->gpu][what];
     uint32_t found = 0;
     int parts = part_count(device);
-    if (what == POWER) {
+    if (what == POWER && !setting("no_power_domains", 0)) {
         own[found++] = (Sensor){device->gpu, -1, MEMORY_POWER_DOMAIN};
         own[found++] = (Sensor){device->gpu, -1, ZES_POWER_DOMAIN_PACKAGE};
-        own[found++] = (Sensor){device->gpu, -1, ZES_POWER_DOMAIN_CARD};
     }
+    if (what == POWER) own[found++] = (Sensor){device->gpu, -1, ZES_POWER_DOMAIN_CARD};
     const int decoys[] = {0, ZES_FREQ_DOMAIN_MEMORY, ZES_MEM_LOC_SYSTEM, ZES_TEMP_SENSORS_GLOBAL};
     const int real[] = {0, ZES_FREQ_DOMAIN_GPU, ZES_MEM_LOC_DEVICE, ZES_TEMP_SENSORS_GPU};
     for (int part = parts ? 0 : -1; what != POWER && part < parts; part++) {
@@ -73,6 +74,7 @@ static ze_result_t list_power(zes_device_handle_t device, uint32_t *count, zes_p
 static ze_result_t describe_power(zes_pwr_handle_t handle, zes_power_properties_t *properties) {
     DESCRIBE(POWER);
     zes_power_ext_properties_t *more = properties->pNext;
+    if (setting("no_power_domains", 0)) return more ? ZE_RESULT_ERROR_UNSUPPORTED_FEATURE : ZE_RESULT_SUCCESS;
     REQUIRE(more && more->stype == ZES_STRUCTURE_TYPE_POWER_EXT_PROPERTIES && !more->pNext);
     more->domain = (zes_power_domain_t)sensor->kind;
     return ZE_RESULT_SUCCESS;
@@ -84,6 +86,7 @@ static ze_result_t read_energy(zes_pwr_handle_t handle, zes_power_energy_counter
     uint64_t watts = sensor->kind == ZES_POWER_DOMAIN_CARD ? 150 : sensor->kind == ZES_POWER_DOMAIN_PACKAGE ? 120 : 9;
     counter->timestamp = (uint64_t)now_ns(CLOCK_MONOTONIC) / 1000;
     counter->energy = (watts + (uint64_t)place(sensor)) * counter->timestamp;
+    if (setting("whole_joules", 0)) counter->energy = 15 * counter->timestamp / 1000000 * 1000000;
     static uint64_t reads, lowered;
     if (setting("energy_wraps", 0) && ++reads == 4) lowered = counter->energy - 1;
     counter->energy -= lowered;

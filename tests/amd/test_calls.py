@@ -77,6 +77,7 @@ def test_sizes_and_directions():
     ]
     assert [(found.name, found.size) for found, *_ in cases] == [case[1:] for case in cases]
     assert [found.blocks for found, *_ in cases[-2:]] == [Blocks.ALWAYS, Blocks.MAYBE]
+    assert work("hipMemcpyPeerAsync", sizeBytes=7).blocks is Blocks.NEVER
 
 
 def test_a_launch_by_configuration_has_its_sizes_and_stream():
@@ -97,7 +98,8 @@ def test_every_observed_function_exists():
 def test_our_own_calls_and_constants_match_the_headers(tmp_path):
     types = {
         "hipEventRecord": "hipError_t(hipEvent_t, hipStream_t)",
-        "hipEventCreate": "hipError_t(hipEvent_t *)",
+        "hipEventCreateWithFlags": "hipError_t(hipEvent_t *, unsigned)",
+        "hipRuntimeGetVersion": "hipError_t(int *)",
         "hipEventDestroy": "hipError_t(hipEvent_t)",
         "hipEventElapsedTime": "hipError_t(float *, hipEvent_t, hipEvent_t)",
         "hipStreamIsCapturing": "hipError_t(hipStream_t, hipStreamCaptureStatus *)",

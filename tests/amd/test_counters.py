@@ -36,13 +36,13 @@ PER_SAMPLE = {"SQ_WAVES": 50, "SQ_INSTS_VALU": 280, "FETCH_SIZE": 122_880, "WRIT
 @pytest.fixture(scope="module")
 def rocm_of(tmp_path_factory):
     @cache
-    def build(release):
+    def build(release, *defines):
         folder = tmp_path_factory.mktemp("rocm") / "lib"
         folder.mkdir()
         library = folder / f"librocprofiler-sdk.so.{release // 100}"
         source = Path(__file__).with_name("stand_ins") / "rocprofiler.c"
         flags = ["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", f"-DRELEASE={release}"]
-        subprocess.run(["cc", *flags, "-o", library, source], check=True)
+        subprocess.run(["cc", *flags, *defines, "-o", library, source], check=True)
         (folder / "libhsa-runtime64.so.1").symlink_to(library)
         return str(folder.parent)
 
@@ -114,6 +114,11 @@ def reason(profile, metric, device="amd:0"):
 
 def noted(profile, *words):
     return any(all(word in note for word in words) for note in profile.notes)
+
+
+def test_a_0_5_that_samples_with_five_arguments_is_given_five(machine, monkeypatch, rocm_of):
+    monkeypatch.setenv("ROCM_PATH", rocm_of(5, "-DFIVE_ARGUMENTS"))
+    assert set(values(profiled("hardware"), "GPU_UTIL").round(9)) == {RATIOS["GPU_UTIL"]}
 
 
 @pytest.mark.parametrize("release", [4, 5, 6, 100])

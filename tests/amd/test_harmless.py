@@ -81,6 +81,17 @@ def test_results_exceptions_and_the_last_error_are_those_of_an_unprofiled_run(tr
     assert len(ran.profile.commands) == 5
 
 
+@pytest.mark.parametrize(("release", "flushes"), [(502, "2"), (506, "0"), (700, "0")])
+def test_our_events_leave_the_caches_alone_where_hip_can(traced, release, flushes):
+    script = """
+        with session():
+            launch("k", MS), hip.hipDeviceSynchronize()
+        print(count("cache_flushes"))
+        """
+    ran = traced(script, release=release)
+    assert (ran.printed, ran.profile.commands["end_ns"].notna().all()) == (flushes, True)
+
+
 def test_many_threads_and_nested_sessions_lose_nothing(traced):
     ran = traced("""
         from tests.helpers import race
@@ -116,7 +127,7 @@ def test_when_events_run_out_commands_still_run_and_are_counted(traced):
     )
     assert ran.printed == "True 100 0"
     assert (len(ran.profile.commands), ran.profile.commands["end_ns"].notna().sum()) == (100, 32)
-    assert ran.noted("hipEventCreate gave HIP error 2")
+    assert ran.noted("hipEventCreateWithFlags gave HIP error 2")
 
 
 def test_a_full_pool_makes_no_launch_wait(traced):

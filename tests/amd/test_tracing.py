@@ -247,7 +247,27 @@ def test_allocations_have_bytes_and_lines_and_a_free_waits_for_the_device(traced
     assert cells(ran.profile._recording.allocations, "bytes", "line") == changes
     level = values(ran.profile, "device.buffer_bytes")
     assert (level.max(), level.iloc[-1]) == (3590, 2560)
-    assert order(ran.profile) == {(ran.line("hipFree(plain)"), "k")}
+    assert order(ran.profile) == {(ran.line("hipFree(plain)"), "k"), (ran.line("hipFree(older)"), "k")}
+
+
+def test_a_free_waits_for_the_device_that_owns_the_memory(traced):
+    ran = traced(
+        """
+        hip.hipSetDevice(1)
+        older = ok(hip.hipMalloc(64))
+        with session():
+            known = ok(hip.hipMalloc(64))
+            launch("far", MS)
+            hip.hipSetDevice(0)
+            launch("near", 600 * MS)
+            hip.hipFree(known)
+            hip.hipFree(older)
+            hip.hipDeviceSynchronize()
+        """,
+        devices=2,
+    )
+    assert order(ran.profile) == {(ran.line("hipFree(known)"), "far"), (ran.line("Synchronize"), "near")}
+    assert len(ran.profile.waits) == 3
 
 
 def test_each_device_has_the_label_of_its_card_and_events_of_its_own(traced):
@@ -300,6 +320,59 @@ def test_a_short_kernel_whose_thread_was_held_up_has_no_time_rather_than_a_wrong
     first, held_up, long = ran.profile.commands["duration_ns"]
     assert (first >= 20 * MS, held_up is pd.NA, long >= 800 * MS) == (True, True, True)
     assert ran.noted("their thread was held up")
+
+
+def test_fills_and_copies_whose_thread_was_held_up_have_no_time_and_are_no_waits(traced):
+    ran = traced("""
+        one, other, pinned = ok(hip.hipMalloc(64)), ok(hip.hipMalloc(64)), ok(hip.hipHostMalloc(64, 0))
+        hold_up = lambda: stand_in.stand_in_delay_next_launch(ctypes.c_longlong(50 * MS))
+        with session():
+            hold_up(), hip.hipMemsetAsync(one, 0, 64, None)
+            hold_up(), hip.hipMemcpyAsync(one, other, 64, ON_DEVICE, None)
+            stand_in.stand_in_delay_records(ctypes.c_longlong(100 * MS))
+            hold_up(), hip.hipMemcpyAsync(one, pinned, 64, TO_DEVICE, None)
+            hold_up(), hip.hipMemset(one, 0, 64)
+        """)
+    assert ran.profile.commands["duration_ns"].isna().tolist() == [True] * 4
+    assert (ran.profile.waits.empty, ran.noted("their thread was held up")) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "blocked"),
+    [
+        ("HIP_LAUNCH_BLOCKING='1'", "k"),
+        ("AMD_SERIALIZE_KERNEL='2'", "k"),
+        ("AMD_SERIALIZE_KERNEL='3'", "k"),
+        ("AMD_SERIALIZE_COPY='3'", "fill"),
+    ],
+)
+def test_calls_that_the_environment_makes_block_keep_their_times_and_are_waits(traced, setting, blocked):
+    ran = traced(f"""
+        os.environ.update({setting})
+        kernel, memory = function("k"), ok(hip.hipMalloc(3 * MS))
+        with session():
+            for _ in range(3):
+                if {blocked == "k"}:
+                    hip.hipModuleLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, lasting(3 * MS))
+                else:
+                    hip.hipMemsetAsync(memory, 0, 3 * MS, None)
+        """)
+    commands, waits = ran.profile.commands, ran.profile.waits
+    assert (commands["duration_ns"].fillna(0) >= 2.9 * MS).tolist() == [True] * 3
+    assert cells(ran.profile.dependencies, "id", "after") == list(
+        zip(waits["id"], commands["id"], strict=True)
+    )
+    assert not ran.noted("held up")
+
+
+def test_launch_blocking_that_was_set_too_late_makes_no_waits(traced):
+    ran = traced("""
+        hip.hipGetDeviceCount()
+        os.environ["HIP_LAUNCH_BLOCKING"] = "1"
+        with session():
+            launch("k", 600 * MS)
+        """)
+    assert ran.profile.waits.empty
 
 
 def test_hip_python_may_be_imported_in_the_cell_and_compilation_is_counted(traced):

@@ -7,6 +7,8 @@
 //   HIP_STICKY       the last error outlives later calls, as from ROCm 7 on
 //   HIP_INSTANT      kernels take no time
 //   HIP_MOST_EVENTS  hipEventCreate fails past this many
+//   HIP_RELEASE      its version, 100 * major + minor (604)
+//   HIP_LAUNCH_BLOCKING, AMD_SERIALIZE_KERNEL, AMD_SERIALIZE_COPY  as in HIP, which reads them once
 //   HIP_CAPTURED_EVENTS  events may be recorded into a capture
 #include <hip/hip_runtime_api.h>
 #include <pthread.h>
@@ -16,6 +18,7 @@
 #include <time.h>
 
 enum { MOST_DEVICES = 4, MOST_STREAMS = 64, MOST_BLOCKS = 256, MOST_RUNS = 4096 };
+enum { NO_SYSTEM_FENCE = 0x20000000 };  // newer than the packaged headers
 typedef long long ns;
 
 struct ihipStream_t {
@@ -25,7 +28,7 @@ struct ihipStream_t {
     ns captured;
 };
 struct ihipEvent_t {
-    int alive, device, captured;
+    int alive, device, captured, fences;
     ns passes;  // 0 until it is recorded
     hipStream_t stream;
 };
@@ -35,23 +38,25 @@ struct ihipModuleSymbol_t {
 struct block {
     char *start;
     size_t size;
-    int on_device;
+    int on_device, device;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ihipStream_t streams[MOST_STREAMS];  // the first few are the devices' null streams
 static struct block blocks[MOST_BLOCKS];
 static struct ihipModuleSymbol_t function_slots[8];
-static int functions_made, started, devices, sticky, instant;
-static ns launch_delay, fault;
+static int functions_made, started, devices, sticky, instant, version, kernels_block, copies_block;
+static ns call_delay, record_delay, fault;
 static __thread int current;
 static __thread hipError_t last_error;
 static __thread hipStream_t own_stream;
 
 // What tests read.
-ns stand_in_live_events, stand_in_synchronisations, stand_in_runs, stand_in_started;
+ns stand_in_live_events, stand_in_synchronisations, stand_in_runs, stand_in_started, stand_in_cache_flushes;
 ns stand_in_run_times[MOST_RUNS][2];
-void stand_in_delay_next_launch(ns delay) { launch_delay = delay; }
+// These return late, as a call does whose thread must then wait for the GIL.
+void stand_in_delay_next_launch(ns delay) { call_delay = delay; }  // or copy, or fill
+void stand_in_delay_records(ns delay) { record_delay = delay; }
 void stand_in_fault(void) { fault = 1; }
 
 static ns now(void) {
@@ -76,6 +81,9 @@ static void enter(void) {
     devices = setting("HIP_DEVICES", 1);
     sticky = setting("HIP_STICKY", 0);
     instant = setting("HIP_INSTANT", 0);
+    version = setting("HIP_RELEASE", 604);
+    kernels_block = (setting("AMD_SERIALIZE_KERNEL", 0) | (version >= 601) * setting("HIP_LAUNCH_BLOCKING", 0) << 1) & 2;
+    copies_block = setting("AMD_SERIALIZE_COPY", 0) & 2;
     for (int device = 0; device < MOST_DEVICES; device++)
         streams[device] = (struct ihipStream_t){.alive = 1, .device = device};
 }
@@ -122,10 +130,10 @@ static ns free_at(hipStream_t stream) {
     return moment;
 }
 
-static ns device_free_at(void) {
+static ns device_free_at(int device) {
     ns moment = 0;
     for (hipStream_t stream = streams; stream < streams + MOST_STREAMS; stream++)
-        if (stream->alive && stream->device == current) moment = later(moment, stream->busy_until);
+        if (stream->alive && stream->device == device) moment = later(moment, stream->busy_until);
     return moment;
 }
 
@@ -138,7 +146,10 @@ static hipError_t run(hipStream_t stream, ns length, int blocks_host) {
     ns start = free_at(stream), *times = stand_in_run_times[stand_in_runs++ % MOST_RUNS];
     times[0] = start;
     times[1] = stream->busy_until = start + length;
-    return blocks_host ? leave_at(times[1]) : leave(hipSuccess);
+    ns returns = (blocks_host ? times[1] : 0), delay = call_delay;
+    call_delay = 0;
+    if (delay) returns = later(returns, now()) + delay;
+    return returns ? leave_at(returns) : leave(hipSuccess);
 }
 
 static int spoil_captures(void) {
@@ -150,7 +161,7 @@ static int spoil_captures(void) {
 
 // Devices
 
-hipError_t hipRuntimeGetVersion(int *version) { return *version = HIP_VERSION, hipSuccess; }
+hipError_t hipRuntimeGetVersion(int *number) { ENTER; *number = version * 100000 + 43482; return leave(hipSuccess); }
 hipError_t hipGetDeviceCount(int *count) { ENTER; *count = devices; return leave(hipSuccess); }
 hipError_t hipGetDevice(int *device) { ENTER; *device = current; return leave(hipSuccess); }
 
@@ -183,7 +194,7 @@ hipError_t hipDeviceGetPCIBusId(char *address, int length, int device) {
 hipError_t hipDeviceSynchronize(void) {
     ENTER;
     stand_in_synchronisations++;
-    return spoil_captures() ? leave(hipErrorStreamCaptureUnsupported) : leave_at(device_free_at());
+    return spoil_captures() ? leave(hipErrorStreamCaptureUnsupported) : leave_at(device_free_at(current));
 }
 
 hipError_t hipDeviceReset(void) {
@@ -271,14 +282,17 @@ hipError_t hipGraphLaunch(hipGraphExec_t graph, hipStream_t stream) { ENTER; ret
 
 static void require_alive(hipEvent_t event) { require(event && event->alive, "an event is used after its end"); }
 
-hipError_t hipEventCreate(hipEvent_t *event) {
+hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
     ENTER;
+    require(version >= 506 || !(flags & NO_SYSTEM_FENCE), "an event is given a flag of a later release");
     if (stand_in_live_events == setting("HIP_MOST_EVENTS", -1)) return leave(hipErrorOutOfMemory);
     *event = malloc(sizeof **event);
-    **event = (struct ihipEvent_t){.alive = 1, .device = current};
+    **event = (struct ihipEvent_t){.alive = 1, .device = current, .fences = !(flags & NO_SYSTEM_FENCE)};
     stand_in_live_events++;
     return leave(hipSuccess);
 }
+
+hipError_t hipEventCreate(hipEvent_t *event) { return hipEventCreateWithFlags(event, hipEventDefault); }
 
 hipError_t hipEventDestroy(hipEvent_t event) {
     ENTER;
@@ -298,7 +312,8 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
         require(setting("HIP_CAPTURED_EVENTS", 0), "an event is recorded into a capture");
     else
         event->passes = stream->busy_until = free_at(stream);
-    return leave(hipSuccess);
+    stand_in_cache_flushes += event->fences;
+    return record_delay ? leave_at(now() + record_delay) : leave(hipSuccess);
 }
 
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
@@ -375,13 +390,10 @@ const char *hipKernelNameRefByPtr(const void *function, hipStream_t stream) {
 }
 
 static hipError_t launch(int is_valid, hipStream_t stream, void **arguments, void **extra) {
-    ns delay = __atomic_exchange_n(&launch_delay, 0, __ATOMIC_RELAXED);
     ENTER;
     if (!is_valid) return leave(hipErrorInvalidValue);
     if (instant) arguments = extra = NULL;
-    hipError_t status = run(stream, arguments ? *(ns *)arguments[0] : extra ? *(ns *)extra[1] : 0, 0);
-    if (delay) nanosleep(&(struct timespec){0, delay}, NULL);
-    return status;
+    return run(stream, arguments ? *(ns *)arguments[0] : extra ? *(ns *)extra[1] : 0, kernels_block);
 }
 
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -425,7 +437,7 @@ static hipError_t allocate(void **pointer, size_t size, int on_device) {
     if (size > 1UL << 36) return leave(hipErrorOutOfMemory);
     struct block *block = blocks;
     while (block->start) require(++block < blocks + MOST_BLOCKS, "too many allocations");
-    *block = (struct block){*pointer = calloc(size, 1), size, on_device};
+    *block = (struct block){*pointer = calloc(size, 1), size, on_device, current};
     return leave(hipSuccess);
 }
 
@@ -440,8 +452,9 @@ static hipError_t release(void *pointer, int waits) {
     struct block *block = block_of(pointer);
     if (!block) return leave(pointer ? hipErrorInvalidValue : hipSuccess);
     free(block->start);
+    int owner = block->device;
     *block = (struct block){0};
-    return leave_at(waits ? device_free_at() : 0);
+    return leave_at(waits ? device_free_at(owner) : 0);
 }
 
 hipError_t hipMalloc(void **pointer, size_t size) { return allocate(pointer, size, 1); }
@@ -461,7 +474,7 @@ static hipError_t copy(void *target, const void *source, size_t size, hipStream_
     if (!target || !source) return leave(hipErrorInvalidValue);
     memmove(target, source, size);
     struct block *to = block_of(target), *from = block_of(source);
-    return run(stream, size, !to || !from || (!is_async && !(to->on_device && from->on_device)));
+    return run(stream, size, copies_block || !to || !from || (!is_async && !(to->on_device && from->on_device)));
 }
 
 hipError_t hipMemcpy(void *target, const void *source, size_t size, hipMemcpyKind kind) {
@@ -477,7 +490,7 @@ hipError_t hipMemcpyDtoH(void *target, hipDeviceptr_t source, size_t size) { ret
 hipError_t hipMemsetAsync(void *target, int value, size_t size, hipStream_t stream) {
     ENTER;
     memset(target, value, size);
-    return run(stream, size, 0);
+    return run(stream, size, copies_block);
 }
 
 hipError_t hipMemset(void *target, int value, size_t size) { return hipMemsetAsync(target, value, size, NULL); }

@@ -1,6 +1,7 @@
 /* A stand-in for rocprofiler-sdk's device counting, and for the runtime's hsa_init.
  *
  * RELEASE is 4, 5, 6 or 100, for 0.4 to 1.0. Each has only its own names, signatures and status numbers.
+ * FIVE_ARGUMENTS makes 0.5 that of ROCm 6.3.3, which samples with the arguments of 0.6.
  * A call out of order aborts. ROCP_STAND_IN names a file of `;name=number` settings, read anew each time,
  * and events are appended to that name with `.log`.
  *
@@ -327,7 +328,7 @@ static int advance(struct Context *context) {
     return setting("only_gpu", (long)context->agent - 501) == (long)context->agent - 501 ? fault("sample") : 0;
 }
 
-#if RELEASE < 6
+#if RELEASE < 6 && !defined(FIVE_ARGUMENTS)
 int rocprofiler_sample_device_counting_service(Id id, UserData data, int flags) {
     REQUIRE(flags == 0 && !data.value);
     return advance(context_of(id));
@@ -338,6 +339,10 @@ int rocprofiler_sample_device_counting_service(Id id, UserData data, int flags, 
     struct Context *context = context_of(id);
     int status = advance(context);
     if (status) return status;
+    if (RELEASE < 6) { /* the records go to the buffer, and anything else here would be written through */
+        REQUIRE(!records && !count);
+        return 0;
+    }
     size_t room = *count;
     *count = context->filled;
     if (room < context->filled) return OUT_OF_RESOURCES;

@@ -109,5 +109,6 @@ OLDER_NAMES = {
     "configure_device_counting_service": "configure_agent_profile_counting_service",
     "sample_device_counting_service": "sample_agent_profile_counting_service",
 }
-# Before this release, sampling lacks its last two arguments and the records come through a buffer.
+# Before this release the records come through a buffer. Sampling is still given its last two arguments, as
+# nulls: some builds of 0.5 have them, and the others never look.
 RETURNS_RECORDS_FROM = (0, 6)

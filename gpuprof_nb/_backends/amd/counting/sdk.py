@@ -63,9 +63,6 @@ class Sdk:
             raise UnavailableError(f"rocprofiler-sdk {major.value}.{minor.value} is newer than those known.")
         self.version = (major.value, minor.value)
         self.returns_records = self.version >= abi.RETURNS_RECORDS_FROM
-        if not self.returns_records:
-            sample = self._calls["sample_device_counting_service"]
-            sample.argtypes = sample.argtypes[:-2]
 
     def _find(self, name: str) -> Any:
         for known in (name, abi.OLDER_NAMES.get(name)):
@@ -193,7 +190,7 @@ class Service:
         sample = ("sample_device_counting_service", self._context, 0, abi.COUNTER_FLAG_NONE)
         if not self.sdk.returns_records:
             self._flushed = {}
-            self.sdk.call(*sample)
+            self.sdk.call(*sample, None, None)
             self.sdk.call("flush_buffer", self._buffer)
             return self._flushed
         count = c_size_t(len(self._array))

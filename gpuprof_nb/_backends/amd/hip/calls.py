@@ -22,6 +22,7 @@ class Blocks(Enum):
     NEVER = auto()
     MAYBE = auto()  # it depends on the kind of memory
     ALWAYS = auto()
+    SERIALISED = auto()  # the environment says so, but may have been set after HIP read it
 
 
 class Work(NamedTuple):
@@ -41,7 +42,8 @@ ENQUEUES = re.compile(
 UNTRACEABLE = re.compile(r"hip(\w*Launch\w*MultiDevice|LaunchByPtr)")
 
 _TO_DEVICE, _TO_HOST = "copy to device", "copy to host"
-_BY_KIND = {0: "copy on host", 1: _TO_DEVICE, 2: _TO_HOST, 3: "copy on device", 1024: "copy on device"}
+_ON_DEVICE, _BETWEEN_DEVICES = "copy on device", "copy between devices"
+_BY_KIND = {0: "copy on host", 1: _TO_DEVICE, 2: _TO_HOST, 3: _ON_DEVICE, 1024: _ON_DEVICE}
 _BY_ENDS = {
     (True, True): 0,
     (True, False): 1,
@@ -103,9 +105,10 @@ class Calls:
         if "Graph" in function:
             return Work(self._graph_name(self.address(arguments["graphExec"])), "kernel")
         if "Memset" in function:
-            return Work("fill", "fill", self._size(function, arguments), Blocks.MAYBE)
+            blocks = Blocks.NEVER if "Async" in function else Blocks.MAYBE
+            return Work("fill", "fill", self._size(function, arguments), blocks)
         if "Prefetch" in function:
-            return Work("prefetch", "copy")  # how much of its range moves is not known
+            return Work("prefetch", "copy", blocks=Blocks.MAYBE)  # how much of its range moves is not known
         if "Memcpy" in function:
             return self._copy(function, arguments)
         return Work("host function", "other")
@@ -169,7 +172,9 @@ class Calls:
             if _UNIFIED_MEMORY not in kinds:
                 direction = _BY_ENDS[kinds[0] == _HOST_MEMORY, kinds[1] == _HOST_MEMORY]
             size = copy.WidthInBytes * copy.Height * getattr(copy, "Depth", 1)
-        name = "copy between devices" if "Peer" in function else _BY_KIND.get(direction, "copy")
+        name = _BETWEEN_DEVICES if "Peer" in function else _BY_KIND.get(direction, "copy")
+        if "Async" in function and name in (_ON_DEVICE, _BETWEEN_DEVICES):
+            return Work(name, "copy", size, Blocks.NEVER)
         is_blocking = "Async" not in function and name in (_TO_DEVICE, _TO_HOST)
         return Work(name, "copy", size, Blocks.ALWAYS if is_blocking else Blocks.MAYBE)
 

@@ -13,6 +13,7 @@ from gpuprof_nb._backends.amd.hip.recorder import Recorder
 from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, handle_of
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
 from gpuprof_nb._backends.amd.hip.streams import MOST_TIMERS, Lane, Timer
+from gpuprof_nb._backends.amd.hip.turns import Held
 from gpuprof_nb._backends.callsite import Place, is_users, user_place
 from gpuprof_nb._backends.points.calls import current_region
 from gpuprof_nb._model.records import MISSING, Site
@@ -21,8 +22,13 @@ from gpuprof_nb._stream.pool import PoolExhaustedError
 
 _TOO_MANY = f"More than {MOST_TIMERS:,} HIP commands were in flight at once; the others have NA times."
 _UNRECORDED = "HIP refused to record an event on a stream (error {}), so some commands have NA times."
+_MIXED = (
+    "Some HIP commands have NA times: another thread put work on their stream, or on one that it waits for, "
+    "during their call."
+)
 _GRAPHS = "A HIP graph is timed as a whole, and counts as one kernel."
 _LAUNCH = "hipModuleLaunchKernel"
+_LEAST_BLOCK_NS = 100_000
 
 
 class Commands:
@@ -85,26 +91,33 @@ class Commands:
             except (TypeError, ValueError):  # sizes in arrays, or no caller in Python
                 frame, key, repeated = get_frame(), None, None
             if repeated is not None:
-                lane, site, handle, record, is_capturing, capturing, into_capturing, _ = repeated
+                lane, turn, site, handle, record, is_capturing, capturing, into_capturing, _ = repeated
                 if is_capturing and (is_capturing(handle, into_capturing) or capturing.value):
                     return original(*args)
-                if (timer := self._take_timer(lane)) is not None:
-                    before = perf_counter_ns()
-                    refusal = record(timer[0], handle)
-                    called = perf_counter_ns()
+                if turn.lock.acquire(False):
                     try:
-                        result = original(*args)
-                    except BaseException:
-                        lane.gpu.timers.release(timer)
-                        raise
-                    returned = perf_counter_ns()
-                    if result[0]:
-                        lane.gpu.timers.release(timer)
-                        return result
-                    if refusal or (refusal := record(timer[1], handle)):
-                        timer = self._refused(lane, timer, refusal)
-                    extend((lane, site, current_region(), MISSING, never, timer, before, called, returned))
-                    return result
+                        if not turn.rivals and (timer := self._take_timer(lane)) is not None:
+                            before = perf_counter_ns()
+                            refusal = record(timer[0], handle)
+                            called = perf_counter_ns()
+                            try:
+                                result = original(*args)
+                            except BaseException:
+                                lane.gpu.timers.release(timer)
+                                raise
+                            returned = perf_counter_ns()
+                            if result[0]:
+                                lane.gpu.timers.release(timer)
+                                return result
+                            if refusal or (refusal := record(timer[1], handle)):
+                                timer = self._refused(lane, timer, refusal)
+                            elif turn.cut_in_ns >= before:
+                                timer, turn.is_overdue = self._mixed(lane, timer), False
+                            region = current_region()
+                            extend((lane, site, region, MISSING, never, timer, before, called, returned))
+                            return result
+                    finally:
+                        turn.lock.release()
             if not shared.is_ready():
                 return original(*args)
             arguments = dict(zip(names, args, strict=True))
@@ -124,6 +137,7 @@ class Commands:
         # A ctypes pointer or an array can change its value and keep its id.
         if (
             is_own_line
+            and "kernel" not in shared.serialised_kinds
             and shared.streams.is_constant(address)
             and all(map(shared.calls.is_fixed, (function, stream)))
         ):
@@ -133,17 +147,27 @@ class Commands:
             )
             alive = (function, stream, frame.f_code)  # their ids are in the key
             own = (handle_of(lane.stream), shared.runtime.record, is_capturing, capturing, byref(capturing))
-            shared.remember(key, (lane, site, *own, alive))
+            shared.remember(key, (lane, lane.turn, site, *own, alive))
 
     def _enqueue(
         self, call: Function, function: str, arguments: Arguments, frame: FrameType
     ) -> tuple[Any, tuple[Lane, int] | None]:
         """HIP's own result; and the command's lane and site, if there is a command."""
         __tracebackhide__ = True
-        shared = self._shared
-        if (lane := shared.lane_for(function, arguments)) is None:
+        if (lane := self._shared.lane_for(function, arguments)) is None:
             return call(), None
-        place, timer, handle = user_place(frame), self._take_timer(lane), handle_of(lane.stream)
+        place, held = user_place(frame), Held()
+        try:
+            lane.take_turns(held, blocks="Mem" in function and "Async" not in function)
+            return self._time(call, function, arguments, lane, place, held)
+        finally:
+            held.leave()
+
+    def _time(
+        self, call: Function, function: str, arguments: Arguments, lane: Lane, place: Place, held: Held
+    ) -> tuple[Any, tuple[Lane, int] | None]:
+        __tracebackhide__ = True
+        shared, timer, handle = self._shared, self._take_timer(lane), handle_of(lane.stream)
         before = perf_counter_ns()
         refusal = timer is not None and shared.runtime.record(timer[0], handle)
         called, succeeded = perf_counter_ns(), False
@@ -160,18 +184,30 @@ class Commands:
             return result, None
         if timer is not None and (refusal or (refusal := shared.runtime.record(timer[1], handle))):
             timer = self._refused(lane, timer, refusal)
-        marked, work = perf_counter_ns(), self._work(function, arguments)
-        if work.blocks is not Blocks.NEVER:  # so that a copy that blocked has ended by then
+        marked = perf_counter_ns()
+        if timer is not None and not held.was_alone(before):
+            timer = self._mixed(lane, timer)
+        work = self._work(function, arguments)
+        blocks = self._blocks(work, returned - called, max(called - before, marked - returned))
+        if blocks is not Blocks.NEVER:  # so that a command that blocked has ended by then
             returned = marked
         site = self._site(lane, place, work)
         shared.records.extend(
-            (lane, site, current_region(), work.size, work.blocks, timer, before, called, returned)
+            (lane, site, current_region(), work.size, blocks, timer, before, called, returned)
         )
         if "Graph" in function:
             shared.add(Recorder.note, _GRAPHS)
         if arguments.get("stopEvent") is not None:
             shared.add(Recorder.record_event, lane, shared.calls.address(arguments["stopEvent"]))
         return result, (lane, site)
+
+    def _blocks(self, work: Work, call_ns: int, record_ns: int) -> Blocks:
+        if work.blocks is not Blocks.ALWAYS and work.kind in self._shared.serialised_kinds:
+            return Blocks.SERIALISED
+        # A call about as slow as the records around it was waiting for the GIL, as they were.
+        if work.blocks is Blocks.MAYBE and call_ns <= max(_LEAST_BLOCK_NS, 2 * record_ns):
+            return Blocks.NEVER
+        return work.blocks
 
     def _work(self, function: str, arguments: Arguments) -> Work:
         try:
@@ -191,6 +227,11 @@ class Commands:
             self._shared.add(Recorder.note, _TOO_MANY)
         except Exception as error:
             self._shared.report("Some HIP commands have NA times", error)
+        return None
+
+    def _mixed(self, lane: Lane, timer: Timer) -> Timer | None:
+        lane.gpu.timers.release(timer)
+        self._shared.add(Recorder.note, _MIXED)
         return None
 
     def _refused(self, lane: Lane, timer: Timer, status: int) -> Timer | None:

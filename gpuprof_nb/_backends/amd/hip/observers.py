@@ -9,9 +9,10 @@ from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 from gpuprof_nb._backends.amd.hip.calls import Arguments
-from gpuprof_nb._backends.amd.hip.recorder import Awaited, Recorder
+from gpuprof_nb._backends.amd.hip.recorder import Awaited, Freed, Recorder
 from gpuprof_nb._backends.amd.hip.runtime import NOT_READY
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
+from gpuprof_nb._backends.amd.hip.turns import Held
 from gpuprof_nb._backends.callsite import user_place
 from gpuprof_nb._model.records import Site
 
@@ -20,6 +21,7 @@ class Call(NamedTuple):
     function: str
     arguments: Arguments
     site: Site
+    held: Held  # until it returns
 
 
 # What an observer does before a call: it may give something to do after, with the call's result.
@@ -56,14 +58,16 @@ class Observers:
         @wraps(original)
         def observed(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            after = None
+            after, held = None, Held()
             if shared.is_ready() if needs_runtime else shared.active:
                 site = Site(get_ident(), *user_place(sys._getframe()))
                 with suppress(Exception):  # arguments that the call itself will refuse
-                    after = observer(Call(function, dict(zip(names, args, strict=False), **kwargs), site))
+                    arguments = dict(zip(names, args, strict=False), **kwargs)
+                    after = observer(Call(function, arguments, site, held))
             try:
                 result = original(*args, **kwargs)
             finally:
+                held.leave()
                 shared.under_way.pop(get_ident(), None)
             if after is not None:
                 try:
@@ -85,8 +89,9 @@ class Observers:
         return self._shared.streams.current_gpu()
 
     def _wait(self, call: Call) -> After | None:
-        if (awaited := self._awaited(call)) is None:
-            return None
+        return None if (awaited := self._awaited(call)) is None else self._wait_for(awaited, call)
+
+    def _wait_for(self, awaited: Awaited, call: Call) -> After:
         shared, site, start_ns = self._shared, call.site, perf_counter_ns()
         shared.add(Recorder.enter_wait, site, awaited, start_ns, False)
         shared.under_way[get_ident()] = start_ns, (site.file, site.line), None
@@ -109,6 +114,8 @@ class Observers:
     def _order(self, method: Function, call: Call) -> After | None:
         if (lane := self._shared.lane_for(call.function, call.arguments)) is None:
             return None
+        if method is Recorder.wait_for_event:  # between another thread's events, it would be timed with them
+            lane.take_turns(call.held)
         return self._on_success(method, lane, self._shared.calls.address(call.arguments["event"]))
 
     def _allocate(self, call: Call) -> After | None:
@@ -133,7 +140,7 @@ class Observers:
         address = shared.calls.address(call.arguments["dev_ptr" if is_async else "ptr"])
         if not address or (is_async and shared.lane_for(call.function, call.arguments) is None):
             return None
-        waited = None if is_async else self._wait(call)  # HIP lets the device finish first
+        waited = None if is_async else self._wait_for(Freed(address, shared.streams.only_gpu()), call)
 
         def after(result: tuple[Any, ...]) -> None:
             if waited is not None:

@@ -14,8 +14,16 @@ from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._model.records import Site
 from gpuprof_nb._stream.batch import Batch, Catalog, Record
 
-# What a wait is for: a stream, a whole device, or an event by its handle.
-Awaited = Lane | Gpu | int
+
+class Freed(NamedTuple):
+    """HIP lets the device that owns the memory finish first, whichever is current."""
+
+    address: int
+    only_gpu: Gpu | None
+
+
+# What a wait is for: a stream, a whole device, an event by its handle, or the device of some memory.
+Awaited = Lane | Gpu | int | Freed
 
 
 class _Entered(NamedTuple):
@@ -102,7 +110,8 @@ class Recorder:
             wait = self._add_wait(site, entered.start_ns, end_ns, entered.commands)
             if isinstance(awaited, Gpu):
                 self._synchronised[site.thread, awaited] = wait
-            self.timing.had_ended(entered.commands, end_ns)
+            if not isinstance(awaited, Freed):  # the owner is inferred, and a wrong one would move the clock
+                self.timing.had_ended(entered.commands, end_ns)
 
     def compile(self, site: Site, start_ns: int, end_ns: int) -> None:
         self.batch.compilations.add(self._catalog.sites.code(site), start_ns, end_ns)
@@ -151,6 +160,10 @@ class Recorder:
         lane.hold(_tails(others, -1 if lane.tail is None else lane.tail))
 
     def _ahead_of(self, awaited: Awaited, thread: int | None) -> Frontier:
+        if isinstance(awaited, Freed):
+            known = self._buffers.get(awaited.address)
+            owner = awaited.only_gpu if known is None else known[2]
+            return {} if owner is None else self._ahead_of(owner, thread)
         if isinstance(awaited, Gpu):
             return _tails(self._lanes[awaited], self._synchronised.get((thread, awaited), -1))
         if isinstance(awaited, Lane):

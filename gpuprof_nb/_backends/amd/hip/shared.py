@@ -28,6 +28,7 @@ def parameters_of(function: Function) -> tuple[str, ...]:
 class Shared:
     runtime: Runtime
     streams: Streams
+    serialised_kinds: frozenset[str]
 
     def __init__(self, module: ModuleType, recorder: Recorder) -> None:
         self._module = module
@@ -89,6 +90,7 @@ class Shared:
         try:
             self.runtime = Runtime(self._module)
             self.streams = Streams(self.runtime)
+            self.serialised_kinds = self.runtime.serialised_kinds()
         except Exception as error:
             self.failure = f"hip-python's calls were not traced: {explain(error)}"
             self.add(Recorder.note, self.failure)

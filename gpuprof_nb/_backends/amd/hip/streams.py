@@ -11,6 +11,7 @@ from gpuprof_nb._backends.amd.hip.runtime import (
     Handle,
     Runtime,
 )
+from gpuprof_nb._backends.amd.hip.turns import Held, Turn, Turns
 from gpuprof_nb._backends.amd.inventory import identify
 from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._stream.pool import Pool
@@ -25,6 +26,7 @@ class Gpu:
     def __init__(self, runtime: Runtime, ordinal: int) -> None:
         self.ordinal, addresses = ordinal, runtime.pci_addresses()
         self.label, self.name = identify(ordinal, addresses, runtime.device_name(ordinal))
+        self.turns = Turns()
 
         def switch_and_create() -> Timer:
             if (current := runtime.current_device()) == ordinal:
@@ -55,10 +57,14 @@ class Lane:
     stream: int
     number: int  # 0 is the null stream
     follows_null: bool
+    turn: Turn = field(default_factory=Turn)
     # The rest is the consumer's.
     tail: int | None = None  # the id of its newest command
     held: "Frontier" = field(default_factory=dict)  # what its next command must follow
     last_end_ns: int = 0
+
+    def take_turns(self, held: Held, blocks: bool = False) -> None:
+        self.gpu.turns.take(self.turn, self.follows_null, blocks, held)
 
     def hold(self, frontier: "Frontier") -> None:
         for lane, command in frontier.items():
@@ -87,6 +93,9 @@ class Streams:
     def current_gpu(self) -> Gpu:
         return self._gpu(0 if self._is_only_device else self._runtime.current_device())
 
+    def only_gpu(self) -> Gpu | None:
+        return self._gpu(0) if self._is_only_device else None
+
     def is_constant(self, stream: int) -> bool:
         """Whether the handle means one lane for a thread, whichever device is current."""
         return stream > PER_THREAD_STREAM or self._is_only_device
@@ -98,12 +107,15 @@ class Streams:
         key = (gpu.ordinal, None if is_null else threading.get_ident())
         if key not in self._lanes:
             handle, number = (NULL_STREAM, 0) if is_null else (stream, next(self._numbers))
-            self._lanes.setdefault(key, Lane(gpu, handle, number, follows_null=not is_null))
+            turn = gpu.turns.null if is_null else Turn()
+            self._lanes.setdefault(key, Lane(gpu, handle, number, follows_null=not is_null, turn=turn))
         return self._lanes[key]
 
     def forget(self, stream: int) -> Lane | None:
         """HIP may give its handle to the next stream."""
-        return self._lanes.pop(stream, None)
+        if (lane := self._lanes.pop(stream, None)) is not None:
+            lane.gpu.turns.forget(lane.turn)
+        return lane
 
     def forget_gpu(self, gpu: Gpu) -> None:
         with self._lock:

@@ -24,13 +24,12 @@ from gpuprof_nb._stream.clock import ClockFit
 
 _STEP = 256  # commands that are read at a time
 _SLOW_CALL_NS = 500_000
-_LEAST_BLOCK_NS = 100_000
 _EVENT_LATENCY_NS = 100_000
 
 _FAILED = "HIP gave no times for some commands (error {}), so theirs are NA."
 _HELD_UP = (
-    "Some short kernels have NA times: their thread was held up, as by another that had the GIL, between the "
-    "launch and the event that marks its end."
+    "Some short HIP commands have NA times: their thread was held up, as by another that had the GIL, "
+    "between the call and the event that marks its end."
 )
 
 
@@ -159,17 +158,19 @@ class Timing:
         ends = np.maximum(ends, starts)
         lane.last_end_ns = int(ends[-1])
         # There, too, the second event may be waiting for the call to return rather than for the command.
-        lasted_ns = np.where(ends < returned + _EVENT_LATENCY_NS, returned - called, 0)
+        ended_in_call = ends < returned + _EVENT_LATENCY_NS
+        if blocks.count(Blocks.NEVER) < len(ids):
+            for row in np.flatnonzero(ended_in_call).tolist():
+                if blocks[row] in (Blocks.MAYBE, Blocks.SERIALISED):
+                    self._add_wait(self._sites[sites[row]], called[row], returned[row], [ids[row]])
         learned = 0
-        for row in np.flatnonzero(lasted_ns > _LEAST_BLOCK_NS).tolist():
-            site = self._sites[sites[row]]
-            if blocks[row] is Blocks.MAYBE:
-                self._add_wait(site, called[row], returned[row], [ids[row]])
-            elif site.kind == "kernel" and returned[row] - starts[row] > _SLOW_CALL_NS:
+        for row in np.flatnonzero(ended_in_call & (returned - starts > _SLOW_CALL_NS)).tolist():
+            if blocks[row] is Blocks.NEVER:
+                site = self._sites[sites[row]]
                 # A kernel's first launch may be slow in its own right.
                 self._learn_launches(sites[learned:row])
                 learned = row
-                if (site.device, site.name) in self._launched:
+                if site.kind != "kernel" or (site.device, site.name) in self._launched:
                     starts[row] = ends[row] = MISSING
                     batch.notes.append(_HELD_UP)
         self._learn_launches(sites)

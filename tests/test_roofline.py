@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from base64 import b64decode
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ import pytest
 import gpuprof_nb as gp
 from gpuprof_nb._backends.amd import cards
 from gpuprof_nb._backends.ceilings import host_memory, keys, measuring
-from gpuprof_nb._backends.ceilings.record import Ceilings
+from gpuprof_nb._backends.ceilings.record import Ceilings, read_ceilings
 from gpuprof_nb._backends.nvidia import identity as nvidia_identity
 from gpuprof_nb._backends.nvidia.inventory import Gpu
 from gpuprof_nb._backends.opencl import identity as opencl_identity
@@ -227,7 +228,7 @@ def small_profile(device):
     context = cl.Context([device])
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 2**20)
-    with gp.Session(backends="opencl") as session, gp.region("fill", flops=1, bytes=2**20):
+    with gp.Session(backends="opencl") as session, gp.region("fill", flops=0, bytes=2**20):
         cl.enqueue_fill_buffer(queue, buffer, np.uint8(1), 0, 2**20)
     return session.profile
 
@@ -314,7 +315,7 @@ def test_a_file_that_does_not_name_its_device_borrows_nothing(profile, measured,
     about = json.loads(json.dumps(profile._recording.about)) | {"roofline": saved}
     table = gp.Profile(replace(profile._recording, about=about)).roofline()
     assert pd.isna(table.peak_flops[0]) and "does not say which physical device" in table.note[0]
-    assert len(charts(table)) == 1
+    assert not charts(table)
 
 
 def on(label, profile):
@@ -420,3 +421,35 @@ def test_real_kernels_under_real_ceilings_that_a_running_session_does_not_see(de
     assert json.loads(file.read_text())["measured_on"] == full_name(device)
     monkeypatch.delattr(subprocess, "run")
     assert session.profile.roofline().equals(table)
+
+
+def test_work_that_the_timed_commands_may_not_have_done_is_left_out_or_noted():
+    regions = [region("on the host", 1e9, 8), region("threaded", 10, 10, end=5 * MS)]
+    commands = [command(0, 8, 9, kind="copy"), command(1, 0, 1), command(None, 2, 3), command(None, 6, 7)]
+    host, threaded = made_up(regions, commands).roofline(**PEAKS).itertuples()
+    assert host.passes == 0 and "launched no kernel" in host.note
+    assert "other threads launched 1 kernel in no region" in threaded.note
+
+
+@pytest.mark.parametrize("decorating", [False, True])
+def test_a_pass_that_an_exception_ended_is_noted(decorating):
+    def fail():
+        raise KeyboardInterrupt
+
+    with gp.Session(metrics="none") as session:
+        for one in (gp.region("declared", flops=10), gp.region("plain")):
+            with pytest.raises(KeyboardInterrupt), nullcontext() if decorating else one:
+                (one(fail) if decorating else fail)()
+    [note] = [note for note in session.profile.notes if "exception" in note]
+    profile = made_up([region("declared", 10, 10)], [command(0, 0, 1)], notes=[note])
+    assert profile.roofline(**PEAKS)["note"].tolist() == [note]
+
+
+def test_absurd_numbers_are_refused_by_name():
+    with pytest.raises(ValueError, match="bytes must be from 0"):
+        gp.region("r", bytes=10**400)
+    with pytest.raises(ValueError, match="peak_flops"):
+        one_ms_each(region("r", 1, 1)).roofline(peak_flops=10**400, peak_bandwidth=1e9)
+    sound = Ceilings(1e9, 1e9, "device", "2026-01-01", False, False)._asdict()
+    assert read_ceilings(sound)
+    assert not any(read_ceilings(sound | {"flops": flops}) for flops in (1e-320, 1e308))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis import intervals
 from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums, with_descendants
+from gpuprof_nb._backends.points.calls import cut_short_note
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count
@@ -44,6 +45,8 @@ class _Tree:
         # A marker or a barrier does no work, and may span the work of other regions.
         commands = commands[commands["kind"] != "other"]
         rows = rows_by_id(plain(regions["id"]), plain(commands["region"]))
+        self.strays = commands[(rows < 0) & (commands["kind"] == "kernel")]
+        self.regions, self.profile_notes = regions, recording.notes
         commands, self.region_of = commands[rows >= 0], rows[rows >= 0]
         self.parents = parent_rows(regions)
         self.starts, self.ends = plain(commands["start_ns"]), plain(commands["end_ns"])
@@ -57,6 +60,7 @@ class _Tree:
         self.faults = {
             "still open": np.asarray(regions["end_ns"].isna()),
             "no device command was enqueued": ~self._holding(np.ones(len(commands), bool)),
+            "it declares flops, but launched no kernel": (self.flops > 0) & ~self._holding(self.is_kernel),
             "a command had not finished, or has no times": self._holding(
                 (self.starts == MISSING) | (self.ends == MISSING)
             ),
@@ -83,6 +87,12 @@ class _Tree:
             yield self._summed(name, passes[kind_of_pass.ravel() == kind], left_out)
             left_out = []
 
+    def _strays_during(self, passes: np.ndarray, devices: tuple[str, ...]) -> int:
+        times = plain(self.strays.loc[self.strays["device"].isin(devices), "enqueued_ns"])
+        spans = intervals.union(*(plain(self.regions[edge])[passes] for edge in ("start_ns", "end_ns")))
+        times = times[times != MISSING]
+        return int(np.count_nonzero(intervals.covered(*spans, times, times + 1)))
+
     def _summed(self, name: str, passes: np.ndarray, notes: list[str]) -> Work:
         chosen = np.zeros(len(self.parents), bool)
         chosen[passes] = True
@@ -96,9 +106,18 @@ class _Tree:
                 f"Copies, fills and maps take {1 - kernel_ns / device_ns:.0%} of its device time.",
             ]
         has_flops, has_bytes, *uses = self.traits[passes[0]]
+        devices = tuple(device for device, used in zip(self.devices, uses, strict=True) if used)
+        if strays := self._strays_during(passes, devices):
+            notes = [
+                *notes,
+                f"Meanwhile other threads launched {format_count(strays, 'kernel')} in no region, whose time "
+                "is left out. A new thread is in no region until it enters one itself.",
+            ]
+        if cut_short_note(name) in self.profile_notes:
+            notes = [*notes, cut_short_note(name)]
         return Work(
             name,
-            tuple(device for device, used in zip(self.devices, uses, strict=True) if used),
+            devices,
             len(passes),
             float(self.flops[passes].sum()) if has_flops else None,
             float(self.bytes[passes].sum()) if has_bytes else None,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.declared import Work, declared_work
 from gpuprof_nb._backends.ceilings.lookup import Found
+from gpuprof_nb._backends.ceilings.record import HIGHEST_PEAK
 from gpuprof_nb._model.tables import Recording
 
 Peak = float | Mapping[str, float] | None
@@ -49,7 +50,7 @@ class Roof(NamedTuple):
 def _checked(value: Any, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{what} must be a number, such as 2e12, or a dict of them by device; not {value!r}")
-    if not 1 <= float(value) <= 1e30:
+    if value < 1 or not value <= HIGHEST_PEAK:
         raise ValueError(f"{what} counts each second's operations or bytes, from 1 to 1e30; not {value!r}")
     return float(value)
 

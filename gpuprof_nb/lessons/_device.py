@@ -36,7 +36,7 @@ def describe() -> str:
     device = context().devices[0]
     kind = "a GPU" if on_gpu() else "your CPU, standing in for a GPU"
     units = format_count(device.max_compute_units, "compute unit")
-    return f"Kernels run on {kind}: {full_name(device)}, with {units}."
+    return f"Kernels run on {kind}:\n{full_name(device)}, with {units}."
 
 
 def queue() -> cl.CommandQueue:

@@ -1,7 +1,8 @@
 """What is known of a device and its ceilings, and reading that from files that may hold anything."""
 
-import math
 from typing import Any, NamedTuple
+
+HIGHEST_PEAK = 1e30
 
 
 class Hardware(NamedTuple):
@@ -26,4 +27,4 @@ def read_ceilings(fields: Any) -> Ceilings | None:
     if not isinstance(fields, dict) or any(type(fields.get(name)) is not kinds[name] for name in kinds):
         return None
     found = Ceilings(*(fields[name] for name in kinds))
-    return found if all(0 < peak < math.inf for peak in (found.flops, found.bandwidth)) else None
+    return found if all(1 <= peak <= HIGHEST_PEAK for peak in (found.flops, found.bandwidth)) else None

@@ -58,6 +58,17 @@ def _depart(own: int, parent: int) -> None:
     _enter(parent)
 
 
+def cut_short_note(name: str) -> str:
+    return (
+        f"An exception ended a pass through {name!r}, which may not have done all the work that it declared."
+    )
+
+
+def _note_cut_short(declared: Declared) -> None:
+    if (box := inbox) is not None and not isinstance(declared, str):
+        box.notes[cut_short_note(declared[0])] = None
+
+
 def _text(value: object, what: str) -> str:
     if not isinstance(value, str):
         hint = '; write @gp.region("name")' if callable(value) and "region" in what else ""
@@ -71,7 +82,7 @@ def _in_range(value: Any, what: str, largest: float) -> None:
 
 
 def _whole(value: Any, what: str) -> int:
-    if isinstance(value, Real) and math.isfinite(value) and value == math.floor(value):
+    if isinstance(value, Real) and value % 1 == 0:
         value = math.floor(value)  # such as 4e9
     try:
         number = operator.index(value)
@@ -141,6 +152,8 @@ class region:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if not self._open:
             return
+        if kind is not None:
+            _note_cut_short(self._declared)
         now, own = perf_counter_ns(), current_region()
         if (entry := self._open.pop(own, None)) is not None:
             _enter(entry[0])
@@ -168,6 +181,9 @@ class region:
             entered = _arrive(declared)
             try:
                 return function(*args, **kwargs)
+            except BaseException:
+                _note_cut_short(declared)
+                raise
             finally:
                 if entered:
                     _depart(*entered)

@@ -99,12 +99,16 @@ export class Timeline extends Panel {
     const { left, right, top, bottom, alpha, colour } = this.model("bars").data;
     const captions = { x: [], y: [], text: [] };
     const tallEnough = this.labels.length <= 24;
+    const written = []; // bars of several threads can overlap in one lane
     for (let i = 0; tallEnough && i < left.length; i++) {
       const from = Math.max(left[i], start);
       const room = Math.floor(((Math.min(right[i], end) - from) * scale - 6) / CHARACTER_WIDTH);
       const faint = alpha[i] < 0.7 || colour[i].length > "#rrggbb".length;
       if (room < 5 || bottom[i] - top[i] < 0.7 || faint) continue;
       const [name] = this.frame.names[this.frame.bars[i * BAR.width + BAR.name]];
+      const to = from + (Math.min(name.length, room) * CHARACTER_WIDTH) / scale;
+      if (written.some(([lane, first, last]) => lane === top[i] && from < last && first < to)) continue;
+      written.push([top[i], from, to]);
       captions.x.push(from);
       captions.y.push((top[i] + bottom[i]) / 2);
       captions.text.push(name.length > room ? `${name.slice(0, room - 1)}…` : name);

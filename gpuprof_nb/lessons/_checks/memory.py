@@ -36,7 +36,8 @@ def _kernel(source: Any) -> cl.Kernel:
 def verify(source: str, work_items: Callable[[int, int], Any]) -> str:
     queue, kernel, shape = _device.queue(), _kernel(source), work_items(_HEIGHT, _WIDTH)
     require(
-        isinstance(shape, tuple | list) and all(isinstance(size, int | np.integer) and size > 0 for size in shape),
+        isinstance(shape, tuple | list)
+        and all(isinstance(size, int | np.integer) and size > 0 for size in shape),
         "`work_items` should return two numbers: how many work items lie along dimension 0, and along 1.",
     )
     require(

@@ -29,7 +29,7 @@ def _unseen(store: Store, table: str, clock: str, times: np.ndarray, codes: np.n
         return list(zip(times.tolist(), keys, strict=True))
 
     own = snapshot.tables[table]
-    if not len(own["site"]):
+    if not own.size:
         return np.ones(len(times), bool)
     return ~doubles(seen(own[clock] + store.origin_ns, own["site"]), seen(times, codes))
 

@@ -6,20 +6,21 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpuprof_nb import _pipeline
-from gpuprof_nb._analysis.assemble import Run, assemble
+from gpuprof_nb._analysis.assemble import Run, assemble, with_sources
+from gpuprof_nb._analysis.spilling import spilled
 from gpuprof_nb._backends.callsite import user_place
 from gpuprof_nb._backends.protocols import Backend, Driven, Tracer, explain
 from gpuprof_nb._backends.registry import BACKENDS
 from gpuprof_nb._backends.sampler.client import SamplerClient, Subscription
 from gpuprof_nb._backends.sources import label_of, source_of
 from gpuprof_nb._backends.versions import versions
+from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._merging import merge
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
 from gpuprof_nb._model.units import format_count, format_duration
@@ -29,6 +30,7 @@ from gpuprof_nb._stream.batch import Catalog
 from gpuprof_nb._stream.store import Snapshot, Store
 
 _UPDATE_PERIOD_S = 0.1
+_JOURNAL_PERIOD_S = 0.4
 
 
 class Running:
@@ -101,18 +103,33 @@ class Running:
 
     def watch(self, show: Callable[[Snapshot, int], None]) -> None:
         """Until the stop, call `show` with a fresh snapshot and the elapsed time, on a thread of its own."""
+        self._repeat("view", _UPDATE_PERIOD_S, "The live view stopped", show)
+
+    def keep_journal(self, journal: Journal) -> None:
+        failure = "The journal stopped, so a crash would lose what came later"
+        self._watchers.callback(journal.close)
+        try:
+            journal.open(snapshot := self.store.snapshot(), self._run(snapshot))
+        except OSError as error:
+            self.store.note(f"{failure} ({cause(error)}).")
+        else:
+            self._repeat(
+                "journal", _JOURNAL_PERIOD_S, failure, lambda now, _: journal.append(now, self._run(now))
+            )
+
+    def _repeat(self, name: str, period_s: float, failure: str, act: Callable[[Snapshot, int], None]) -> None:
         stopping = threading.Event()
 
         def run() -> None:
-            due = time.monotonic() + _UPDATE_PERIOD_S
+            due = time.monotonic() + period_s
             try:
-                while not stopping.wait(max(due - time.monotonic(), _UPDATE_PERIOD_S / 4)):
-                    due = time.monotonic() + _UPDATE_PERIOD_S
-                    show(self._snapshot(), self._elapsed_ns())
+                while not stopping.wait(max(due - time.monotonic(), period_s / 4)):
+                    due = time.monotonic() + period_s
+                    act(self._snapshot(), self._elapsed_ns())
             except Exception as error:
-                self.store.note(f"The live view stopped ({cause(error)}).")
+                self.store.note(f"{failure} ({cause(error)}).")
 
-        thread = threading.Thread(target=run, name="gpuprof-view", daemon=True)
+        thread = threading.Thread(target=run, name=f"gpuprof-{name}", daemon=True)
         thread.start()
         self._watchers.callback(thread.join)
         self._watchers.callback(stopping.set)
@@ -172,7 +189,7 @@ class Running:
                 self.store.note(f"The {name} back end's records were lost: {explain(error)}")
             for note in driven.notes:
                 self.store.note(note)
-        if not self.store.snapshot().tables["commands"]["id"].size:
+        if not self.store.snapshot().tables["commands"].size:
             for silence in self._silences:
                 self.store.note(silence)
 
@@ -183,20 +200,20 @@ class Running:
             self._pipeline = None
 
     def profile(self) -> Profile:
+        run = self._run(snapshot := self._snapshot())
+        return Profile(spilled(with_sources(assemble(snapshot, run), run, source_of)))
+
+    def _run(self, snapshot: Snapshot) -> Run:
         pipeline = self._pipeline
-        ring = {"ring": pipeline.ring.usage()} if pipeline is not None else {}
-        duration_ns = self._end_ns or self._elapsed_ns()
-        snapshot = self._snapshot()
-        run = Run(self.interval_ns, duration_ns, self.metrics, self._why_absent(snapshot), self._stats | ring)
-        recording = assemble(snapshot, run)
-        placed = (recording.commands, recording.waits, recording.compilations, recording.allocations)
-        files = [self._file, *(file for rows in placed for file in rows["file"].cat.categories)]
-        sources = {file: source_of(file) for file in dict.fromkeys(files) if file is not None}
+        stats = self._stats | ({"ring": pipeline.ring.usage()} if pipeline is not None else {})
         about = {"recorder": "gpuprof_nb", "started": self._started.isoformat(), "versions": versions()}
         groups = {name: list(names) for backend in self._backends for name, names in backend.groups.items()}
         known = {"counter_devices": snapshot.counter_devices, "metric_groups": groups}
         about |= {key: value for key, value in known.items() if value}
-        return Profile(replace(recording, sources=sources, about=about, main_thread=self._thread))
+        duration_ns, why_absent = self._end_ns or self._elapsed_ns(), self._why_absent(snapshot)
+        return Run(
+            self.interval_ns, duration_ns, self.metrics, why_absent, stats, about, self._thread, self._file
+        )
 
     def _snapshot(self) -> Snapshot:
         pipeline = self._pipeline
@@ -220,6 +237,6 @@ class Running:
                 reasons[metric.name] = f"The {backend.name} back end failed; see the notes."
                 if traces and metric in (*FROM_COMMANDS, BUFFER_BYTES):
                     reasons[metric.name] = "No command was seen on any device."
-        if snapshot.tables["commands"]["id"].size:
+        if snapshot.tables["commands"].size:
             reasons[BUFFER_BYTES.name] = "No buffer of pyopencl or hip-python was seen."
         return reasons

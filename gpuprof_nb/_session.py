@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
@@ -14,12 +15,14 @@ from gpuprof_nb import _history
 from gpuprof_nb._backends.choosing import choose, offered_rows
 from gpuprof_nb._backends.protocols import Device
 from gpuprof_nb._backends.registry import BACKENDS
+from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._formats.writing import check_writable, expanded
 from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._pipeline import cause
 from gpuprof_nb._profile import Profile
 from gpuprof_nb._running import Running
+from gpuprof_nb._stream.spill import memory_budget
 
 # How long the stop waits for commands in flight; less when the user has asked to be let out.
 IN_FLIGHT_TIMEOUT_S = 5.0
@@ -33,7 +36,8 @@ class Session:
 
     `interval` is the time between samples: `"100us"`, `"10ms"`, or seconds. `metrics` takes set names,
     metric names and globs, and `backends` names of back ends; each as a list or separated by commas.
-    `save` names a file that the profile is written to when the session stops.
+    `save` names a file that the profile is written to when the session stops. Until then a journal beside
+    it lets `load` recover from a crash.
     """
 
     def __init__(
@@ -45,6 +49,9 @@ class Session:
     ) -> None:
         # Absolute, so that a change of folder during the session does not move the file.
         self._save_path = None if save is None else expanded(save).absolute()
+        self._journal_for = self._save_path
+        self._journal: Journal | None = None
+        memory_budget()  # so that a bad one is refused with the other arguments
         self._interval_ns = parse_interval(interval)
         self._metrics, self._backends = choose(metrics, backends)
         self._lock = threading.RLock()
@@ -60,6 +67,9 @@ class Session:
                 running = Running(self._interval_ns, self._metrics, self._backends)
                 try:
                     running.start()
+                    if self._journal_for is not None:
+                        self._journal = Journal(self._journal_for)
+                        running.keep_journal(self._journal)
                     self._running = running
                 except BaseException:
                     running.release()
@@ -107,12 +117,18 @@ class Session:
                         self._save(self._final)
             return self.profile
 
+    def _write(self, path: Path) -> None:
+        """The final profile, which makes the journal needless."""
+        self.profile.save(path)
+        if self._journal is not None:
+            self._journal.discard()
+
     def _save(self, profile: Profile) -> None:
         """The work is done and the profile is in memory, so a failure here must not fail the user's code."""
         if self._save_path is None:
             return
         try:
-            profile.save(self._save_path)
+            self._write(self._save_path)
         except (OSError, ValueError) as error:
             note = f"The profile was not saved ({error}). gp.last().save(path) can still write it."
             profile._recording.notes.append(note)

@@ -165,7 +165,7 @@ def test_sigterm_keeps_the_profile_of_a_busy_script(folder, write, any_opencl):
 
 def test_a_failed_save_is_reported_and_the_status_stays_the_scripts(folder, write):
     (folder / "out").mkdir()
-    write("work.py", "import os; os.rmdir('out')")
+    write("work.py", "import shutil; shutil.rmtree('out')")
     status, _, errors = outcome(*RUN, "--save", "out/a.gpuprof", "work.py")
     assert status == 0 and errors.startswith("gpuprof: ")
     assert "the profile was not saved: cannot write" in errors.splitlines()[-1]

@@ -271,5 +271,7 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_body_runs(kernel, t
 
 def test_a_save_that_fails_at_the_end_is_a_note_and_not_a_failed_cell(kernel, tmp_path):
     (tmp_path / "brief").mkdir()
-    reply = kernel.run(f"%%gpuprof -o p --save {tmp_path}/brief/p\nimport os; os.rmdir('{tmp_path}/brief')")
+    reply = kernel.run(
+        f"%%gpuprof -o p --save {tmp_path}/brief/p\nimport shutil as s; s.rmtree('{tmp_path}/brief')"
+    )
     assert (reply.ok, "was not saved" in kernel.value("p.notes")) == (True, True)

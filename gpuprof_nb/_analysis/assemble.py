@@ -1,7 +1,9 @@
 """From a store's snapshot to the public tables."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +21,12 @@ from gpuprof_nb._analysis.pace import Pace
 from gpuprof_nb._analysis.regions import RecordedRegions, named
 from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
-from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.records import MISSING, Site, Source
 from gpuprof_nb._model.tables import SCHEMAS, Recording, categories, nullable, plain, table, table_of_rows
 from gpuprof_nb._stream.batch import Columns
 from gpuprof_nb._stream.store import Snapshot
 
-_TIMED = ("samples", "marks", "arrivals", "departures", "counters")
+_POINTS = ("marks", "arrivals", "departures", "counters")
 _TOO_SHORT = "The profile is shorter than one sample of this metric."
 
 
@@ -37,32 +39,37 @@ class Run:
     metrics: list[Metric]
     why_absent: dict[str, str]  # by metric, for use if no device reports it
     stats: dict[str, Any]
+    about: dict[str, Any] = dataclasses.field(default_factory=dict)
+    main_thread: int | None = None
+    file: str | None = None  # the cell or script that began it
 
 
 def assemble(snapshot: Snapshot, run: Run) -> Recording:
-    tables = snapshot.tables
+    tables = {name: dict(snapshot.tables[name]) for name in _POINTS}
     regions = RecordedRegions(tables["arrivals"], tables["departures"])
     commands, in_flight = _commands(snapshot, regions)
-    times = [plain(commands["end_ns"]), *(tables[name]["time_ns"] for name in _TIMED)]
-    duration_ns = max(1, run.duration_ns, *(int(own.max(initial=0)) for own in times))
+    polled = _polled(snapshot)
+    times = [plain(commands["end_ns"]), *(rows["time_ns"] for rows in tables.values())]
+    times += [one.times for one in polled]
+    duration_ns = max(1, snapshot.cut_ns or run.duration_ns, *(int(own.max(initial=0)) for own in times))
+    known_ns = snapshot.cut_ns or duration_ns  # past a cut, no rows does not mean no work
     pace = Pace(snapshot.point_names, run.interval_ns)
-    reported = reported_series(pace, tables, snapshot.counters, duration_ns)
+    reported = reported_series(pace, tables, snapshot.counters, known_ns)
     own = [Values(one.device, one.metric.name, one.times, one.values) for one in reported]
-    polled = list(_polled(snapshot))
-    described, derived = _derived(snapshot, run, commands, in_flight, duration_ns)
+    described, derived = _derived(snapshot, run, commands, in_flight, known_ns)
     return Recording(
         samples=samples_table([*derived, *polled, *own]),
         metrics=_metrics(run, [*described, *snapshot.polled], [*derived, *polled], reported),
         commands=commands,
         regions=regions.table(snapshot.point_names),
-        marks=_marks(snapshot),
+        marks=_marks(tables["marks"], snapshot.point_names),
         waits=_with_sites(snapshot, "waits"),
         allocations=_with_sites(snapshot, "allocations"),
         cells=table_of_rows(
             "cells", [(count, start, end or duration_ns) for count, start, end in snapshot.cells]
         ),
         compilations=_with_sites(snapshot, "compilations"),
-        dependencies=table("dependencies", {k: v.copy() for k, v in snapshot.tables["dependencies"].items()}),
+        dependencies=table("dependencies", snapshot.tables["dependencies"]),
         duration_ns=duration_ns,
         device_names={
             device: name
@@ -81,9 +88,18 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             "interval_ns": run.interval_ns,
             **_sampling_stats(polled, snapshot.polled),
             "clock_uncertainty_ns": snapshot.clock_uncertainty_ns,
+            "store": snapshot.memory,
             **run.stats,
         },
+        about=run.about,
+        main_thread=run.main_thread,
     )
+
+
+def with_sources(recording: Recording, run: Run, source_of: Callable[[str], Source]) -> Recording:
+    placed = (recording.commands, recording.waits, recording.compilations, recording.allocations)
+    files = [run.file, *(file for rows in placed for file in rows["file"].cat.categories)]
+    return replace(recording, sources={file: source_of(file) for file in dict.fromkeys(files) if file})
 
 
 class _SiteColumns:
@@ -107,45 +123,45 @@ class _SiteColumns:
 
 def _commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[pd.DataFrame, np.ndarray]:
     """The table, and which of its rows are still in flight."""
-    rows, timings = snapshot.tables["commands"], snapshot.tables["timings"]
+    rows = dict(snapshot.tables["commands"])
     start, end = np.full((2, len(rows["id"])), MISSING)
-    settled = np.searchsorted(rows["id"], timings["id"])
-    start[settled], end[settled] = timings["start_ns"], timings["end_ns"]
     in_flight = np.ones(len(start), bool)
-    in_flight[settled] = False
+    for timings in snapshot.tables["timings"].parts():
+        settled = np.searchsorted(rows["id"], timings["id"])
+        start[settled], end[settled], in_flight[settled] = timings["start_ns"], timings["end_ns"], False
     sites = _SiteColumns(snapshot.sites, rows["site"])
     region, threads = regions.enclosing(rows["region"], rows["enqueued_ns"]), sites.number("regions_of")
     by_time = ~threads.isna()
     region[by_time] = regions.open_on(threads[by_time].to_numpy(np.int64), rows["enqueued_ns"][by_time])
     columns = {
-        "id": rows["id"].copy(),
+        "id": rows["id"],
         **{field: sites.text(field) for field in ("name", "kind", "backend", "device", "file")},
         **{field: sites.number(field) for field in ("queue", "thread", "line")},
         **{field: sites.tuples(field) for field in ("global_size", "local_size")},
         "region": nullable(region),
-        "enqueued_ns": nullable(rows["enqueued_ns"].copy()),
+        "enqueued_ns": nullable(rows["enqueued_ns"]),
         "start_ns": nullable(start),
         "end_ns": nullable(end),
         "duration_ns": nullable(np.where(start == MISSING, MISSING, end - start)),
-        "bytes": nullable(rows["bytes"].copy()),
+        "bytes": nullable(rows["bytes"]),
     }
     return table("commands", columns), in_flight
 
 
-def _marks(snapshot: Snapshot) -> pd.DataFrame:
-    order = np.argsort(snapshot.tables["marks"]["time_ns"], kind="stable")
-    rows = {field: column[order] for field, column in snapshot.tables["marks"].items()}
-    return table("marks", {**rows, "name": named(snapshot.point_names, rows["name"])})
+def _marks(marks: Columns, names: list[str]) -> pd.DataFrame:
+    order = np.argsort(marks["time_ns"], kind="stable")
+    rows = {field: column[order] for field, column in marks.items()}
+    return table("marks", {**rows, "name": named(names, rows["name"])})
 
 
 def _with_sites(snapshot: Snapshot, name: str) -> pd.DataFrame:
-    rows = snapshot.tables[name]
+    rows = dict(snapshot.tables[name])
     sites = _SiteColumns(snapshot.sites, rows["site"])
     places: dict[str, Any] = {
         **{field: sites.text(field) for field in ("device", "file") if field in SCHEMAS[name]},
         **{field: sites.number(field) for field in ("thread", "line") if field in SCHEMAS[name]},
     }
-    return table(name, {**{field: column.copy() for field, column in rows.items()}, **places})
+    return table(name, rows | places)
 
 
 def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[Values]:
@@ -154,15 +170,21 @@ def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[Valu
         yield Values(*keys[code], rows["time_ns"][chosen], rows["value"][chosen])
 
 
-def _polled(snapshot: Snapshot) -> Iterator[Values]:
-    return split_by_series(snapshot.tables["samples"], snapshot.series_keys)
+def _polled(snapshot: Snapshot) -> list[Values]:
+    """A block at a time, which fits in the processor's cache."""
+    pieces: defaultdict[tuple[str, str], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+    for rows in snapshot.tables["samples"].parts():
+        for one in split_by_series(rows, snapshot.series_keys):
+            pieces[one.device, one.metric].append((one.times, one.values))
+    keys = [key for key in list(snapshot.series_keys) if key in pieces]
+    return [Values(*key, *map(np.concatenate, zip(*pieces.pop(key), strict=True))) for key in keys]
 
 
 def _derived(
     snapshot: Snapshot, run: Run, commands: pd.DataFrame, in_flight: np.ndarray, duration_ns: int
 ) -> tuple[list[Series], list[Values]]:
     edges = window_edges(duration_ns, run.interval_ns)
-    levels = {v[:2]: v[2:] for v in split_by_series(snapshot.tables["levels"], snapshot.series_keys)}
+    levels = {v[:2]: v[2:] for v in split_by_series(dict(snapshot.tables["levels"]), snapshot.series_keys)}
     described, derived = [], []
     for device, work in work_by_device(commands, in_flight):
         values = activity(work, edges)

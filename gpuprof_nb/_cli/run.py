@@ -5,7 +5,7 @@ import itertools
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,18 +33,19 @@ def run(arguments: argparse.Namespace) -> None:
         else:
             check_output(path := expanded(arguments.save).absolute(), Path(words[0]))
 
-        from gpuprof_nb._formats import file  # now, since not every module can be imported during exit
+        import_module("gpuprof_nb._formats.file")  # now, since not every module can be imported during exit
         from gpuprof_nb._session import Session
 
-        session = Session(arguments.interval, arguments.metrics, arguments.backends).start()
+        session = Session(arguments.interval, arguments.metrics, arguments.backends)
+        session._journal_for = None if arguments.save is None else path
+        session.start()
 
     def finish(hurried: bool) -> None:
         script.give_back_imports()
         try:
             session._stop(interrupted=hurried)
         finally:
-            profile = session.profile
-            _keep(profile, partial(file.save, profile._recording), path, arguments)
+            _keep(session.profile, session._write, path, arguments)
 
     ending = Ending(finish)
     ending.arm()

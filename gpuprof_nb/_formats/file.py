@@ -27,7 +27,7 @@ LARGEST_METADATA = 256 * 10**6
 
 _METADATA = "gpuprof.json"
 # What the zip, JSON and Parquet readers raise on bad bytes.
-_DAMAGE = (
+DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, OverflowError),
     *(RuntimeError, ValueError, pa.ArrowException),
 )
@@ -68,6 +68,21 @@ _PLAIN: dict[str, _Check] = {
     "stats": _is(dict),
 }
 _FIELDS = _PLAIN | {"sources": _dict_of(_is_source), "categories": _dict_of(_dict_of(_list_of(_is(str))))}
+
+
+def check_fields(recording: Recording) -> None:
+    """That a recording from elsewhere holds what a file's may."""
+    for field, is_valid in _PLAIN.items():
+        if not is_valid(getattr(recording, field)):
+            raise ValueError(f"it has no valid {field!r}")
+    if not all(_is_source(source._asdict()) for source in recording.sources.values()):
+        raise ValueError("it has no valid 'sources'")
+    _check_kinds(recording.commands)
+
+
+def _check_kinds(commands: pd.DataFrame) -> None:
+    if unknown := set(commands["kind"].cat.categories) - set(KINDS):
+        raise ValueError(f"column 'kind': {min(unknown)!r} is none of {', '.join(KINDS)}")
 
 
 def _member(name: str, compression: int) -> zipfile.ZipInfo:
@@ -113,7 +128,7 @@ def _open(path: Path) -> zipfile.ZipFile:
         raise ValueError("it is not a gpuprof file, which is a zip archive")
     try:
         return zipfile.ZipFile(path)
-    except _DAMAGE:
+    except DAMAGE:
         raise ValueError(
             "the file is cut off or damaged (its zip directory is lost); copy it again"
         ) from None
@@ -125,7 +140,7 @@ def _reading(member: str) -> Iterator[None]:
         yield
     except MemoryError:  # Arrow's is an ArrowException too, and no fault of the file's
         raise
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise ValueError(f"the file is damaged ({member}: {str(error).strip() or 'cut off'})") from None
 
 
@@ -180,8 +195,7 @@ def _tables(archive: zipfile.ZipFile, categories: dict[str, Any]) -> dict[str, p
         with _reading(f"{name}.parquet"):
             tables[name] = parquet.decode(name, data, categories.get(name, {}))
     with _reading("commands.parquet"):
-        if unknown := set(tables["commands"]["kind"].cat.categories) - set(KINDS):
-            raise ValueError(f"column 'kind': {min(unknown)!r} is none of {', '.join(KINDS)}")
+        _check_kinds(tables["commands"])
     return tables
 
 

@@ -60,8 +60,8 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block succeeds."""
+def atomically(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block succeeds; if `durable`, once it is on disk."""
     with _naming(path):
         target, permissions = _target(path)
         with _temporary_beside(target) as temporary:
@@ -71,5 +71,6 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
                         temporary.chmod(permissions)
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             temporary.replace(target)

@@ -1,8 +1,9 @@
 """One session's data: append-only columns that any thread can read."""
 
+import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,26 +11,17 @@ import numpy as np
 
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
+from gpuprof_nb._model.units import format_duration
 from gpuprof_nb._stream.batch import LAYOUT, Batch, Catalog, Columns
+from gpuprof_nb._stream.spill import BUDGET_VARIABLE, Shelf
+from gpuprof_nb._stream.table import Frozen, Table
+
+# What a row of each table is counted as when it is lost.
+_COUNTED = {"commands": "commands", "waits": "waits", "samples": "samples", "counters": "samples"}
 
 
-class _Table:
-    def __init__(self, dtypes: Mapping[str, type]) -> None:
-        self._columns: Columns = {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
-        self.size = 0
-
-    def append(self, new: Columns) -> None:
-        end = self.size + len(next(iter(new.values())))
-        for name, column in self._columns.items():
-            if end > len(column):
-                grown = np.empty(max(2 * end, 1024), column.dtype)
-                grown[: self.size] = column[: self.size]
-                column = self._columns[name] = grown
-            column[self.size : end] = new[name]
-        self.size = end
-
-    def view(self) -> Columns:
-        return {name: column[: self.size] for name, column in self._columns.items()}
+def _where(rows: Columns, chosen: np.ndarray) -> Columns:
+    return {field: column[chosen] for field, column in rows.items()}
 
 
 class CellSpan(NamedTuple):
@@ -42,7 +34,7 @@ class CellSpan(NamedTuple):
 class Snapshot:
     """The store at one instant. It costs no copy: rows never change once written."""
 
-    tables: dict[str, Columns]
+    tables: dict[str, Frozen]
     sites: list[Site]
     series_keys: list[tuple[str, str]]
     point_names: list[str]
@@ -58,6 +50,8 @@ class Snapshot:
     dropped: dict[str, int]
     notes: list[str]
     cells: list[CellSpan]
+    cut_ns: int | None  # from then on, there was no room for new rows
+    memory: dict[str, int]
 
 
 class Store:
@@ -67,7 +61,10 @@ class Store:
         self.origin_ns = time.perf_counter_ns()
         self._catalog = catalog
         self._lock = threading.RLock()
-        self._tables = {name: _Table(dtypes) for name, dtypes in LAYOUT.items()}
+        self._shelf = Shelf()
+        self._tables = {name: Table(dtypes, self._shelf) for name, dtypes in LAYOUT.items()}
+        self._next_id = 0
+        self._cut_ns: int | None = None
         self._first_id = self._end_id = np.iinfo(np.int64).max
         self._first_late_id: dict[str, int] = {}  # by back end
         self._polled: dict[tuple[str | None, str], Series] = {}
@@ -107,9 +104,7 @@ class Store:
 
     def add_finished(self, backend: str, batch: Batch) -> None:
         """After the end: a whole recording of the same time, with ids of its own."""
-        first = 1 + max(
-            int(self._tables[name].view()["id"].max(initial=-1)) for name in ("commands", "waits")
-        )
+        first = self._next_id
         self._append(
             backend, batch, {name: self._moved(rows, -first) for name, rows in batch.columns().items()}
         )
@@ -118,8 +113,7 @@ class Store:
         with self._lock:
             for what, count in batch.lost.items():
                 self._dropped[what] += count
-            for name, columns in own.items():
-                self._tables[name].append(columns)
+            self._keep(own)
             self._unfinished[backend] = [
                 item._replace(since_ns=item.since_ns - self.origin_ns) for item in batch.unfinished
             ]
@@ -135,9 +129,8 @@ class Store:
         if self._closed:
             return
         with self._lock:
-            for name, columns in tables.items():
-                own = self._own(columns)
-                self._tables[name].append({field: rows[own["time_ns"] >= 0] for field, rows in own.items()})
+            own = {name: self._own(columns) for name, columns in tables.items()}
+            self._keep({name: _where(rows, rows["time_ns"] >= 0) for name, rows in own.items()})
             self._notes.update(dict.fromkeys(notes))
             self._dropped["samples"] += lost
 
@@ -148,9 +141,7 @@ class Store:
     def add_samples(self, device: str, metric: str, times: np.ndarray, values: np.ndarray) -> None:
         series = np.full(len(times), self._catalog.series.code((device, metric)))
         with self._lock:
-            self._tables["samples"].append(
-                {"time_ns": times - self.origin_ns, "series": series, "value": values}
-            )
+            self._keep({"samples": {"time_ns": times - self.origin_ns, "series": series, "value": values}})
 
     def add_block(self, keys: Sequence[tuple[str, str]], times: np.ndarray, values: np.ndarray) -> None:
         """A row of `values` for each device and metric. In few steps, since each may give up the GIL."""
@@ -161,9 +152,9 @@ class Store:
             "value": values.ravel(),
         }
         if not (measured := np.isfinite(rows["value"])).all():
-            rows = {field: column[measured] for field, column in rows.items()}
+            rows = _where(rows, measured)
         with self._lock:
-            self._tables["samples"].append(rows)
+            self._keep({"samples": rows})
 
     def identify(self, device: str, uuids: Sequence[str]) -> None:
         """The counters of `device` speak for the commands of any device with one of these UUIDs."""
@@ -195,14 +186,14 @@ class Store:
     def snapshot(self) -> Snapshot:
         with self._lock:
             return Snapshot(
-                tables={name: table.view() for name, table in self._tables.items()},
+                tables={name: table.frozen() for name, table in self._tables.items()},
                 sites=self._catalog.sites.values,
                 series_keys=self._catalog.series.values,
                 point_names=self._catalog.points.values,
                 counters=self._catalog.counters.values,
                 polled=list(self._polled.values()),
                 unfinished=[item for items in self._unfinished.values() for item in items],
-                as_of_ns=self._as_of_ns,
+                as_of_ns=self._as_of_ns if self._cut_ns is None else self._cut_ns,
                 device_names=dict(self._device_names),
                 counter_devices={
                     device: same
@@ -215,7 +206,34 @@ class Store:
                 dropped=dict(self._dropped),
                 notes=list(self._notes),
                 cells=list(self._cells),
+                cut_ns=self._cut_ns,
+                memory={"memory_bytes": self._shelf.in_memory, "disk_bytes": self._shelf.on_disk},
             )
+
+    def _keep(self, tables: dict[str, Columns]) -> None:
+        if self._cut_ns is not None:
+            self._turn_away(tables)
+            return
+        for name, rows in tables.items():
+            self._tables[name].append(rows)
+            if name in ("commands", "waits"):
+                self._next_id = max(self._next_id, 1 + int(rows["id"].max(initial=-1)))
+        if self._shelf.failure is not None:
+            self._cut_ns = max(1, self._as_of_ns)
+            self.note(
+                f"Recording stopped at {format_duration(self._cut_ns)}: its memory was used up, and "
+                f"{tempfile.tempdir or 'the temporary folder'} took no more ({self._shelf.failure}). "
+                "What came later is counted as lost. Free that disk, set TMPDIR to another, or raise "
+                f"{BUDGET_VARIABLE}."
+            )
+
+    def _turn_away(self, tables: dict[str, Columns]) -> None:
+        """All but the times of the commands that are here already."""
+        for name, rows in tables.items():
+            if name == "timings":
+                self._tables[name].append(_where(rows, rows["id"] < self._next_id))
+            elif name in _COUNTED:
+                self._dropped[_COUNTED[name]] += len(next(iter(rows.values())))
 
     def _without_older(self, backend: str, tables: dict[str, Columns]) -> dict[str, Columns]:
         """Leaves out what was enqueued before this session began, and all that refers to it."""
@@ -228,7 +246,7 @@ class Store:
         kept = {}
         for name, rows in tables.items():
             own = rows.get("after", rows["id"]) >= first if "id" in rows else rows["end_ns"] >= self.origin_ns
-            kept[name] = {field: column[own] for field, column in rows.items()}
+            kept[name] = _where(rows, own)
         return kept
 
     def _own(self, columns: Columns) -> Columns:
@@ -236,7 +254,7 @@ class Store:
             oldest = columns.get("after", columns["id"])
             mine = (oldest >= self._first_id) & (columns["id"] < self._end_id)
             if not mine.all():
-                columns = {name: column[mine] for name, column in columns.items()}
+                columns = _where(columns, mine)
         return self._moved(columns, self._first_id)
 
     def _moved(self, columns: Columns, first_id: int) -> Columns:

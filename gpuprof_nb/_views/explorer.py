@@ -12,6 +12,7 @@ from gpuprof_nb._analysis.summaries import summary
 from gpuprof_nb._model.metrics import PROGRESS, USER
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._stream.spill import off_heap
 from gpuprof_nb._views import labels, sheets
 from gpuprof_nb._views.reduce import thin_points
 from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, Message, Scene, Track, as_points
@@ -33,7 +34,8 @@ class Explorer:
     def tracks(self) -> list[Track]:
         """What the user's code reported comes first."""
         series = sorted(self.recording.series(), key=lambda one: one.device not in (PROGRESS, USER))
-        tracks = (Track(one.device, one.metric, as_points(one.times, one.values)) for one in series)
+        points = off_heap([as_points(one.times, one.values) for one in series])
+        tracks = (Track(one.device, one.metric, own) for one, own in zip(series, points, strict=True))
         return [track for track in tracks if len(track.points)]
 
     @cached_property

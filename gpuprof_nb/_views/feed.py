@@ -14,6 +14,7 @@ from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import KINDS, MISSING, Site
 from gpuprof_nb._stream.batch import Codes, Columns
 from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._stream.table import Frozen
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.live_points import LivePoints
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points, thin_samples
@@ -78,6 +79,7 @@ class Feed:
         self._names: Codes[str] = Codes()
         self._devices: Codes[str] = Codes()
         self._sites = np.empty(0, _SITE)
+        self._untimed = {field: np.empty(0, np.int64) for field in ("id", "site", "bytes")}
         self._activity: defaultdict[str, RunningActivity] = defaultdict(lambda: RunningActivity(interval_ns))
         self._totals: dict[tuple[int, int], list[float]] = {}  # by name and kind: calls, nanoseconds
         self._bars = np.empty(0, BAR)
@@ -87,7 +89,7 @@ class Feed:
         self.replace_next = True
 
     def update(self, snapshot: Snapshot, elapsed_ns: int) -> Message:
-        new = {name: self._unread(name, columns) for name, columns in snapshot.tables.items()}
+        new = {name: self._unread(name, table) for name, table in snapshot.tables.items()}
         bars = merge_bars(self._new_bars(snapshot, new), _NEW_BARS)
         points = self._new_points(snapshot, new)
         if snapshot.point_names or snapshot.counters:
@@ -144,9 +146,9 @@ class Feed:
             return labels.WAIT_LOOK if name == WAITS else self._reported.look_of(name)
         return shorten(self._names.values[name]), labels.colour_of(name)
 
-    def _unread(self, name: str, columns: Columns) -> Columns:
-        read, self._cursors[name] = self._cursors[name], len(next(iter(columns.values())))
-        return {field: column[read:] for field, column in columns.items()}
+    def _unread(self, name: str, table: Frozen) -> Columns:
+        read, self._cursors[name] = self._cursors[name], table.size
+        return table.since(read)
 
     def _learn_sites(self, sites: list[Site], codes: np.ndarray) -> None:
         """In order of appearance, which gives the colours that the final plot will have."""
@@ -164,6 +166,7 @@ class Feed:
         commands, timings, waits = new["commands"], new["timings"], new["waits"]
         bars = [np.empty(0, BAR)]
         if len(commands["id"]):
+            self._untimed = {f: np.concatenate([held, commands[f]]) for f, held in self._untimed.items()}
             self._learn_sites(snapshot.sites, commands["site"])
             sites = self._sites.take(commands["site"])
             self._command_count += int((sites["device"] != _HIDDEN).sum())
@@ -171,8 +174,11 @@ class Feed:
             for code, device in enumerate(self._devices.values):
                 self._activity[device].enqueued(*(column[sites["device"] == code] for column in columns))
         if len(timings["id"]):
-            every = snapshot.tables["commands"]
+            every = self._untimed
             rows = np.searchsorted(every["id"], timings["id"])
+            left = np.ones(len(every["id"]), bool)
+            left[rows] = False
+            self._untimed = {field: column[left] for field, column in every.items()}
             site, start, end = every["site"][rows], timings["start_ns"], timings["end_ns"]
             sites = self._sites.take(site)
             for code, device in enumerate(self._devices.values):

@@ -12,6 +12,7 @@ from gpuprof_nb._model.names import short_names
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._stream.batch import Codes
+from gpuprof_nb._stream.spill import off_heap
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import Spans, bars_of
 from gpuprof_nb._views.scene import (
@@ -83,7 +84,7 @@ class Timeline:
         ]
         if len(recording.compilations):
             self.lanes.append((BUILDS, "compiling"))
-        self._spans = Spans(*map(np.concatenate, zip(*parts, strict=True)))
+        self._spans = Spans(*off_heap([*map(np.concatenate, zip(*parts, strict=True))]))
 
     def __len__(self) -> int:
         return len(self._spans.start)

@@ -1,0 +1,162 @@
+"""A recording from a journal, as far as that goes."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from gpuprof_nb._analysis.assemble import Run, assemble, with_sources
+from gpuprof_nb._formats import file
+from gpuprof_nb._formats.journal.frames import ChecksumError, Entry, entries, fingerprint
+from gpuprof_nb._formats.journal.writer import GROWING
+from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._model.names import shorten
+from gpuprof_nb._model.records import Site, Source, Unfinished
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._stream.batch import LAYOUT
+from gpuprof_nb._stream.packing import unpack
+from gpuprof_nb._stream.spill import Shelf
+from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._stream.table import Table
+
+# What an entry that passes its checksum, and was not written by us, can bring about.
+_NONSENSE = (*file.DAMAGE, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError)
+_MOST_VALUES = file.LARGEST_UNPACKED // 8
+_MOST_SITES = 10**7
+_MOST_NAMED = 3
+_CLOCK_SLACK_S = 2
+
+
+def _site(fields: list[Any]) -> Site:
+    return Site._make(tuple(field) if isinstance(field, list) else field for field in fields)
+
+
+class Journalled:
+    """Opening it reads the facts; `recording` unpacks the rows."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._state: dict[str, Any] = {}
+        self._lists: defaultdict[str, list[Any]] = defaultdict(list)
+        self._sources: dict[str, Source] = {}
+        self._rows: list[tuple[str, bytes]] = []
+        self._is_damaged = False
+        with path.open("rb") as opened:
+            try:
+                for entry in entries(opened):
+                    self._take(entry)
+            except ChecksumError:
+                self._is_damaged = True
+            except _NONSENSE as error:
+                raise self._refusal(error) from None
+        if not self._state:
+            raise self._refusal("it is cut off or damaged before its first entry ends")
+
+    def _refusal(self, cause: object) -> ValueError:
+        if not isinstance(cause, str | ValueError):
+            cause = f"it is damaged ({type(cause).__name__}: {cause})"
+        return ValueError(f"cannot load the journal {self.path}: {cause}")
+
+    def _take(self, entry: Entry) -> None:
+        self._state |= entry.facts.get("state", {})
+        self._sources |= {name: Source(*one) for name, one in entry.facts.get("sources", {}).items()}
+        for field in ("process", "sites", *GROWING):
+            self._lists[field] += entry.facts.get(field, ())
+        self._rows += entry.rows
+
+    def is_being_written(self) -> bool:
+        with suppress(psutil.Error, *_NONSENSE):
+            pid, created = self._lists["process"]
+            process = psutil.Process(pid)
+            if abs(process.create_time() - created) < _CLOCK_SLACK_S:
+                return process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    def follows(self, target: Path) -> bool:
+        """Whether nothing has been saved there since its last entry."""
+        return fingerprint(target) in (None, self._state.get("earlier"))
+
+    def recording(self) -> Recording:
+        try:
+            snapshot, state = self._snapshot(), self._state
+            metrics = [Metric(*metric) for metric in state["metrics"]]
+            known = {field: state[field] for field in ("why_absent", "about", "main_thread", "file")}
+            run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={}, **known)
+            self._check_span(snapshot, run)
+            recording = with_sources(assemble(snapshot, run), run, self._sources.__getitem__)
+            file.check_fields(recording)
+            return replace(recording, notes=[*self._notes(recording, snapshot), *recording.notes])
+        except _NONSENSE as error:
+            raise self._refusal(error) from None
+
+    def _tables(self) -> dict[str, Table]:
+        shelf, values = Shelf(), 0
+        tables = {name: Table(dtypes, shelf) for name, dtypes in LAYOUT.items()}
+        for name, packed in self._rows:
+            rows = unpack(packed)
+            if {field: column.dtype for field, column in rows.items()} != LAYOUT[name]:
+                raise ValueError(f"its table {name} has other columns than a journal's")
+            if (values := values + sum(map(len, rows.values()))) > _MOST_VALUES:
+                raise ValueError(f"it holds more than the limit of {_MOST_VALUES:,} values")
+            tables[name].append(rows)
+        return tables
+
+    def _snapshot(self) -> Snapshot:
+        state, lists = self._state, self._lists
+        sites = {code: _site(fields) for code, fields in lists["sites"]}
+        if max(sites, default=0) > _MOST_SITES:
+            raise ValueError(f"it holds more than the limit of {_MOST_SITES:,} call sites")
+        as_they_are = (
+            "as_of_ns",
+            "device_names",
+            "counter_devices",
+            "clock_uncertainty_ns",
+            "dropped",
+            "notes",
+        )
+        return Snapshot(
+            tables={name: table.frozen() for name, table in self._tables().items()},
+            sites=[sites.get(code, Site(None, None, None)) for code in range(max(sites, default=-1) + 1)],
+            series_keys=[(device, metric) for device, metric in lists["series_keys"]],
+            point_names=lists["point_names"],
+            counters=[Metric(*metric) for metric in lists["counters"]],
+            polled=[Series(device, Metric(*metric), *rest) for device, metric, *rest in state["polled"]],
+            unfinished=[Unfinished(_site(site), *rest) for site, *rest in state["unfinished"]],
+            host_devices=set(state["host_devices"]),
+            unordered_queues={(device, queue) for device, queue in state["unordered_queues"]},
+            cells=[],
+            cut_ns=state["cut_ns"],
+            memory={},
+            **{field: state[field] for field in as_they_are},
+        )
+
+    @staticmethod
+    def _check_span(snapshot: Snapshot, run: Run) -> None:
+        """Each interval up to the latest time becomes samples, however few rows there are."""
+        times = (
+            table[field] for table in snapshot.tables.values() for field in table if field.endswith("_ns")
+        )
+        latest = max(run.duration_ns, *(int(np.max(column, initial=0)) for column in times))
+        if latest // run.interval_ns > _MOST_VALUES // 10:
+            raise ValueError(f"it spans {format_duration(latest)}, which is over the limit at its interval")
+
+    def _notes(self, recording: Recording, snapshot: Snapshot) -> list[str]:
+        ending = "is damaged after" if self._is_damaged else "ends at"
+        notes = [
+            f"This profile is partial: its session did not finish saving, and its journal, {self.path.name}, "
+            f"{ending} {format_duration(recording.duration_ns)}."
+        ]
+        if under_way := [item.site for item in snapshot.unfinished]:
+            named = [
+                f"{shorten(site.name or ('a command' if site.device else 'a wait'))} "
+                f"({recording.place_text(site.file, site.line) or 'line unknown'})"
+                for site in under_way[:_MOST_NAMED]
+            ]
+            more = [format_count(len(under_way) - _MOST_NAMED, "other")] * (len(under_way) > _MOST_NAMED)
+            notes.append(f"Under way at that moment: {', '.join([*named, *more])}.")
+        return notes

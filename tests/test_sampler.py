@@ -106,7 +106,7 @@ def test_one_light_process_stays_warm_and_ignores_interrupts():
         await_samples(session, "host.memory")
     assert process.warm_process().pid == sampler.pid
     assert not [m.path for m in sampler.memory_maps() if "numpy" in m.path or "pandas" in m.path]
-    eventually(lambda: sampler.num_threads() == 2)  # one waits for requests, and one for frames
+    eventually(lambda: sampler.num_threads() == 3)  # they read requests, serve them, and write frames
 
 
 def test_the_sampler_ends_with_its_parent_even_if_a_fork_lives_on(tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -35,6 +36,7 @@ class Subscription:
     newest_ns: dict[int, int] = field(default_factory=dict)
     broken: set[int] = field(default_factory=set)
     costs: dict[str, int] = field(default_factory=dict)
+    failure: str | None = None  # what became of its sampler process
     started: threading.Event = field(default_factory=threading.Event)
     stopped: threading.Event = field(default_factory=threading.Event)
 
@@ -69,7 +71,8 @@ class SamplerClient:
         self._buffers = Pool(lambda: bytearray(LARGEST_PAYLOAD), batch=4, limit=64)
         self._subscriptions: dict[int, Subscription] = {}
         self._on_frames = catalog.handlers.code(Handler(self._take_frames))
-        self._reader = threading.Thread(target=self._read, name="gpuprof-reader", daemon=True)
+        self._reader = self._new_reader()
+        self._replacing = threading.Lock()
         self._awake = threading.Event()
         self._frames_read = 0
         self._failure: str | None = None
@@ -78,6 +81,22 @@ class SamplerClient:
         self._reader.start()
         self._process.request(do="wake", sources=[b.sources for b in select_backends(None) if b.sources])
         self._await(self._awake, START_TIMEOUT_S)
+
+    def _new_reader(self) -> threading.Thread:
+        return threading.Thread(target=self._read, name="gpuprof-reader", daemon=True)
+
+    def _replace_failed_process(self) -> None:
+        """A session that runs all day, such as the dashboard's, must not deny later ones their counters."""
+        with self._replacing:
+            if self._failure is None:
+                return
+            self._reader.join(SILENCE_TIMEOUT_S)
+            if not self._reader.is_alive():
+                with suppress(OSError):
+                    self._process = warm_process()
+                    self._reader, self._failure = self._new_reader(), None
+                    self._awake.clear()
+                    self.start()
 
     def stop(self) -> None:
         if self._reader.is_alive():
@@ -100,6 +119,7 @@ class SamplerClient:
                 sources[backend.name] = backend.sources, backend.settings(names)
             except Exception as error:
                 _note_unopened(subscription.store, backend.name, explain(error))
+        self._replace_failed_process()
         self._subscriptions[subscription.id] = subscription
         self._process.request(
             do="open",
@@ -142,8 +162,9 @@ class SamplerClient:
         self._reader.join(SILENCE_TIMEOUT_S)
 
     def _report_failure(self, subscription: Subscription) -> None:
+        subscription.failure = subscription.failure or self._failure
         subscription.store.note(
-            f"The sampler process {self._failure}, so polled counters stop there. "
+            f"The sampler process {subscription.failure}, so polled counters stop there. "
             "The next profile starts a new one."
         )
 
@@ -231,6 +252,10 @@ class SamplerClient:
             if len(names) > _MOST_NAMED:
                 names[1:] = [f"{len(names) - 1} more counters"]
             store.note(f"Sampling of {' and '.join(names)} stopped early ({report['cause']}).")
+        elif kind == Kind.MISSED:
+            store.count_lost("samples", report["count"])
+            device = subscription.series[report["series"]].device
+            store.note(f"Some samples of {device} are missing: {report['cause']}.")
         elif kind == Kind.LOST:
             store.count_lost("samples", report)
             store.note("Samples were dropped while the process was too busy to read; use a longer interval.")

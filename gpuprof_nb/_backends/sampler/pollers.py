@@ -1,8 +1,8 @@
 """The sampler's threads, which each read one source and send what it gives."""
 
-import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from gpuprof_nb._backends.protocols import (
@@ -17,6 +17,14 @@ from gpuprof_nb._backends.sampler.wire import LARGEST_PAYLOAD, SAMPLE, Kind, fra
 
 _SEND_EVERY_NS = 30_000_000
 DRAIN_EVERY_S = 0.05
+# No counter comes near this. A driver's "no value" can, and sums of such values overflow.
+_LARGEST_VALUE = 1e30
+_CLOCK_ERROR_NS = 10**9
+# Shorter delays are a busy machine's, and count only as missed deadlines.
+_STALL_NS = 2 * 10**9
+_IMPOSSIBLE_VALUES = "the source gave values that are infinite or beyond 1e30"
+_IMPOSSIBLE_TIMES = "the device gave times that run backwards or lie outside the profile"
+_STALLED = "the sampler process or the source stood still for seconds"
 
 
 class Reader(threading.Thread):
@@ -35,7 +43,10 @@ class Reader(threading.Thread):
         self._subscription = subscription
         self._outbox = outbox
         self._unsent = {position: bytearray() for position in series}
+        self._width = len(source.metrics)
+        self._newest_ns = dict.fromkeys(series, 0)
         self._lost = 0
+        self._missed: Counter[tuple[int, str]] = Counter()  # by position and cause
         self._go_on = threading.Lock()  # held until the stop: the cheapest sleep that can be cut short
         self._go_on.acquire()
         self.missed_deadlines = 0
@@ -48,7 +59,7 @@ class Reader(threading.Thread):
         failure = None
         try:
             self._read_until_finished()
-        except Exception as error:
+        except BaseException as error:  # a library may call sys.exit
             foreseen = isinstance(error, UnavailableError)
             cause = str(error).removesuffix(".") if foreseen else f"{type(error).__name__}: {error}"
             failure = {"series": list(self._series.values()), "cause": cause[:500]}
@@ -64,11 +75,27 @@ class Reader(threading.Thread):
         raise NotImplementedError
 
     def _keep(self, time_ns: int, values: Sequence[float]) -> None:
+        if len(values) != self._width:
+            raise ValueError(f"the source gave {len(values)} values, not {self._width}")
         for position, unsent in self._unsent.items():
-            if math.isfinite(values[position]):
-                unsent += SAMPLE.pack(time_ns, values[position])
+            value = values[position]
+            if not -_LARGEST_VALUE < value < _LARGEST_VALUE:
+                if value == value:  # NaN is how a source says that it has none
+                    self._missed[position, _IMPOSSIBLE_VALUES] += 1
+            elif time_ns <= self._newest_ns[position]:
+                self._missed[position, _IMPOSSIBLE_TIMES] += 1
+            else:
+                unsent += SAMPLE.pack(time_ns, value)
+                self._newest_ns[position] = time_ns
+
+    def _miss(self, cause: str, count: int = 1) -> None:
+        self._missed.update({(position, cause): count for position in self._series})
 
     def _send(self) -> None:
+        while self._missed:
+            (position, cause), count = self._missed.popitem()
+            report = {"series": self._series[position], "cause": cause, "count": count}
+            self._outbox.send(json_frame(Kind.MISSED, self._subscription, report))
         for position, unsent in self._unsent.items():
             for offset in range(0, len(unsent), LARGEST_PAYLOAD):
                 payload = bytes(unsent[offset : offset + LARGEST_PAYLOAD])
@@ -107,6 +134,8 @@ class Poller(Reader):
             # A read made late would crowd the next one, and make a rate's window too short.
             missed = max(0, (now - deadline + period // 2) // period)
             self.missed_deadlines += missed
+            if missed * period >= _STALL_NS:
+                self._miss(_STALLED, missed)
             deadline += missed * period
             if self._go_on.acquire(timeout=max(0, deadline - time.perf_counter_ns()) / 1e9):
                 return
@@ -135,8 +164,12 @@ class Drainer(Reader):
 
     def _drain(self) -> None:
         reports = self._stream.take()
-        for row in reports.rows:
-            self._keep(*row)
+        earliest, latest = self.origin_ns - _CLOCK_ERROR_NS, time.perf_counter_ns() + _CLOCK_ERROR_NS
+        for time_ns, values in reports.rows:
+            if earliest < time_ns < latest:
+                self._keep(time_ns, values)
+            else:
+                self._miss(_IMPOSSIBLE_TIMES)
         self._send()
         if reports.lost:
             self._outbox.send(

@@ -5,9 +5,11 @@ import os
 import pkgutil
 import signal
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 from gpuprof_nb._backends.protocols import (
@@ -103,6 +105,16 @@ class Subscription:
         self._outbox.send(json_frame(Kind.STOPPED, self._id, costs))
 
 
+def _listen(requests: SimpleQueue[str]) -> None:
+    """On a thread of its own, so that a source which hangs in opening or closing cannot keep this process."""
+    try:
+        # Not sys.stdin: Python aborts at its exit if a thread is reading that.
+        for line in os.fdopen(os.dup(0)):
+            requests.put(line)
+    finally:
+        os._exit(0)  # the pipe closed, so the user's process has ended
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # By default Linux may stretch a sleep by 50 µs. New threads inherit this setting.
@@ -111,8 +123,10 @@ def main() -> None:
     outbox = Outbox(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # what a vendor's library prints must not land among the frames
     subscriptions: dict[int, Subscription] = {}
-    for line in sys.stdin:
-        request = json.loads(line)
+    requests: SimpleQueue[str] = SimpleQueue()
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    while True:
+        request = json.loads(requests.get())
         if request["do"] == "wake":
             for opener in request["sources"]:
                 with suppress(Exception):  # the session that wants this source reports the fault
@@ -128,4 +142,3 @@ def main() -> None:
             while subscriptions:
                 subscriptions.popitem()[1].stop()
             outbox.send(frame(Kind.RESTING, 0))
-    os._exit(0)  # the pipe closed, so the user's process has ended; a hung source must not keep this one

@@ -23,6 +23,7 @@ class Kind(IntEnum):
     OVERFLOWED = 7  # JSON: a count of samples that a device's own buffer lost
     BLOCK = 8  # a count of rows, their times, then the values of each series from this frame's on
     AFTERWORD = 9  # JSON: what a source found to be absent as it ran
+    MISSED = 10  # JSON: a count of samples that were not taken or not kept, their series, and why
 
 
 def frame(kind: Kind, subscription: int, payload: bytes = b"", series: int = 0) -> bytes:

@@ -20,6 +20,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
 
 from gpuprof_nb._flags import Flags, help_text, parse, parse_cell_line
+from gpuprof_nb._stream.interrupts import Held
 
 _MAGIC_CALL = "get_ipython().run_cell_magic('gpuprof', "
 _ATTRIBUTE = "_gpuprof"
@@ -122,32 +123,37 @@ class _Extension:
     def __call__(self, line: str) -> None:
         """Line 1 of a transformed cell."""
         __tracebackhide__ = True
-        cell = _OpenCell(_Profiling(self._shell, parse_cell_line(line)), sys._getframe(1))
-        # Under `%%timeit` this line runs again and again.
-        if not any(other.place == cell.place for other in self._open):
-            if not self._open:
-                self._shell.events.register("post_execute", self._after_cell)
-            self._open.append(cell)
-            cell.profiling.start()
+        with Held():
+            cell = _OpenCell(_Profiling(self._shell, parse_cell_line(line)), sys._getframe(1))
+            # Under `%%timeit` this line runs again and again.
+            if not any(other.place == cell.place for other in self._open):
+                if not self._open:
+                    self._shell.events.register("post_execute", self._after_cell)
+                self._open.append(cell)
+                cell.profiling.start()
 
     def _after_cell(self) -> None:
         result = self._shell.last_execution_result
         error = None if result is None else result.error_in_exec
-        interrupted = error is not None and not isinstance(error, Exception | SystemExit)
+        try:
+            with Held():
+                self._finish_ended(error is not None and not isinstance(error, Exception | SystemExit))
+        except KeyboardInterrupt as interrupt:
+            with Held():  # the interrupt may have come ahead of the first hold
+                self._finish_ended(interrupted=True)
+            # IPython would print it and carry on with the next cell.
+            if result is not None and error is None:
+                result.error_in_exec = interrupt
+                self._shell.last_execution_succeeded = False
+                self._shell.showtraceback(exception_only=True)
+
+    def _finish_ended(self, interrupted: bool) -> None:
         for cell in reversed(self._open.copy()):
             if cell.has_ended():
                 self._open.remove(cell)
-                try:
-                    cell.profiling.finish(interrupted)
-                except KeyboardInterrupt as interrupt:
-                    # IPython would print it and carry on with the next cell.
-                    interrupted = True
-                    if result is not None and error is None:
-                        result.error_in_exec = interrupt
-                        self._shell.last_execution_succeeded = False
-                        self._shell.showtraceback(exception_only=True)
-        if not self._open:
-            self._shell.events.unregister("post_execute", self._after_cell)
+                if not self._open:
+                    self._shell.events.unregister("post_execute", self._after_cell)
+                cell.profiling.finish(interrupted)
 
     def run(self, line: str, cell: str | None, local_ns: dict[str, Any] | None) -> Any:
         """The magic proper: for `%gpuprof`, and for `run_cell_magic` called from code."""
@@ -177,10 +183,12 @@ class _Extension:
         __tracebackhide__ = True
         profiling = _Profiling(self._shell, flags)
         try:
-            profiling.start()
+            with Held():
+                profiling.start()
             yield
         finally:
-            profiling.finish(isinstance(sys.exception(), KeyboardInterrupt))
+            with Held():
+                profiling.finish(isinstance(sys.exception(), KeyboardInterrupt))
 
 
 def load(shell: InteractiveShell) -> None:

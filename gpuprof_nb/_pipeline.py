@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from gpuprof_nb._backends.points.reader import PointReader
-from gpuprof_nb._backends.protocols import Backend, Tracer
+from gpuprof_nb._backends.protocols import Backend, Driven, Tracer
 from gpuprof_nb._backends.sampler.client import SamplerClient
 from gpuprof_nb._stream.batch import Catalog, Handler, Record
 from gpuprof_nb._stream.collector import Collector
@@ -30,6 +30,7 @@ class Pipeline:
             self._consume, partial(self._report, None), gather=self._gather
         )
         self.sampler = Collector(lambda: SamplerClient(self.ring, self.catalog))
+        self.driven: set[Driven] = set()
         self._points = PointReader(self.catalog)
         self._tracers: dict[str, Collector[Tracer]] = {}
         self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
@@ -152,6 +153,10 @@ def _forget_after_fork() -> None:
         for collector in pipeline._tracers.values():
             if collector.running is not None:
                 collector.running.abandon()
+        for driven in pipeline.driven:
+            driven.abandon()
+        for store in pipeline._stores:
+            store.unlock_after_fork()
 
 
 if sys.platform != "win32":

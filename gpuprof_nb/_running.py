@@ -26,9 +26,12 @@ from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._pipeline import Pipeline, cause
 from gpuprof_nb._profile import Profile
+from gpuprof_nb._stream import interrupts
 from gpuprof_nb._stream.batch import Catalog
 from gpuprof_nb._stream.store import Snapshot, Store
 
+# How long the stop waits for commands in flight when the user has asked to be let out.
+INTERRUPTED_TIMEOUT_S = 0.5
 _UPDATE_PERIOD_S = 0.1
 _JOURNAL_PERIOD_S = 0.4
 
@@ -76,6 +79,8 @@ class Running:
         for backend in self._backends:
             if backend.driven is not None:
                 self._driven[backend.name] = driven = backend.driven(self._is_traced)
+                pipeline.driven.add(driven)
+                self._held.callback(pipeline.driven.discard, driven)
                 driven.start()
         pipeline.open(self.store, self._backends)
         if sampler is not None:
@@ -146,6 +151,8 @@ class Running:
 
         def wait_while(in_flight: Callable[[], int]) -> None:
             while in_flight() and (waited_s := (self._elapsed_ns() - began_ns) / 1e9) < timeout_s:
+                if waited_s >= INTERRUPTED_TIMEOUT_S and interrupts.pending():
+                    return
                 time.sleep(min(0.02, 0.0005 + waited_s / 10))
                 pipeline.flush()
 

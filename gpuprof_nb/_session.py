@@ -21,12 +21,12 @@ from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._pipeline import cause
 from gpuprof_nb._profile import Profile
-from gpuprof_nb._running import Running
+from gpuprof_nb._running import INTERRUPTED_TIMEOUT_S, Running
+from gpuprof_nb._stream.interrupts import Held
 from gpuprof_nb._stream.spill import memory_budget
 
-# How long the stop waits for commands in flight; less when the user has asked to be let out.
+# How long the stop waits for commands in flight.
 IN_FLIGHT_TIMEOUT_S = 5.0
-INTERRUPTED_TIMEOUT_S = 0.5
 
 _newest: Profile | None = None
 
@@ -60,25 +60,40 @@ class Session:
 
     def start(self) -> Self:
         """Start recording. A running session goes on; a stopped one begins a new profile."""
-        with self._lock:
-            if self._running is None:
-                if self._save_path is not None:
-                    check_writable(self._save_path)
-                running = Running(self._interval_ns, self._metrics, self._backends)
-                try:
+        running = None
+        try:
+            with Held(), self._lock:
+                if self._running is None:
+                    if self._save_path is not None:
+                        check_writable(self._save_path)
+                    running = Running(self._interval_ns, self._metrics, self._backends)
+                    self._journal = None
                     running.start()
                     if self._journal_for is not None:
                         self._journal = Journal(self._journal_for)
                         running.keep_journal(self._journal)
                     self._running = running
-                except BaseException:
-                    running.release()
-                    raise
+        except BaseException:
+            if running is not None:
+                self._undo_start(running)
+            raise
         return self
+
+    def _undo_start(self, running: Running) -> None:
+        with Held(), self._lock:
+            if self._running is running:
+                self._running = None
+            running.release()
+            if self._journal is not None:
+                self._journal.discard()
 
     def stop(self) -> Profile:
         """Wait up to 5 s for commands in flight, undo every patch, and return the profile."""
-        return self._stop(interrupted=False)
+        try:
+            return self._stop(interrupted=False)
+        except KeyboardInterrupt:
+            self._stop(interrupted=True)  # it may have come ahead of the hold
+            raise
 
     @property
     def profile(self) -> Profile:
@@ -95,7 +110,11 @@ class Session:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._stop(interrupted=isinstance(error, KeyboardInterrupt))
+        try:
+            self._stop(interrupted=isinstance(error, KeyboardInterrupt))
+        except KeyboardInterrupt:
+            self._stop(interrupted=True)  # it may have come ahead of the hold
+            raise
 
     def _stop(self, interrupted: bool) -> Profile:
         global _newest
@@ -103,7 +122,7 @@ class Session:
         if running is not None and running.pid != os.getpid():
             self._running = None  # a forked child leaves the `with` block; the session is its parent's
             self._final = running.profile()
-        with self._lock:
+        with Held(), self._lock:
             if (running := self._running) is not None:
                 try:
                     running.drain(INTERRUPTED_TIMEOUT_S if interrupted else IN_FLIGHT_TIMEOUT_S)

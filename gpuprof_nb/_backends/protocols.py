@@ -179,6 +179,9 @@ class Driven(Protocol):
 
     def await_device(self) -> None: ...
 
+    def abandon(self) -> None:
+        """In a forked child: undo the patches, but make no call into the profiler."""
+
     def finish(self, folder: Path) -> Trace | None:
         """Also after a `start` that failed."""
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from itertools import repeat, starmap
 from typing import Generic, TypeVar
 
+from gpuprof_nb._stream.interrupts import Held
 from gpuprof_nb._stream.tickets import TicketCondition
 
 T = TypeVar("T")
@@ -76,12 +77,13 @@ class ConsumerRing(Generic[T]):
         """Wait until every item added before this call has been consumed; False if that did not happen."""
         if self._inside_consume():
             return False
-        ticket = self._flushes.take()
-        if self._limit:
-            self._wake.set()
-        else:
-            self._drain()
-        return self._flushes.wait(ticket, timeout)
+        with Held():  # an interrupt inside a Condition or an Event can leave its lock taken
+            ticket = self._flushes.take()
+            if self._limit:
+                self._wake.set()
+            else:
+                self._drain()
+            return self._flushes.wait(ticket, timeout)
 
     def paused(self) -> AbstractContextManager[object]:
         """Nothing is consumed on another thread while this is held."""
@@ -109,7 +111,7 @@ class ConsumerRing(Generic[T]):
     def _drain(self) -> None:
         if self._inside_consume():
             return  # the pass under way picks the item up
-        with self._turn:
+        with Held(), self._turn:
             self._consumer_id = threading.get_ident()
             try:
                 self._pass()

@@ -183,6 +183,10 @@ class Store:
         with self._lock:
             self._dropped[what] += count
 
+    def unlock_after_fork(self) -> None:
+        """The thread that held the lock may not exist in the child."""
+        self._lock = threading.RLock()
+
     def snapshot(self) -> Snapshot:
         with self._lock:
             return Snapshot(

@@ -63,11 +63,14 @@ class DrivenTorch:
             with suppress(Exception):  # a failed device is for the user's next call to report
                 found[1].synchronize()
 
-    def finish(self, folder: Path) -> Trace | None:
+    def abandon(self) -> None:
         self._is_waiting = False
         self._patches.undo()
         self._import.cancel()
         self._rival.cancel()
+
+    def finish(self, folder: Path) -> Trace | None:
+        self.abandon()
         self._stop()
         profiler, self._profiler = self._profiler, None
         if profiler is None:

@@ -7,6 +7,7 @@ from gpuprof_nb._backends.registry import select_backends
 from gpuprof_nb._profile import Profile
 from gpuprof_nb._running import Running
 from gpuprof_nb._session import IN_FLIGHT_TIMEOUT_S
+from gpuprof_nb._stream.interrupts import Held
 
 _INTERVAL_NS = 10_000_000
 
@@ -15,11 +16,13 @@ def profiled(answer: Callable[[], Any]) -> tuple[Any, Profile]:
     """Not in a `Session`, whose profile would become `gp.last()` and join the student's own."""
     running = Running(_INTERVAL_NS, [], select_backends("opencl"))
     try:
-        running.start()
+        with Held():
+            running.start()
         result = answer()
         running.drain(IN_FLIGHT_TIMEOUT_S)
     finally:
-        running.release()
+        with Held():
+            running.release()
     return result, running.profile()
 
 

@@ -1,0 +1,70 @@
+"""What a profile could leave behind in its process."""
+
+import os
+import signal
+import sys
+from contextlib import contextmanager, suppress
+
+import psutil
+import pyopencl as cl
+from pyopencl import _cl
+
+from gpuprof_nb import _pipeline
+from gpuprof_nb._backends.points import calls
+from gpuprof_nb._backends.sampler import process
+from tests.helpers import our_threads
+
+_PATCHED = (cl, _cl, cl.Event, cl.CommandQueue, cl.MemoryMap, cl.Kernel, cl.MemoryObject, cl.Program)
+
+
+def wrappers():
+    """The names in pyopencl that lead to our code."""
+    found = []
+    for owner in (*_PATCHED, _cl.PooledBuffer):
+        for name, value in list(vars(owner).items()):
+            function = value.fget if isinstance(value, property) else value
+            if getattr(function, "__globals__", {}).get("__name__", "").startswith("gpuprof_nb"):
+                found.append(name)
+    return found
+
+
+def stray_samplers():
+    """One may stay, warm for the next profile."""
+    strays = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if "sampler.server" in " ".join(child.cmdline()) and child.pid != getattr(
+                process._warm, "pid", 0
+            ):
+                strays.append(child.pid)
+    return strays
+
+
+def leftovers(processes=True):
+    found = {
+        "threads": our_threads(),
+        "patches": wrappers(),
+        "import hooks": [hook for hook in sys.meta_path if type(hook).__module__.startswith("gpuprof_nb")],
+        "processes": processes and stray_samplers(),
+        "pipeline": _pipeline.shared.running or calls.inbox,
+        "SIGINT": type(signal.getsignal(signal.SIGINT)).__module__.startswith("gpuprof_nb"),
+    }
+    return {kind: left for kind, left in found.items() if left}
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def suspended(pid):
+    os.kill(pid, signal.SIGSTOP)
+    sampler = psutil.Process(pid)
+    try:
+        yield
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            sampler.resume()

@@ -1,6 +1,7 @@
 """A profile's place in a cell's output: live while the cell runs, then a result that can be saved."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
@@ -92,7 +93,10 @@ class Output:
             self._handle.update({"text/plain": ""}, raw=True)
             DisplayHandle().display(bundle, raw=True)
         else:
-            self._handle.update(bundle, raw=True)
+            show = partial(self._handle.update, bundle, raw=True)
+            show()
+            if self._channel is not None:
+                self._channel.show_again = show
 
     def _notice_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
         """`clear_output()` in the cell takes the live view with it, so the result needs a new place."""

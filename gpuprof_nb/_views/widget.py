@@ -29,6 +29,7 @@ class Channel(anywidget.AnyWidget):
         self._sending = threading.Lock()
         self._feed: Feed | None = None
         self._explorer: Explorer | None = None
+        self.show_again: Callable[[], None] | None = None
         self.on_msg(self._reply)
 
     def follow(
@@ -44,7 +45,7 @@ class Channel(anywidget.AnyWidget):
         self.bundle = b""  # or saved widget state would hold a copy for every cell
 
     def dispose(self) -> None:
-        self._explorer = self._feed = None
+        self._explorer = self._feed = self.show_again = None
         self.layout.close()
         self.close()
 
@@ -63,10 +64,13 @@ class Channel(anywidget.AnyWidget):
             self._post(({**answer, "answers": content["id"]}, buffers))
 
     def _greet(self, content: dict[str, Any]) -> None:
-        """A page has just made its model, so it has missed whatever was sent before."""
+        """A page has missed what was sent: it has just made its model, or Jupyter dropped messages."""
         if content.get("needsBundle"):
             self._post(({"bundle": True}, [bundle()[1]]))
         if (explorer := self._explorer) is not None:
-            self._post(explorer.message())
+            if not content.get("hasFinal"):
+                self._post(explorer.message())
+            if content.get("needsResult") and self.show_again is not None:
+                self.show_again()
         elif (feed := self._feed) is not None:
             feed.replace_next = True

@@ -68,7 +68,13 @@ export default () => {
       bundle.supply(model.get("bundle"));
       model.send({ needsBundle: !bundle.supplied });
       started = bundle.ready.then((makeRun) => {
-        run = makeRun((question) => model.send(question));
+        run = makeRun((question) => {
+          try {
+            model.send(question);
+          } catch {
+            // The kernel has gone. The view says that it is waiting.
+          }
+        });
         run.onFinal = () => {
           for (const host of document.querySelectorAll(`gpuprof-plot[data-run="${id}"]`)) run.mountResult(host);
         };

@@ -6,6 +6,9 @@ export const BAR = {
 const NOTHING = new Float64Array(0);
 // JupyterLab detaches cells that scroll out of sight, often only for a moment.
 const LINGER_MS = 2000;
+// Longer than the time between two full messages.
+const SILENCE_MS = 3000;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 // A copy, since a message's buffer may start at an unaligned offset.
 function floats(buffer) {
@@ -49,6 +52,24 @@ export class Run {
     this.leaving = new Map(); // timers, by host element
     this.liveHost = null;
     this.onFinal = () => {};
+    this.heard();
+  }
+
+  heard() {
+    this.heardAt = new Date();
+    this.silent = false;
+    this.listen(SILENCE_MS);
+  }
+
+  // Jupyter drops messages while a cell prints too fast, the last ones too, and a kernel may die.
+  listen(patience) {
+    clearTimeout(this.watchdog);
+    this.watchdog = setTimeout(() => {
+      this.silent = !this.frame?.final;
+      for (const view of this.views.values()) view.requestDraw();
+      if (this.silent) this.listen(2 * patience); // a busy kernel queues up what it is sent
+      if (this.silent || this.views.has(this.liveHost)) this.send({ needsResult: true, hasFinal: !this.silent });
+    }, Math.min(patience, LONGEST_TIMER_MS));
   }
 
   ask(question) {
@@ -67,6 +88,7 @@ export class Run {
     const follows = this.frame !== null && content.number === this.frame.number + 1;
     if (!(content.replace || follows) || this.frame?.final) return;
     this.frame = nextFrame(this.frame, content, buffers);
+    this.heard();
     for (const view of this.views.values()) view.requestDraw();
     if (content.final) this.onFinal();
   }
@@ -104,6 +126,7 @@ export class Run {
   }
 
   close() {
+    clearTimeout(this.watchdog);
     for (const host of [...this.views.keys()]) this.drop(host);
   }
 }

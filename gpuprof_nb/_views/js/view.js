@@ -6,6 +6,7 @@ import { Counter, SECOND, Timeline } from "./panels.js";
 import { topRow, topTable } from "./sheets.js";
 
 const MOST_HIDDEN_CHIPS = 6;
+const WHY_SILENT = "The kernel is blocked or gone, or Jupyter is dropping its output.";
 
 export class View {
   constructor(run, bundle) {
@@ -57,6 +58,7 @@ export class View {
       this.unfolded = !this.unfolded;
       this.requestDraw();
     });
+    this.silence = element("div", { className: "gpuprof-silence", role: "status", hidden: true });
     this.running = element("div", { className: "gpuprof-running" });
     this.root = element(
       "div",
@@ -68,6 +70,7 @@ export class View {
         this.devices,
         element("span", { className: "gpuprof-buttons" }, ...Object.values(this.buttons)),
       ),
+      this.silence,
       this.panels,
       this.chipBar,
       this.running,
@@ -112,6 +115,7 @@ export class View {
   draw() {
     if (!this.paused || !this.frame) this.frame = this.run.frame;
     const { frame } = this;
+    this.drawSilence();
     if (!frame) return;
     const now = frame.elapsed / SECOND;
     if (frame.final && this.mode === "follow") this.mode = "all";
@@ -131,6 +135,12 @@ export class View {
     // While it runs, only regions need names on their bars: the table gives the commands' colours.
     if (frame.final || frame.lanes.some(([, label]) => label === "regions")) this.timeline.caption(...this.range);
     if (!frame.final) this.running.replaceChildren(frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
+  }
+
+  drawSilence() {
+    const { silent, heardAt } = this.run;
+    this.silence.hidden = !silent;
+    setText(this.silence, silent ? `No update since ${heardAt.toLocaleTimeString()}. ${WHY_SILENT}` : "");
   }
 
   shows(key) {
@@ -156,7 +166,8 @@ export class View {
 
   drawControls(frame) {
     const { pause, follow, select, zoomTo, all } = this.buttons;
-    this.root.dataset.state = this.paused ? "paused" : frame.final ? "finished" : "running";
+    const unfinished = this.run.silent ? "silent" : "running";
+    this.root.dataset.state = this.paused ? "paused" : frame.final ? "finished" : unfinished;
     setText(this.headline, frame.headline);
     setText(this.devices, (this.devices.title = frame.devices));
     setText(pause, this.paused ? "Resume" : "Pause");

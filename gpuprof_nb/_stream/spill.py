@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from io import FileIO
 from itertools import accumulate
@@ -31,7 +31,7 @@ def memory_budget() -> int:
             f"{BUDGET_VARIABLE} must be a size with its unit, such as 500MB or 2GB; not {given!r}"
         )
     number, prefix, binary = match.groups()
-    return int(Decimal(number) * (1024 if binary else 1000) ** "bkmgt".index(prefix or "b"))
+    return int(Fraction(number) * (1024 if binary else 1000) ** "bkmgt".index(prefix or "b"))
 
 
 def write_all(file: FileIO, data: bytes | memoryview) -> None:

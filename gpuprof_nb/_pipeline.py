@@ -80,12 +80,15 @@ class Pipeline:
     def detach(self, store: Store) -> None:
         self._on_consumer(lambda: self._stores.pop(store, None))
         for name, tracer in list(self._tracers.items()):
+            codes = self.catalog.handlers.codes_of(name)  # first, or they could be a newer tracer's
             try:
                 # Not in the middle of a pass, which may be using what the tracer lets go of.
                 with self.ring.paused():
                     tracer.release(store)
             except Exception as error:
                 store.note(f"The {name} back end did not stop cleanly ({cause(error)}).")
+            if tracer.running is None:
+                self.catalog.handlers.forget(*codes)
 
     def flush(self) -> None:
         self.ring.flush(FLUSH_TIMEOUT_S)
@@ -104,7 +107,9 @@ class Pipeline:
     def _consume(self, records: list[Record]) -> None:
         as_of_ns = time.perf_counter_ns()
         for code, group in groupby(records, itemgetter(0)):
-            handler, run = self.catalog.handlers.values[code], list(group)
+            if (handler := self.catalog.handlers.by_code.get(code)) is None:
+                continue  # its tracer has stopped
+            run = list(group)
             try:
                 handler.handle(run)
             except Exception as error:

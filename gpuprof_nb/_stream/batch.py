@@ -4,6 +4,7 @@ import threading
 from array import array
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -76,11 +77,31 @@ class Handler:
     count: Callable[[Record], int] = lambda _: 1
 
 
+class Handlers:
+    """By code. No code is used twice, so a record that outlives its handler reaches no other."""
+
+    def __init__(self) -> None:
+        self.by_code: dict[int, Handler] = {}
+        self._codes = count()
+
+    def code(self, handler: Handler) -> int:
+        self.by_code[code := next(self._codes)] = handler
+        return code
+
+    def codes_of(self, backend: str) -> list[int]:
+        return [code for code, handler in self.by_code.copy().items() if handler.backend == backend]
+
+    def forget(self, *codes: int) -> None:
+        """A handler keeps its owner alive, and the catalog may last all day."""
+        for code in codes:
+            self.by_code.pop(code, None)
+
+
 @dataclass
 class Catalog:
     """Codes and ids that all producers share."""
 
-    handlers: Codes[Handler] = field(default_factory=Codes)
+    handlers: Handlers = field(default_factory=Handlers)
     sites: Codes[Site] = field(default_factory=Codes)
     series: Codes[tuple[str, str]] = field(default_factory=Codes)  # device, metric
     points: Codes[str] = field(default_factory=Codes)  # names of marks and regions

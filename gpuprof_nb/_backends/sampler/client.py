@@ -70,7 +70,8 @@ class SamplerClient:
         self._process = warm_process()
         self._buffers = Pool(lambda: bytearray(LARGEST_PAYLOAD), batch=4, limit=64)
         self._subscriptions: dict[int, Subscription] = {}
-        self._on_frames = catalog.handlers.code(Handler(self._take_frames))
+        self._handlers = catalog.handlers
+        self._on_frames = self._handlers.code(Handler(self._take_frames))
         self._reader = self._new_reader()
         self._replacing = threading.Lock()
         self._awake = threading.Event()
@@ -104,6 +105,7 @@ class SamplerClient:
             self._reader.join(SILENCE_TIMEOUT_S)
             if self._reader.is_alive():
                 self._give_up()
+        self._handlers.forget(self._on_frames)
         self._buffers.clear()
 
     def pool_usage(self) -> dict[str, int]:

@@ -4,7 +4,6 @@ import json
 import os
 import pkgutil
 import signal
-import sys
 import threading
 import time
 from contextlib import suppress

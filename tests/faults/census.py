@@ -1,0 +1,33 @@
+"""Counting what a kernel holds, from inside it. The benchmarks use it too."""
+
+import gc
+from collections import Counter
+
+import comm
+import psutil
+
+from gpuprof_nb._backends.sampler.process import warm_process
+
+_OURS = ("gpuprof_nb", "anywidget", "ipywidgets", "ipykernel.comm", "pyopencl", "pandas.core.frame")
+
+
+def resources():
+    found = {"children": len(psutil.Process().children())}
+    for name, process in ("kernel", psutil.Process()), ("sampler", psutil.Process(warm_process().pid)):
+        found |= {f"{name} threads": process.num_threads(), f"{name} descriptors": process.num_fds()}
+    return found
+
+
+def resident_bytes():
+    return {
+        "kernel": psutil.Process().memory_info().rss,
+        "sampler": psutil.Process(warm_process().pid).memory_info().rss,
+    }
+
+
+def objects():
+    """By class."""
+    gc.collect()
+    kinds = Counter(map(type, gc.get_objects()))
+    found = {kind.__name__: count for kind, count in kinds.items() if str(kind.__module__).startswith(_OURS)}
+    return found | {"comms": len(comm.get_comm_manager().comms)}

@@ -84,13 +84,15 @@ class _Words:
 
 def _take_flag(words: _Words) -> str:
     """A flag with its value as one word. Spaces may stand before a unit and around commas."""
-    flag, equals, value = words.take().partition("=")
+    flag, equals, value = re.sub(r"^-o(?=[^=])", "-o=", words.take()).partition("=")
     if flag not in ("-o", "--interval", "--metrics", "--backends", "--save"):
         return flag + equals + value
     if not value:
         if not words.at_value():
             return flag
         value = words.take()
+    if value == "--":  # argparse would make an empty list of it
+        return flag
     if flag == "--interval":
         if not value[-1:].isalpha() and words.peek().lower() in NS_PER_UNIT:
             value += " " + words.take()
@@ -113,7 +115,7 @@ def parse(line: str) -> tuple[Flags, str]:
         parser.error(f"unknown flag {unknown[0]!r}")
     if flags.output is not None:
         flags.output = unicodedata.normalize("NFKC", flags.output)  # as Python does with names
-        if not flags.output.isidentifier() or keyword.iskeyword(flags.output):
+        if not flags.output.isidentifier() or flags.output in (*keyword.kwlist, "__debug__"):
             raise UsageError(f"-o needs a variable name, not {flags.output!r}")
     try:
         parse_interval(flags.interval)

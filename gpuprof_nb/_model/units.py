@@ -1,7 +1,7 @@
 """Reading intervals, and writing quantities for people."""
 
 import re
-from decimal import Decimal
+from fractions import Fraction
 from numbers import Real
 
 SHORTEST_INTERVAL_NS = 50_000
@@ -24,10 +24,11 @@ def parse_interval(interval: str | float) -> int:
     """
     if isinstance(interval, bool) or not isinstance(interval, str | Real):
         raise TypeError(f"an interval is text such as '10ms' or a number of seconds, not {interval!r}")
-    match = _INTERVAL.fullmatch(str(interval).strip().lower())
+    text = str(float(interval) if isinstance(interval, Fraction) else interval)
+    match = _INTERVAL.fullmatch(text.strip().lower())
     if match is None or (match[3] and match[3] not in NS_PER_UNIT):
         raise ValueError(f"cannot read the interval {interval!r}; write it as 100us, 10ms or 0.5s")
-    nanoseconds = round(Decimal(match[1] + (match[2] or "")) * NS_PER_UNIT[match[3] or "s"])
+    nanoseconds = round(Fraction(match[1] + (match[2] or "")) * NS_PER_UNIT[match[3] or "s"])
     if not SHORTEST_INTERVAL_NS <= nanoseconds <= LONGEST_INTERVAL_NS:
         raise ValueError(f"the interval {interval!r} is out of range; it must be from 50us to 3600s")
     return nanoseconds

@@ -169,6 +169,7 @@ class _Builder:
     def _commands(self) -> pd.DataFrame:
         work = self._work
         pairs, rows = self._distinct(work["sizes"])
+        pairs = [None if pair and min(pair[0] + pair[1], default=0) < 0 else pair for pair in pairs]
         sizes = [np.fromiter((pair and pair[i] for pair in pairs), object, len(pairs))[rows] for i in (0, 1)]
         kinds, kind_rows = np.unique(work["kind"], return_inverse=True)
         queue = np.where(
@@ -185,7 +186,7 @@ class _Builder:
             "region": nullable(self._region_of_commands()),
             **{f"{name}_ns": nullable(self._time(work[name])) for name in ("enqueued", "start", "end")},
             "duration_ns": nullable(np.where(work["end"] == MISSING, MISSING, work["end"] - work["start"])),
-            "bytes": nullable(work["bytes"].copy()),
+            "bytes": nullable(np.where(work["bytes"] < 0, MISSING, work["bytes"])),
             "global_size": sizes[0],
             "local_size": sizes[1],
             **self._places(work["thread"], work["enqueued"]),

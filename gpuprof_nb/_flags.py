@@ -102,6 +102,11 @@ def _take_flag(words: _Words) -> str:
     return f"{flag}={value}"
 
 
+def _printable(message: str) -> str:
+    """A path may hold a line break, or a lone surrogate that no stream can print."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in message)
+
+
 def parse(line: str) -> tuple[Flags, str]:
     """The flags at the start of a line, and the statement that follows them."""
     words, arguments = _Words(line), []
@@ -123,7 +128,7 @@ def parse(line: str) -> tuple[Flags, str]:
         if flags.save is not None:
             check_writable(Path(flags.save))
     except (ValueError, OSError) as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(_printable(str(error))) from None
     return flags, "" if words.rest.startswith("#") else words.rest
 
 

@@ -11,7 +11,7 @@ import gpuprof_nb as gp
 from gpuprof_nb._formats.imports import read
 from tests.faults.fuzzing import SCALE, SEED
 from tests.formats.test_torch import STEP
-from tests.formats.written_traces import KERNELS, csv_run, json_run, kernel, load, torch_text, torch_trace
+from tests.formats.written_traces import csv_run, json_run, kernel, load, torch_text, torch_trace
 
 ROUNDS = 150 * SCALE
 USED_EVERY = 8  # using a profile takes far longer than reading it
@@ -100,8 +100,8 @@ def test_damaged_json(tmp_path, name):
 def test_a_negative_size_is_unknown(tmp_path):
     copy = kernel("Memcpy DtoD", 1, 10, 10, category="gpu_memcpy", bytes=-(2**31))
     assert load(torch_trace(tmp_path, [copy])).commands["bytes"].isna().tolist() == [True]
-    (tmp_path / "kernels.csv").write_text(KERNELS.replace("4096", "-4096"))
-    assert load(tmp_path / "kernels.csv").commands["global_size"].isna().tolist() == [False, True]
+    (tmp_path / "run.json").write_text(DOCUMENTS["rocprof"].replace("4096", "-4096"))
+    assert load(tmp_path / "run.json").commands["global_size"].isna().tolist() == [True, False, True]
 
 
 def test_a_damaged_file_in_a_folder_of_csv(tmp_path):

@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pyopencl as cl
@@ -13,6 +14,13 @@ from benchmarks.measure import Result, interleave, ratio
 
 ROUNDS = 41
 BURSTS, BURST = 10, 2000
+COMPARISONS = (
+    ("profiling queue, against reading `.profile` by hand", "profiled", "by hand", 1),
+    ("profiling queue, against no profiling", "profiled", "plain", 1.5),
+    ("queue without profiling, against no profiling", "shadowed", "ordinary", 2.5),
+    ("profiling queue, with no C compiler", "profiled in Python", "plain", None),
+    ("queue without profiling, with no C compiler", "shadowed in Python", "ordinary", None),
+)
 
 
 def _plain(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
@@ -40,11 +48,16 @@ def _profiled(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> f
     with gp.Session() as session:
         began = time.perf_counter()
         _plain(kernel, queue, buffer)
-        timed = len(session._running._snapshot().tables["timings"]["id"])
+        timed = session._running._snapshot().tables["timings"].size
         elapsed = time.perf_counter() - began
     if timed != BURSTS * BURST:
         raise RuntimeError(f"only {timed} launches were timed: {session.profile.notes}")
     return elapsed
+
+
+def _in_python(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
+    with mock.patch("gpuprof_nb._backends.opencl.hooks.fast_path", lambda: "no compiler"):
+        return _profiled(kernel, queue, buffer)
 
 
 def run() -> Iterator[Result]:
@@ -61,17 +74,15 @@ def run() -> Iterator[Result]:
             "profiled": partial(_profiled, kernel, profiling, buffer),
             "ordinary": partial(_plain, kernel, ordinary, buffer),
             "shadowed": partial(_profiled, kernel, ordinary, buffer),
+            "profiled in Python": partial(_in_python, kernel, profiling, buffer),
+            "shadowed in Python": partial(_in_python, kernel, ordinary, buffer),
         }
         seconds = interleave(variants, ROUNDS)
         each = {
             name: f"{1e6 * np.median(values) / (BURSTS * BURST):.1f} µs" for name, values in seconds.items()
         }
-        for what, ours, baseline in (
-            ("profiling queue, against reading `.profile` by hand", "profiled", "by hand"),
-            ("profiling queue, against no profiling", "profiled", "plain"),
-            ("queue without profiling, against no profiling", "shadowed", "ordinary"),
-        ):
+        for what, ours, baseline, most in COMPARISONS:
             median, text = ratio(seconds[ours], seconds[baseline])
-            target = ("1× or less", median <= 1) if baseline == "by hand" else ()
+            target = () if most is None else (f"{most}× or less", median <= most)
             measured = f"{text}; {each[ours]} against {each[baseline]}"
             yield Result(f"Empty launches, {platform.name}: {what}", measured, *target)

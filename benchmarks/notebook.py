@@ -75,7 +75,7 @@ def _in_kernel(kernel: Kernel) -> Iterator[Result]:
     yield _slow_down("the browser elsewhere", seconds)
 
 
-def _cell_seconds(tab: Tab, index: int) -> float:
+def cell_seconds(tab: Tab, index: int) -> float:
     tab.command("notebook:clear-all-cell-outputs")
     tab.run(index)
     seconds = float(tab.output(index).get_by_text("took").inner_text().split()[1])
@@ -86,7 +86,7 @@ def _cell_seconds(tab: Tab, index: int) -> float:
 def _in_browser(lab: Lab) -> Iterator[Result]:
     with lab.open(notebook_of(SET_UP, PURE_PYTHON, f"%%gpuprof\n{PURE_PYTHON}", ""), height=1100) as tab:
         tab.run(0)
-        variants = {"plain": partial(_cell_seconds, tab, 1), "profiled": partial(_cell_seconds, tab, 2)}
+        variants = {"plain": partial(cell_seconds, tab, 1), "profiled": partial(cell_seconds, tab, 2)}
         yield _slow_down("Chromium drawing on the same cores", interleave(variants, ROUNDS // 3))
     report = "print(origin / 1e6, *profile.samples.query('metric == \"host.memory\"').time_ns / 1e6)"
     with lab.open(notebook_of(SET_UP, SAMPLED, report, ""), height=1100) as tab:

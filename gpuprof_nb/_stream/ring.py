@@ -36,6 +36,8 @@ class ConsumerRing(Generic[T]):
         self._capacity = capacity
         self._period_s = period_s
         self._items: deque[T] = deque()
+        # Never consumes, and cannot be interrupted. Finalisers may run while their thread holds any lock.
+        self.add_later: Callable[[T], None] = self._items.append
         self._limit = 0  # 0 while stopped, so that `add` needs only one comparison
         self._lifecycle = threading.Lock()
         self._turn = threading.RLock()
@@ -68,10 +70,6 @@ class ConsumerRing(Generic[T]):
         if len(self._items) >= self._limit:
             self._overflows += bool(self._limit)
             self._drain()
-
-    def add_later(self, item: T) -> None:
-        """Add without ever consuming. For finalisers, which may run while their thread holds any lock."""
-        self._items.append(item)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until every item added before this call has been consumed; False if that did not happen."""

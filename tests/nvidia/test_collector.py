@@ -6,8 +6,9 @@ import sysconfig
 
 import pytest
 
+from gpuprof_nb._backends.compiling import FLAGS
 from gpuprof_nb._backends.demangling import demangled
-from gpuprof_nb._backends.nvidia.collector.build import FLAGS, SOURCES, python_flags
+from gpuprof_nb._backends.nvidia.collector.build import SOURCES, python_flags
 from tests.formats.written_traces import cells
 from tests.nvidia.building import CXX, STAND_INS, STRICT, require_tools, run
 

@@ -11,6 +11,7 @@ from gpuprof_nb._backends.opencl.buffers import BufferLedger
 from gpuprof_nb._backends.opencl.builds import Builds
 from gpuprof_nb._backends.opencl.calls import CALLS
 from gpuprof_nb._backends.opencl.commands import Commands
+from gpuprof_nb._backends.opencl.fast_path import fast_path
 from gpuprof_nb._backends.opencl.launches import Launches
 from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues
@@ -27,6 +28,9 @@ class Hooks:
         self._patches = Patches()
         self._queues = Queues()
         self._buffers = BufferLedger(catalog)
+        found = fast_path()
+        self._fast = None if isinstance(found, str) else found
+        self.stats = {} if self._fast else {"opencl_slow_path": found}
         self._timing = Timing(catalog.sites.values)
         self._recorder = Recorder(catalog, self._timing)
         self.outbox = outbox = Outbox(ring, self._recorder)
@@ -40,8 +44,9 @@ class Hooks:
     def install(self) -> None:
         commands, waits, member = self._commands, self._waits, self._patches.replace_member
         launch = _cl.enqueue_nd_range_kernel
+        for_users, for_kernels = self._launches.wrappers(launch, self._fast)
         swaps: list[tuple[object, object]] = [
-            (launch, self._launches.wrap(launch, user_depth=1)),
+            (launch, for_users),
             (_cl.wait_for_events, waits.wrap_wait_for_events(_cl.wait_for_events)),
             (cl.link_program, self._builds.wrap(cl.link_program)),
         ]
@@ -51,7 +56,7 @@ class Hooks:
                 swaps.append((original, commands.wrap_call(original, call)))
         self._patches.replace_functions(swaps)
         # Calling a Kernel goes through a generated function, which finds the launch under this name.
-        member(_cl, "enqueue_nd_range_kernel", lambda _: self._launches.wrap(launch, user_depth=2))
+        member(_cl, "enqueue_nd_range_kernel", lambda _: for_kernels)
         member(cl.Program, "build", self._builds.wrap)
         member(cl.Program, "compile", self._builds.wrap)
         member(cl.MemoryMap, "release", commands.wrap_unmap)
@@ -74,7 +79,7 @@ class Hooks:
         self._waits.disarm_watches()
         self._buffers.close()
         self._launches.forget_recent()
-        self.outbox.launches.clear()
+        self.outbox.discard()
         self._queues.clear()
 
     def poll(self, closing: bool) -> Batch:
@@ -100,8 +105,10 @@ class Hooks:
         self._recorder.batch = Batch()
         return batch
 
-    def _wrap_set_arguments(self, original: Function) -> Function:
+    def _wrap_set_arguments(self, original: Function) -> object:
         known, adopt, holder = self._buffers.known, self._buffers.adopt, cl.MemoryObjectHolder
+        if self._fast is not None:
+            return self._fast.wrap_set_arguments(original, known, adopt)
 
         def set_arguments(kernel: cl.Kernel, indices_and_values: tuple[Any, ...]) -> None:
             __tracebackhide__ = True

@@ -1,7 +1,8 @@
 """The wrapper for kernel launches, which must cost next to nothing."""
 
 import sys
-from functools import wraps
+from collections.abc import Hashable
+from functools import partial, wraps
 from threading import get_ident
 from time import perf_counter_ns
 from types import CodeType, FrameType
@@ -10,6 +11,7 @@ from typing import Any
 import pyopencl as cl
 
 from gpuprof_nb._backends.callsite import is_users, user_place
+from gpuprof_nb._backends.opencl.fast_path import FastPath, plan
 from gpuprof_nb._backends.opencl.native import END, Between
 from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
@@ -19,8 +21,8 @@ from gpuprof_nb._backends.points.calls import current_region
 from gpuprof_nb._model.records import Site, Sizes
 from gpuprof_nb._stream.batch import Codes
 
-# A launch that may well be repeated: its site and queue, and the other objects whose id() is in its key.
-_Recent = tuple[int, TracedQueue, cl.Kernel, CodeType]
+# A launch that may well be repeated: its site, its `plan`, and the objects whose id() is in its key.
+_Recent = tuple[int, bytes, TracedQueue, cl.Kernel, CodeType]
 
 
 def _work_sizes(global_size: Any, local_size: Any, in_groups: bool) -> tuple[Sizes, Sizes]:
@@ -47,14 +49,44 @@ class Launches:
         self._sites = sites
         self._recorder = recorder
         self._queues = queues
-        self._recent: dict[tuple[Any, ...], _Recent] = {}
+        self._recent: dict[Hashable, _Recent] = {}
         self.active = True
 
     def forget_recent(self) -> None:
         """Called at every pass of the consumer, so that no kernel or queue is held for long."""
         self._recent.clear()
 
-    def wrap(self, original: Function, user_depth: int) -> Function:
+    def wrappers(self, original: Function, fast: FastPath | None) -> tuple[Function, Function]:
+        """One for the user to call, and one for the function that pyopencl generates for each kernel."""
+        # The C calls the driver itself, which would pass over another tool's patch.
+        if fast is None or type(original).__module__ != "nanobind":
+            return self._in_python(original, user_depth=1), self._in_python(original, user_depth=2)
+
+        @wraps(original)
+        def enqueue_nd_range_kernel(
+            queue: cl.CommandQueue,
+            kernel: cl.Kernel,
+            global_work_size: Any,
+            local_work_size: Any,
+            global_work_offset: Any = None,
+            wait_for: Any = None,
+            g_times_l: bool = False,
+            allow_empty_ndrange: bool = False,
+        ) -> Any:
+            __tracebackhide__ = True
+            outer, inner, offset = global_work_size, local_work_size, global_work_offset
+            return log.launch(queue, kernel, outer, inner, offset, wait_for, g_times_l, allow_empty_ndrange)
+
+        self._outbox.log = log = fast.new_log(
+            recent=self._recent,
+            slowly=partial(self._launch, original),
+            normalised=enqueue_nd_range_kernel,
+            sink=self._outbox.add_later,
+            handler=self._recorder.on_logged,
+        )
+        return enqueue_nd_range_kernel, log.launch
+
+    def _in_python(self, original: Function, user_depth: int) -> Function:
         """`user_depth` is where in the stack the user's frame usually is."""
         recent, outbox, launches = self._recent.get, self._outbox, self._outbox.launches
         get_frame = sys._getframe
@@ -83,7 +115,7 @@ class Launches:
             if repeated is None or wait_for is not None or not self.active:
                 arguments = (queue, kernel, outer, inner, offset, wait_for, g_times_l, allow_empty_ndrange)
                 return self._launch(original, arguments, (key, frame))
-            site, traced, _, _ = repeated
+            site, _, traced, _, _ = repeated
             before = perf_counter_ns()
             if traced.shadow is None:
                 result = event = original(queue, kernel, outer, inner, offset, None, g_times_l, False)
@@ -98,7 +130,7 @@ class Launches:
         return enqueue_nd_range_kernel
 
     def _launch(
-        self, original: Function, arguments: tuple[Any, ...], usual: tuple[tuple[Any, ...], FrameType] | None
+        self, original: Function, arguments: tuple[Any, ...], usual: tuple[Hashable, FrameType] | None
     ) -> Any:
         """Any launch. If it is of the plain kind, the next one like it can skip all this."""
         __tracebackhide__ = True
@@ -116,7 +148,7 @@ class Launches:
 
         lane, (outer, inner) = traced.lane, _work_sizes(outer, inner, in_groups)
         empty = 0 in (*(outer or ()), *(inner or ()))  # pyopencl enqueues a marker instead
-        place, kind = user_place(sys._getframe(2)), "other" if empty else "kernel"
+        place, kind = user_place(sys._getframe(1)), "other" if empty else "kernel"
         site = self._sites.code(lane.site(get_ident(), place, kernel.function_name, kind, outer, inner))
         timing = (
             Between(event, event, END) if empty else event,
@@ -134,5 +166,7 @@ class Launches:
             key, frame = usual
             if is_users(frame) and place == (frame.f_code.co_filename, frame.f_lineno):
                 self._recorder.lane_of_site[site] = lane
-                self._recent[key] = (site, traced, kernel, frame.f_code)
+                shadow = 0 if traced.shadow is None else traced.shadow.handle
+                packed = plan(traced.handle.int_ptr, shadow, kernel.int_ptr, outer, inner)
+                self._recent[key] = (site, packed, traced, kernel, frame.f_code)
         return result

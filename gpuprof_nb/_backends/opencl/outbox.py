@@ -6,12 +6,12 @@ launches that have just finished, a few hundred at a time.
 """
 
 import threading
-from array import array
 from typing import Any
 
+from gpuprof_nb._backends.opencl.fast_path import Log
 from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native
 from gpuprof_nb._backends.opencl.recorder import LAUNCH_FIELDS, Recorder
-from gpuprof_nb._backends.opencl.stamps import stamps_if_complete
+from gpuprof_nb._backends.opencl.stamps import logged_if_complete
 from gpuprof_nb._stream.batch import Record
 from gpuprof_nb._stream.ring import ConsumerRing
 
@@ -24,20 +24,21 @@ class Outbox:
         self._ring = ring
         self._recorder = recorder
         self._lock = threading.RLock()
+        self.log: Log | None = None  # where there is one, `launches` stays empty
         self.launches: list[Any] = []  # flat, since a tuple for each would stir the garbage collector
+        self.add_later = ring.add_later  # for finalisers
         self.settle_at = _STEP
 
     def add(self, record: Record) -> None:
         self.hand_over()
         self._ring.add(record)
 
-    def add_from_finaliser(self, record: Record) -> None:
-        self._ring.add_later(record)
-
     def hand_over(self) -> None:
         """Put every launch so far into the ring."""
         with self._lock:
-            if launches := self.launches[:]:
+            if self.log is not None:
+                self.log.hand_over()
+            elif launches := self.launches[:]:
                 del self.launches[: len(launches)]
                 self._ring.add_later((self._recorder.on_launches, launches))
                 self.settle_at = _STEP
@@ -53,15 +54,14 @@ class Outbox:
                 del self.launches[:count]
                 record: Record = (self._recorder.on_launches, launches)
                 try:
-                    record = self._with_stamps(launches) or record
+                    fields = (launches[field::LAUNCH_FIELDS] for field in range(LAUNCH_FIELDS))
+                    if (logged := logged_if_complete(*fields)) is not None:
+                        record = (self._recorder.on_logged, logged.tobytes())
                 finally:
                     self._ring.add_later(record)
             self.settle_at = len(self.launches) + _STEP
 
-    def _with_stamps(self, launches: list[Any]) -> Record | None:
-        events, sites, *others = (launches[field::LAUNCH_FIELDS] for field in range(LAUNCH_FIELDS))
-        lanes = {self._recorder.lane_of_site[site] for site in set(sites)}
-        if len(lanes) > 1 or (stamps := stamps_if_complete(events)) is None:
-            return None
-        columns = [array("q", column) for column in (sites, *others)]
-        return self._recorder.on_stamped_launches, lanes.pop(), stamps, columns
+    def discard(self) -> None:
+        self.launches.clear()
+        if self.log is not None:
+            self.log.close()

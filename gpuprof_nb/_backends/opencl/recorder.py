@@ -7,17 +7,18 @@ the ring keeps records in order, so the newest owner is always the one that is m
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import compress, groupby
-from operator import iadd, itemgetter
+from itertools import compress
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyopencl as cl
 
 from gpuprof_nb._backends.callsite import Place
 from gpuprof_nb._backends.opencl.calls import BARRIER, MARKER, Call
 from gpuprof_nb._backends.opencl.native import Between, Timer
 from gpuprof_nb._backends.opencl.queues import Lane, TracedQueue
-from gpuprof_nb._backends.opencl.stamps import joined
+from gpuprof_nb._backends.opencl.stamps import LOGGED, stamps_in
 from gpuprof_nb._backends.opencl.timing import Calls, Timing
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
@@ -76,8 +77,8 @@ class Recorder:
         self.on_launches = code(
             Handler(self._take_launches, "opencl", "commands", lambda record: len(record[1]) // LAUNCH_FIELDS)
         )
-        self.on_stamped_launches = code(
-            Handler(self._take_stamped_launches, "opencl", "commands", lambda record: len(record[2].starts))
+        self.on_logged = code(
+            Handler(self._take_logged, "opencl", "commands", lambda record: len(record[1]) // LOGGED.itemsize)
         )
         self.on_command = code(Handler(self._take_commands, "opencl", "commands"))
         self.on_wait = code(Handler(self._take_waits, "opencl", "waits"))
@@ -96,7 +97,8 @@ class Recorder:
             flat[f::LAUNCH_FIELDS] for f in range(LAUNCH_FIELDS)
         )
         distinct = set(sites)
-        ids = self._add_launches(sites, addresses, before, regions)
+        ids = self._add_launches(distinct, sites, before, regions).tolist()
+        self._ids.update(zip(addresses, ids, strict=True))
         columns = (ids, sites, events, before, after)
         lanes = {self.lane_of_site[site] for site in distinct}
         for lane in lanes:
@@ -107,27 +109,42 @@ class Recorder:
                 lane.pending.extend(*(compress(column, mine) for column in columns))
             lane.tail = lane.pending.ids[-1:]
 
-    def _take_stamped_launches(self, records: list[Record]) -> None:
-        for lane, group in groupby(records, itemgetter(1)):
-            _, _, parts, columns = zip(*group, strict=True)
-            sites, addresses, before, after, regions = map(np.concatenate, zip(*columns, strict=True))
-            ids = self._add_launches(sites, addresses.tolist(), before, regions)
-            lane.tail = [ids[-1]]
-            lane.last_used_ns = int(after[-1])
+    def _take_logged(self, records: list[Record]) -> None:
+        """The same, where most come with their timestamps."""
+        logged = np.frombuffer(b"".join(rows for _, rows in records), LOGGED)
+        sites = np.flatnonzero(np.bincount(logged["site"])).tolist()
+        ids = self._add_launches(sites, logged["site"], logged["before"], logged["region"])
+        named = np.flatnonzero(logged["address"])
+        self._ids.update(zip(logged["address"][named].tolist(), ids[named].tolist(), strict=True))
+        lanes: dict[Lane, list[int]] = {}
+        for site in sites:
+            lanes.setdefault(self.lane_of_site[site], []).append(site)
+        for lane, own in lanes.items():
+            mine = np.isin(logged["site"], own) if len(lanes) > 1 else slice(None)
+            self._add_to_lane(lane, ids[mine], logged[mine])
+
+    def _add_to_lane(self, lane: Lane, ids: np.ndarray, logged: np.ndarray) -> None:
+        lane.tail, lane.last_used_ns = [int(ids[-1])], int(logged["after"][-1])
+        if (running := logged["event"] != 0).any():
+            sites, handles, *clock = (
+                logged[f][running].tolist() for f in ("site", "event", "before", "after")
+            )
+            events = [cl.Event.from_int_ptr(handle, False) for handle in handles]
+            lane.pending.extend(ids[running].tolist(), sites, events, *clock)
+            ids, logged = ids[~running], logged[~running]
+        if len(ids):
             self._timing.place(
-                lane, Calls(np.arange(ids.start, ids.stop), before, after), joined(parts), self.batch
+                lane, Calls(ids, logged["before"], logged["after"]), stamps_in(logged), self.batch
             )
 
     def _add_launches(
-        self, sites: Integers, addresses: list[int], before_ns: Integers, regions: Integers
-    ) -> range:
-        for site in set(sites) if self._polls else ():
+        self, distinct: Iterable[int], sites: Integers, before_ns: Integers, regions: Integers
+    ) -> np.ndarray:
+        for site in distinct if self._polls else ():
             self._end_poll_run(self._catalog.sites.values[site].thread)
-        ids = self._catalog.take_ids(len(sites))
-        self._ids.update(zip(addresses, ids, strict=True))
-        self.batch.commands.extend(
-            np.arange(ids.start, ids.stop), sites, before_ns, np.full(len(ids), MISSING), regions
-        )
+        taken = self._catalog.take_ids(len(sites))
+        ids = np.arange(taken.start, taken.stop)
+        self.batch.commands.extend(ids, sites, before_ns, np.full(len(ids), MISSING), regions)
         return ids
 
     def _take_commands(self, records: list[Record]) -> None:

@@ -25,6 +25,7 @@ class Shadow:
         properties: Any = PROFILING | (user.properties & OUT_OF_ORDER)
         self._queue = cl.CommandQueue(user.context, user.device, properties)
         self._scratch = cl.Buffer(user.context, cl.mem_flags.READ_WRITE, 1)
+        self.handle = self._queue.int_ptr
 
     def run(
         self, enqueue: Enqueue, wait_for: Sequence[cl.Event] | None, blocking: bool = False

@@ -1,6 +1,5 @@
 """Reading timestamps from many events at once."""
 
-from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -8,8 +7,17 @@ import numpy as np
 import pyopencl as cl
 
 from gpuprof_nb._backends.opencl.native import END, QUEUED, START, Timer
+from gpuprof_nb._model.records import MISSING
 
 _BRACKETS = 24
+# A repeated launch, as log.c writes it. `address` is 0 if a later row has it, and `queued` MISSING if it
+# was not read. `event` is 0 once the stamps are read, and until then a handle that its reader must release.
+LOGGED = np.dtype(
+    [
+        (f, np.int64)
+        for f in ("site", "address", "before", "after", "region", "start", "end", "queued", "event")
+    ]
+)
 
 
 class Stamps(NamedTuple):
@@ -25,10 +33,9 @@ class Stamps(NamedTuple):
         return np.asarray((self.starts > 0) & (self.ends >= self.starts))
 
 
-def joined(parts: Sequence[Stamps]) -> Stamps:
-    starts, ends, sampled, queued = map(np.concatenate, zip(*parts, strict=True))
-    firsts = np.cumsum([0, *(len(part.starts) for part in parts[:-1])])
-    return Stamps(starts, ends, sampled + np.repeat(firsts, [len(part.sampled) for part in parts]), queued)
+def stamps_in(logged: np.ndarray) -> Stamps:
+    rows = np.flatnonzero(logged["queued"] != MISSING)
+    return Stamps(logged["start"], logged["end"], rows, logged["queued"][rows])
 
 
 def _column(timers: list[Timer], stamp: cl.profiling_info) -> np.ndarray:
@@ -48,13 +55,16 @@ def stamps_of(timers: list[Timer]) -> Stamps:
     return stamps._replace(sampled=rows, queued=_column([timers[row] for row in rows], QUEUED))
 
 
-def stamps_if_complete(events: list[cl.Event]) -> Stamps | None:
+def logged_if_complete(events: list[cl.Event], *first_fields: list[int]) -> np.ndarray | None:
     """A runtime refuses the timestamps of a command that is not complete, so no status need be asked."""
-    read = cl.Event.get_profiling_info
+    read, logged = cl.Event.get_profiling_info, np.zeros(len(events), LOGGED)
+    logged["queued"] = MISSING
     try:
-        starts, ends = (
-            np.fromiter(map(read, events, repeat(s)), np.int64, len(events)) for s in (START, END)
-        )
-        return Stamps(starts, ends, np.zeros(1, np.intp), np.array([read(events[0], QUEUED)], np.int64))
+        logged["queued"][0] = read(events[0], QUEUED)
+        for field, stamp in (("start", START), ("end", END)):
+            logged[field] = np.fromiter(map(read, events, repeat(stamp)), np.int64, len(events))
     except (cl.Error, OverflowError):
         return None
+    for field, column in zip(LOGGED.names or (), first_fields, strict=False):
+        logged[field] = column
+    return logged

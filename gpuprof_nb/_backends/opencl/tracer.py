@@ -1,6 +1,6 @@
 """The OpenCL tracer's lifecycle: it attaches when pyopencl is imported, before or during the session."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpuprof_nb._backends.opencl import runtime
 from gpuprof_nb._backends.patching import OnImport
@@ -49,6 +49,9 @@ class OpenCLTracer(Tracer):
         if self._failure:
             batch.notes.append(self._failure)
         return batch
+
+    def stats(self) -> dict[str, Any]:
+        return {} if self._hooks is None else self._hooks.stats
 
     def explain_silence(self) -> str:
         if self._failure:

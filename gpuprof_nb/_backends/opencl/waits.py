@@ -85,7 +85,7 @@ class Waits:
             return wait()
         finally:
             record = (self._recorder.on_wait, start, perf_counter_ns(), thread, place, events, awaited)
-            (self._outbox.add_from_finaliser if in_finaliser else self._outbox.add)(record)
+            (self._outbox.add_later if in_finaliser else self._outbox.add)(record)
             self.under_way.pop(thread, None)
 
     def wrap_finish(self, original: Function) -> Function:

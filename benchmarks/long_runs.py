@@ -136,9 +136,11 @@ def _in_browser(folder: Path) -> Iterator[Result]:
         timed, lost, peak, pid = map(int, tab.output(2).inner_text().split())
         memory = psutil.Process(pid).memory_info()
     few, many = added
-    measured = f"{many / few:.2f}×; {many / 1e6:.1f} MB against {few / 1e6:.1f} MB"
-    what = "The browser memory that the live view adds at 10 million commands, against 100,000"
-    yield Result(what, measured, "1.5× or less", many <= 1.5 * few)
+    for what, rest in (("The page's memory", before), ("The part that the view adds", 0)):
+        large, small = rest + many, rest + few
+        measured = f"{large / small:.2f}×; {large / 1e6:.1f} MB against {small / 1e6:.1f} MB"
+        target = ("1.5× or less", large <= 1.5 * small)
+        yield Result(f"{what} at 10 million commands, against 100,000", measured, *target)
     yield Result("That run's launches", f"{timed:,} timed, {lost} lost", "all", (timed, lost) == (MANY, 0))
     yield Result("From its end to its result", f"{finishing_s:.1f} s")
     kept = memory.rss - memory.shared

@@ -41,6 +41,8 @@ def launch(bursts, burst, rounds):
 CALIBRATE = "millisecond = int(10**6 * 0.01 / min(launch(1, 10, 10**6) for _ in range(9)))"
 LOAD = "%load_ext gpuprof_nb"
 STREAM = 'print("took", launch(50, 10, millisecond))'
+# The sampler's two threads, the reader, the consumer, the view and Jupyter's sender wake 220 times a second.
+WAKING = f"print(flush=True)\nfor _ in range(int(220 * {IDLE_S + 0.7})): time.sleep(1 / 220)"
 EMPTY = 'print("took", launch(1, 2000, 0))'
 
 
@@ -123,6 +125,8 @@ def _idle(kernel: Kernel, never: Kernel) -> Iterator[Result]:
     sleeping = f"print(flush=True); time.sleep({IDLE_S + 0.7})"
     variants = {
         "idle": partial(_percent_of_a_core, kernel, f"%%gpuprof\n{sleeping}"),
+        "unseen": partial(_percent_of_a_core, kernel, f"%%gpuprof --no-live\n{sleeping}"),
+        "waking": partial(_percent_of_a_core, never, WAKING),
         "between": partial(_percent_of_a_core, kernel, None),
         "never": partial(_percent_of_a_core, never, None),
     }
@@ -131,6 +135,11 @@ def _idle(kernel: Kernel, never: Kernel) -> Iterator[Result]:
     low, high = np.percentile(shares["idle"].sum(axis=1), (0, 100))
     measured = f"{own + sampler:.1f}% ({low:.1f}–{high:.1f}); the sampler {sampler:.1f}%"
     yield Result("CPU on an idle cell, live view on", measured, "4% of a core or less", own + sampler <= 4)
+    for name, what in (
+        ("unseen", "The same with `--no-live`"),
+        ("waking", "A cell that only wakes as often"),
+    ):
+        yield Result(what, f"{np.median(shares[name].sum(axis=1)):.1f}%")
     (own, sampler), (unprofiled, _) = (np.median(shares[name], axis=0) for name in ("between", "never"))
     measured = (
         f"the sampler {sampler:.2f}%; the kernel {own:.2f}%, against {unprofiled:.2f}% if never profiled"

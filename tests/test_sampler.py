@@ -220,6 +220,7 @@ def test_a_full_backlog_drops_samples_and_counts_each_one():
 
     pipe, source = StalledPipe(), stand_ins.Source()
     outbox = Outbox(pipe, limit_bytes=200)
+    outbox._has_room = lambda _: False
     poller = Poller(source, {0: 0}, 100_000, 1, outbox)
     poller.start()
     eventually(lambda: poller._lost)

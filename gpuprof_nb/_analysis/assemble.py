@@ -20,6 +20,7 @@ from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, w
 from gpuprof_nb._analysis.pace import Pace
 from gpuprof_nb._analysis.regions import RecordedRegions, named
 from gpuprof_nb._analysis.reported import Reported, reported_series
+from gpuprof_nb._analysis.spilling import spilled_table
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Source
 from gpuprof_nb._model.tables import SCHEMAS, Recording, categories, nullable, plain, table, table_of_rows
@@ -48,6 +49,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
     tables = {name: dict(snapshot.tables[name]) for name in _POINTS}
     regions = RecordedRegions(tables["arrivals"], tables["departures"])
     commands, in_flight = _commands(snapshot, regions)
+    commands = spilled_table(commands)  # now, to make room for what follows from it
     polled = _polled(snapshot)
     times = [plain(commands["end_ns"]), *(rows["time_ns"] for rows in tables.values())]
     times += [one.times for one in polled]

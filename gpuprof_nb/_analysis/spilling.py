@@ -31,14 +31,23 @@ def _rebuilt(column: "pd.Series[Any]", buffers: list[np.ndarray]) -> Any:
     return buffers[0] if buffers else column
 
 
-def spilled(recording: Recording) -> Recording:
-    """The same tables. Past the memory budget, files hold their columns."""
-    if recording.size_bytes <= memory_budget():
-        return recording
-    tables = {name: dict(getattr(recording, name).items()) for name in RECORDED}
-    buffers = {(name, c): _buffers(column) for name, table in tables.items() for c, column in table.items()}
+def _is_in_a_file(table: pd.DataFrame) -> bool:
+    owner: Any = table.iloc[:, 0].to_numpy()
+    while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
+        owner = owner.base
+    return isinstance(owner, np.memmap)
+
+
+def spilled_table(table: pd.DataFrame) -> pd.DataFrame:
+    """The same table. Past the memory budget, a file holds its columns."""
+    if sum(column.nbytes for _, column in table.items()) <= memory_budget() or _is_in_a_file(table):
+        return table
+    buffers = {name: _buffers(table[name]) for name in table.columns}
     moved = iter(off_heap([buffer for own in buffers.values() for buffer in own]))
-    for (name, c), own in buffers.items():
-        tables[name][c] = _rebuilt(tables[name][c], [next(moved) for _ in own])
-    frames: dict[str, Any] = {name: pd.DataFrame(table, copy=False) for name, table in tables.items()}
-    return replace(recording, **frames)
+    columns = {name: _rebuilt(table[name], [next(moved) for _ in own]) for name, own in buffers.items()}
+    return pd.DataFrame(columns, copy=False)
+
+
+def spilled(recording: Recording) -> Recording:
+    tables: dict[str, Any] = {name: spilled_table(getattr(recording, name)) for name in RECORDED}
+    return replace(recording, **tables)

@@ -10,13 +10,16 @@ from fractions import Fraction
 from functools import partial
 from io import FileIO
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
+import psutil
 
 BUDGET_VARIABLE = "GPUPROF_MEMORY"
 _DEFAULT_BUDGET = 256 * 10**6
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,15})?)\s*(?:([kmgt])(i?)b?|b)")
 _ALIGNMENT = 64
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 Fetch = Callable[[], bytes | memoryview]
 
@@ -32,6 +35,15 @@ def memory_budget() -> int:
         )
     number, prefix, binary = match.groups()
     return int(Fraction(number) * (1024 if binary else 1000) ** "bkmgt".index(prefix or "b"))
+
+
+def machine_memory() -> int:
+    """In bytes; a container's limit if that is less."""
+    limits = [psutil.virtual_memory().total]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_bytes()))
+    return min(limits)
 
 
 def write_all(file: FileIO, data: bytes | memoryview) -> None:

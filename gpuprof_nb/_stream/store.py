@@ -13,11 +13,13 @@ from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
 from gpuprof_nb._model.units import format_duration
 from gpuprof_nb._stream.batch import LAYOUT, Batch, Catalog, Columns
-from gpuprof_nb._stream.spill import BUDGET_VARIABLE, Shelf
+from gpuprof_nb._stream.spill import BUDGET_VARIABLE, Shelf, machine_memory
 from gpuprof_nb._stream.table import Frozen, Table
 
 # What a row of each table is counted as when it is lost.
 _COUNTED = {"commands": "commands", "waits": "waits", "samples": "samples", "counters": "samples"}
+# While the public tables are being made. A command has two rows.
+_PEAK_BYTES_A_ROW = 90
 
 
 def _where(rows: Columns, chosen: np.ndarray) -> Columns:
@@ -63,6 +65,7 @@ class Store:
         self._lock = threading.RLock()
         self._shelf = Shelf()
         self._tables = {name: Table(dtypes, self._shelf) for name, dtypes in LAYOUT.items()}
+        self._room_rows = machine_memory() // 2 // _PEAK_BYTES_A_ROW
         self._next_id = 0
         self._cut_ns: int | None = None
         self._first_id = self._end_id = np.iinfo(np.int64).max
@@ -220,16 +223,25 @@ class Store:
             return
         for name, rows in tables.items():
             self._tables[name].append(rows)
+            self._room_rows -= len(next(iter(rows.values())))
             if name in ("commands", "waits"):
                 self._next_id = max(self._next_id, 1 + int(rows["id"].max(initial=-1)))
         if self._shelf.failure is not None:
-            self._cut_ns = max(1, self._as_of_ns)
-            self.note(
-                f"Recording stopped at {format_duration(self._cut_ns)}: its memory was used up, and "
-                f"{tempfile.tempdir or 'the temporary folder'} took no more ({self._shelf.failure}). "
-                "What came later is counted as lost. Free that disk, set TMPDIR to another, or raise "
-                f"{BUDGET_VARIABLE}."
+            self._cut(
+                f"its memory was used up, and {tempfile.tempdir or 'the temporary folder'} took no more "
+                f"({self._shelf.failure})",
+                f"Free that disk, set TMPDIR to another, or raise {BUDGET_VARIABLE}.",
             )
+        elif self._room_rows < 0:
+            self._cut(
+                "making the tables of a longer run would take over half of this machine's memory",
+                "Use a longer interval, or one session for each part of the work.",
+            )
+
+    def _cut(self, cause: str, cure: str) -> None:
+        self._cut_ns = max(1, self._as_of_ns)
+        when = format_duration(self._cut_ns)
+        self.note(f"Recording stopped at {when}: {cause}. What came later is counted as lost. {cure}")
 
     def _turn_away(self, tables: dict[str, Columns]) -> None:
         """All but the times of the commands that are here already."""

@@ -51,6 +51,8 @@ class Frozen(Mapping[str, np.ndarray]):
         yield _from(self._newest, row - self._packed_rows)
 
     def since(self, row: int) -> Columns:
+        if not self.size:
+            return self._newest
         *older, newest = self.parts(row)
         if not older:
             return newest

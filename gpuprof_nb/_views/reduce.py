@@ -104,7 +104,7 @@ def merge_bars(bars: np.ndarray, budget: int) -> np.ndarray:
             bars = np.concatenate([bars[~narrow], _stack(bars[narrow], width, whole=width > 2 * span)])
         if len(bars) <= budget or width > 2 * span:
             return bars
-        width *= 2
+        width *= 2 ** max(1, int(np.log2(len(bars) / budget)))  # twice the width leaves about half the bars
 
 
 def _firsts(*sorted_keys: np.ndarray) -> np.ndarray:

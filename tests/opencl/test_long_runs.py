@@ -9,7 +9,7 @@ import pyopencl as cl
 import pytest
 
 import gpuprof_nb as gp
-from gpuprof_nb._stream import spill, table
+from gpuprof_nb._stream import spill, store, table
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.feed import Feed
 from tests.formats.example import assert_same
@@ -87,8 +87,15 @@ def test_the_files_go_with_the_profile(gpu, monkeypatch):
     assert max(descriptors_after_a_profile() for _ in range(3)) <= first
 
 
-def test_a_full_disk_is_a_note_and_a_count(gpu, monkeypatch):
-    monkeypatch.setattr(spill, "_temporary_file", lambda: spill.FileIO("/dev/full", "w"))
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in", "words"),
+    [
+        (spill, "_temporary_file", lambda: spill.FileIO("/dev/full", "w"), "No space left on device"),
+        (store, "machine_memory", lambda: 200_000, "half of this machine's memory"),
+    ],
+)
+def test_running_out_of_room_is_a_note_and_a_count(gpu, monkeypatch, owner, name, stand_in, words):
+    monkeypatch.setattr(owner, name, stand_in)
     with gp.Session(metrics="device") as session:
         work(gpu)
         eventually(lambda: session._running._snapshot().cut_ns)
@@ -97,7 +104,7 @@ def test_a_full_disk_is_a_note_and_a_count(gpu, monkeypatch):
     profile = session.profile
     assert result_is_right(gpu, 2 * STEPS) and not our_threads()
     [note] = [note for note in profile.notes if "Recording stopped" in note]
-    assert "No space left on device" in note and "GPUPROF_MEMORY" in note
+    assert words in note
     assert len(profile.commands) + profile.dropped["commands"] == 2 * STEPS
     assert len(profile.waits) + profile.dropped["waits"] == 2 * STEPS
     assert len(values(profile, "number")) + profile.dropped["samples"] == 2 * STEPS

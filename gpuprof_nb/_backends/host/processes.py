@@ -4,15 +4,14 @@ import mmap
 import os
 import sys
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 LINUX = sys.platform == "linux"
 GONE = (OSError, psutil.Error)
-# Listing processes may take a twentieth of the time, however many the machine has.
-_REST_PER_SCAN = 20
+# Listing processes may take a hundredth of the time, however many the machine has.
+_REST_PER_SCAN = 100
 
 
 class Usage(NamedTuple):
@@ -22,10 +21,19 @@ class Usage(NamedTuple):
     reaped: tuple[int, int]
 
 
+def _read(path: str) -> bytes:
+    """In a third of the system calls that `open` would make."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096)
+    finally:
+        os.close(descriptor)
+
+
 def usage(pid: int) -> Usage:
     if LINUX:
         # The command name, in brackets, may hold spaces. See proc_pid_stat(5) for the rest.
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
         minor, child_minor, major, child_major, _, _, child_user, child_system = map(int, fields[7:15])
         # The id that clock_getcpuclockid(3) would give: finer than the 10 ms ticks of that file.
         cpu_ns = time.clock_gettime_ns((~pid << 3) | 2)
@@ -72,7 +80,7 @@ class Descendants:
 
     def refresh(self) -> bool:
         """Whether `pids` is now up to date."""
-        newest = Path("/proc/loadavg").read_bytes().split()[-1] if LINUX else None
+        newest = _read("/proc/loadavg").split()[-1] if LINUX else None
         if newest is not None and newest == self._newest_pid:
             return True
         if time.monotonic() < self._next_scan:

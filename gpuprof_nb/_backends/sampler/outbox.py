@@ -1,5 +1,7 @@
 """The sampler's end of the pipe."""
 
+import select
+import sys
 import threading
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -20,11 +22,21 @@ class Outbox:
 
     def send(self, data: bytes, *, droppable: bool = False) -> bool:
         with self._lock:
+            if not self._backlog_bytes and self._has_room(len(data)):
+                # Waking the other thread would cost more than the write.
+                self._pipe.write(data)
+                self._pipe.flush()
+                return True
             if droppable and self._backlog_bytes + len(data) > self._limit_bytes:
                 return False
             self._backlog_bytes += len(data)
         self._frames.put(data)
         return True
+
+    def _has_room(self, size: int) -> bool:
+        if sys.platform == "win32":
+            return False
+        return size <= select.PIPE_BUF and bool(select.select([], [self._pipe], [], 0)[1])
 
     def _write(self) -> None:
         while True:

@@ -1,19 +1,29 @@
+import atexit
 import os
 import platform
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from gpuprof_nb._backends.opencl.runtime import cpu_runtime
+from gpuprof_nb._backends.opencl.runtime import _variable, cpu_runtime
 from tests.lab import find_chromium
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # Put the CPU runtime beside the machine's own platforms, so that one run covers both.
-if cpu_runtime() is not None:
+if cpu_runtime() is not None and _variable() == "OCL_ICD_FILENAMES":
     os.environ.setdefault("OCL_ICD_FILENAMES", str(cpu_runtime()))
+elif cpu_runtime() is not None:
+    _vendors = tempfile.TemporaryDirectory()
+    atexit.register(_vendors.cleanup)
+    for _file in Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd"):
+        shutil.copy(_file, _vendors.name)
+    Path(_vendors.name, "cpu-extra.icd").write_text(f"{cpu_runtime()}\n")
+    os.environ["OCL_ICD_VENDORS"] = _vendors.name
 os.environ["JUPYTER_PLATFORM_DIRS"] = "1"
 
 RUNTIMES = {"pocl": "Portable Computing Language"}

@@ -30,7 +30,8 @@ def test_the_cpu_runtime_is_registered_where_there_is_no_other(bare):
 
 def test_another_platform_is_left_as_the_default(bare, tmp_path):
     (tmp_path / "vendor.icd").write_text("libvendor.so")
-    assert python("import gpuprof_nb, os; print('OCL_ICD_FILENAMES' in os.environ)", env=bare) == "False"
+    script = "import gpuprof_nb, os; print(os.getenv('OCL_ICD_FILENAMES'), os.getenv('OCL_ICD_VENDORS'))"
+    assert python(script, env=bare) == f"None {tmp_path}"
     assert "False No OpenCL device was found." in python(LIST_DEVICES, env=bare)
 
 

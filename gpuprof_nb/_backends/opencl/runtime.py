@@ -14,6 +14,19 @@ def cpu_runtime() -> Path | None:
     return next((library for library in libraries if library.exists()), None)
 
 
+def _bundled() -> list[Path]:
+    """The folder in which pyopencl's wheel keeps its loader, if pyopencl is installed."""
+    spec = importlib.util.find_spec("pyopencl")
+    return [] if spec is None or spec.origin is None else [Path(spec.origin).parent / ".libs"]
+
+
+def _variable() -> str:
+    """The one that names a runtime's library. Wheels before pyopencl 2026.1.5 know only the older."""
+    loaders = (loader for folder in _bundled() for loader in folder.glob("libOpenCL*"))
+    knows = all(b"OCL_ICD_FILENAMES" in loader.read_bytes() for loader in loaders)
+    return "OCL_ICD_FILENAMES" if knows else "OCL_ICD_VENDORS"
+
+
 def _has_platform() -> bool:
     if os.environ.get("OCL_ICD_FILENAMES"):
         return True
@@ -21,9 +34,7 @@ def _has_platform() -> bool:
     if vendors and not Path(vendors).is_dir():  # it names a single runtime
         return True
     folders = [Path(vendors or "/etc/OpenCL/vendors"), Path(sys.prefix, "etc", "OpenCL", "vendors")]
-    spec = importlib.util.find_spec("pyopencl")
-    if spec is not None and spec.origin is not None:
-        folders.append(Path(spec.origin).parent / ".libs")
+    folders += _bundled()
     # The extra's own files hold a placeholder for a path, and register nothing.
     placeholders = {folders[1] / "intel-cpu.icd", folders[1] / "intel-fpga_emu.icd"}
     return any(file not in placeholders for folder in folders for file in folder.glob("*.icd"))
@@ -33,7 +44,7 @@ def register_cpu_runtime() -> None:
     """Only where there is no other platform, since this one would come first and change the default."""
     library = cpu_runtime()
     if library is not None and not _has_platform():
-        os.environ["OCL_ICD_FILENAMES"] = str(library)
+        os.environ[_variable()] = str(library)
 
 
 def seems_absent() -> bool:
@@ -45,7 +56,7 @@ def cure() -> str:
     if (library := cpu_runtime()) is not None:
         return (
             "Restart Python and import gpuprof_nb before the first OpenCL call, "
-            f"or set OCL_ICD_FILENAMES={library} to use the CPU runtime."
+            f"or set {_variable()}={library} to use the CPU runtime."
         )
     if sys.platform != "linux":
         return "Install PoCL, which runs OpenCL on the CPU: conda install -c conda-forge pocl"

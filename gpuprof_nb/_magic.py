@@ -6,15 +6,16 @@ a call that starts the session, IPython runs the body itself, and the end of the
 
 import ast
 import asyncio
+import io
 import sys
 import threading
+import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from types import FrameType
 from typing import Any
 
-from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
@@ -39,6 +40,12 @@ def _current_task() -> "asyncio.Task[Any] | None":
         return asyncio.current_task()
     except RuntimeError:  # no event loop
         return None
+
+
+def _ends_in_semicolon(source: str) -> bool:
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    code = [token.string for token in tokens if token.string.strip() and token.type != tokenize.COMMENT]
+    return code[-1:] == [";"]
 
 
 class _Profiling:
@@ -176,7 +183,7 @@ class _Extension:
         with self._profiled(flags):
             exec(statements, shell.user_global_ns, local_ns)
             value = None if expression is None else eval(expression, shell.user_global_ns, local_ns)
-        return None if DisplayHook.semicolon_at_end_of_expression(source) else value
+        return None if _ends_in_semicolon(source) else value
 
     @contextmanager
     def _profiled(self, flags: Flags) -> Iterator[None]:

@@ -92,7 +92,7 @@ def test_an_error_has_one_traceback_with_the_editors_line(kernel, first):
     reply = kernel.run(f"%%gpuprof -o p\n\n{first}\nraise KeyError('mine')\nran = True")
     (traceback,) = reply.tracebacks
     assert reply.content["ename"] == "KeyError"
-    assert "line 4" in traceback
+    assert "----> 4 raise KeyError('mine')" in traceback
     assert "gpuprof_nb" not in traceback
     assert (len(results(reply)), kernel.value("ran, p is gp.last()")) == (1, "(None, True)")
 
@@ -147,6 +147,7 @@ def test_the_result_outlives_clear_output(kernel):
     kinds = [m["msg_type"] for m in reply.messages if m["msg_type"] in ("display_data", "clear_output")]
     assert kinds == ["display_data", "clear_output", "display_data"]
     assert "text/html" in reply.of_type("display_data")[-1]["data"]
+    assert kernel.value("'clear_output' in vars(get_ipython().display_pub)") == "False"
 
 
 @pytest.mark.parametrize(

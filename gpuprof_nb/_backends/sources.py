@@ -17,8 +17,19 @@ def _shell() -> Any:
 
 def _execution_count(file: str) -> int | None:
     shell = _shell()
-    named = None if shell is None else shell.compile.format_code_name(file)
+    if shell is None:
+        return None
+    if not hasattr(shell.compile, "format_code_name"):
+        return _count_in_history(shell, file)
+    named = shell.compile.format_code_name(file)
     return int(named[1].removeprefix("In[").removesuffix("]")) if named else None
+
+
+def _count_in_history(shell: Any, file: str) -> int | None:
+    """IPython 7 does not remember which cell it compiled under a name, so look for the last with that text."""
+    text = "".join(linecache.getlines(file)).rstrip("\n")
+    cells = shell.history_manager.input_hist_parsed
+    return next((n for n in reversed(range(len(cells))) if cells[n] == text), None) if text else None
 
 
 def label_of(file: str) -> str:

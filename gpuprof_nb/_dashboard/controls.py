@@ -37,7 +37,7 @@ class Controls:
         self.path = widgets.Text("profile", description="File", style={"description_width": "initial"})
         self.open = _button("Open", "Load a .gpuprof file, a torch.profiler trace or rocprofv3's output")
         self.save = _button("Save", "Write a .gpuprof file")
-        self.format = _picker("as", _EXPORTS, 170)
+        self.format = _picker("as", list(_EXPORTS.items()), 170)
         self.export = _button("Export", "Write the profile for another tool")
         self.status = widgets.HTML()
         self.comparison = widgets.HTML()

@@ -11,6 +11,7 @@ from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.recent import Recent
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._views.clearing import ClearingWatch
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.html import as_html
 from gpuprof_nb._views.text import as_text
@@ -29,8 +30,7 @@ class Output:
         self._in_notebook = getattr(self._shell, "kernel", None) is not None
         self._channel: Channel | None = None
         self._handle: DisplayHandle | None = None
-        self._publisher: Any = None
-        self._was_cleared = False
+        self._clearing: ClearingWatch | None = None
         self._failure: str | None = None
 
     def open_live(self) -> bool:
@@ -40,9 +40,7 @@ class Output:
         view = {"version_major": 2, "version_minor": 1, "model_id": channel.model_id}
         self._handle = DisplayHandle()
         self._handle.display({_WIDGET_VIEW: view, "text/plain": "gpuprof: profiling…"}, raw=True)
-        if hasattr(self._shell.display_pub, "register_hook"):
-            self._publisher = self._shell.display_pub
-            self._publisher.register_hook(self._notice_clearing)
+        self._clearing = ClearingWatch(self._shell.display_pub)
         return True
 
     def follow(self, metrics: list[Metric], interval_ns: int) -> Callable[[Snapshot, int], None]:
@@ -52,8 +50,8 @@ class Output:
 
     def finish(self, recording: Recording | None) -> None:
         """Show the result. With None, as when the start was interrupted, only take the live view away."""
-        if self._publisher is not None:
-            self._publisher.unregister_hook(self._notice_clearing)
+        if self._clearing is not None:
+            self._clearing.stop()
         if recording is None:
             self._show({"text/plain": ""})
             if self._channel is not None:
@@ -89,7 +87,8 @@ class Output:
     def _show(self, bundle: dict[str, str]) -> None:
         if self._handle is None:
             DisplayHandle().display(bundle, raw=True)
-        elif self._was_cleared:
+        elif self._clearing is not None and self._clearing.cleared:
+            # `clear_output()` in the cell took the live view with it, so the result needs a new place.
             self._handle.update({"text/plain": ""}, raw=True)
             DisplayHandle().display(bundle, raw=True)
         else:
@@ -97,8 +96,3 @@ class Output:
             show()
             if self._channel is not None:
                 self._channel.show_again = show
-
-    def _notice_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
-        """`clear_output()` in the cell takes the live view with it, so the result needs a new place."""
-        self._was_cleared = self._was_cleared or message["msg_type"] == "clear_output"
-        return message

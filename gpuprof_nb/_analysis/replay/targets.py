@@ -47,7 +47,10 @@ class Targets:
         named = enumerate(rows_of(regions[["name"]].iloc[firsts]))
         found += [Target(name or REGION, REGION, code) for code, (name,) in named]
 
-        places = pd.concat([rows[["file", "line"]] for rows in (timed, recording.compilations)])
+        # In one dtype, or pandas 2 warns when a table's files are all NA.
+        parts = [rows[["file", "line"]] for rows in (timed, recording.compilations)]
+        files = pd.CategoricalDtype(sorted({file for rows in parts for file in rows["file"].cat.categories}))
+        places = pd.concat([rows.astype({"file": files}) for rows in parts])
         codes, firsts = codes_of(places["file"], places["line"])
         self._line_codes, self._build_codes = np.split(codes, [len(timed)])
         self._places = rows_of(places.iloc[firsts])

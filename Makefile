@@ -11,7 +11,7 @@ CREATE := $(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'gpu
 INSTALL := $(BIN)/python -m pip install --quiet
 endif
 
-.PHONY: lab demo test lint bench device
+.PHONY: lab demo test test-oldest test-newest lint bench device
 
 lab: device
 	$(BIN)/jupyter lab notebooks/00-tour.ipynb $(ARGS)
@@ -21,6 +21,9 @@ demo: device
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest $(ARGS)
+
+test-oldest test-newest: test-%: build/%/.installed
+	build/$*/bin/python -m pytest $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.installed
 	$(BIN)/ruff check .
@@ -50,4 +53,27 @@ $(VENV)/.dev: $(VENV)/.lab
 
 node_modules/.installed: package.json
 	npm install --no-audit --no-fund --silent
+	@touch $@
+
+# pip cannot choose the lowest versions, so these two environments always use uv.
+UV := build/uv/bin/uv
+USER_EXTRAS = $(shell build/uv/bin/python -c "import tomllib; \
+	extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+	print(*(f'--extra={name}' for name in extras if name != 'dev'))")
+INSTALL_HERE = $(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python
+
+$(UV):
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/python -m pip install --quiet uv
+
+# The second step adds the newest test tools, and leaves the rest as it is.
+build/oldest/.installed: pyproject.toml | $(UV)
+	.ci/make-venv 3.11 $(@D)
+	$(INSTALL_HERE) --resolution lowest-direct --requirements pyproject.toml $(USER_EXTRAS)
+	$(INSTALL_HERE) --editable '.[dev]'
+	@touch $@
+
+build/newest/.installed: pyproject.toml | $(UV)
+	.ci/make-venv 3.13 $(@D)
+	$(INSTALL_HERE) --editable . --requirements pyproject.toml --all-extras
 	@touch $@

@@ -1,6 +1,8 @@
+import ipywidgets
 import pytest
 from playwright.sync_api import expect
 
+from tests.classic import Classic
 from tests.lab import running_lab
 
 expect.set_options(timeout=60_000)
@@ -16,6 +18,12 @@ def server(any_opencl, tmp_path_factory):
 def lab(server):
     (server.folder / "stop").unlink(missing_ok=True)
     return server
+
+
+@pytest.fixture
+def front_end(lab):
+    """One that can draw the controls of the installed ipywidgets."""
+    return Classic(lab) if ipywidgets.__version__.startswith("7.") else lab
 
 
 @pytest.fixture

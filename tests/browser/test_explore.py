@@ -105,14 +105,14 @@ def test_the_source_tab_and_findings_point_at_lines_of_this_cell_and_earlier_one
         shoot(tab.output(1), "source")
 
 
-def test_the_dashboard_monitors_across_cells_compares_saves_and_exports(lab):
+def test_the_dashboard_monitors_across_cells_compares_saves_and_exports(front_end):
     cells = (
         SET_UP,
         "import gpuprof_nb as gp\ngp.dashboard()",
         "work(); time.sleep(1)",
         "%%gpuprof --quiet\nwork()",
     )
-    with lab.open(notebook_of(*cells, ""), height=2400) as tab:
+    with front_end.open(notebook_of(*cells, ""), height=2400) as tab:
         page, board = tab.page, tab.output(1)
 
         def click(name):
@@ -140,7 +140,7 @@ def test_the_dashboard_monitors_across_cells_compares_saves_and_exports(lab):
         for button, ending in (("Save", ".gpuprof"), ("Export", ".html")):
             click(button)
             expect(board).to_contain_text(re.compile(f"Wrote .*from dashboard{ending}"))
-        assert len(gp.load(lab.folder / "from dashboard.gpuprof").commands) == 4
+        assert len(gp.load(front_end.folder / "from dashboard.gpuprof").commands) == 4
 
         board.get_by_label("Profile").select_option(index=1)
         expect(board.locator(".gpuprof-headline")).to_contain_text("2 commands")

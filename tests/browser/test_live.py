@@ -23,6 +23,7 @@ from tests.browser.driving import (
     start_busy,
     stop_busy,
 )
+from tests.classic import Classic
 from tests.lab import notebook_of
 
 pytestmark = pytest.mark.browser
@@ -130,6 +131,15 @@ def test_the_result_is_there_after_a_reload_without_a_kernel_untrusted_and_expor
         page.set_content(HTMLExporter().from_notebook_node(saved)[0])
         assert_static_result(page.locator(".gpuprof-result"))
         shoot(page.locator(".gpuprof-result"), "exported")
+
+
+def test_the_classic_notebook_is_live_too(lab):
+    with Classic(lab).open(notebook_of(SET_UP, BUSY, "")) as tab:
+        start_busy(tab)
+        stop_busy(lab, tab)
+        expect(tab.page.locator(".gpuprof-top:visible")).to_contain_text("grind")
+        shoot(tab.output(1), "classic")
+        assert tab.errors == []
 
 
 def test_dark_and_narrow(lab):

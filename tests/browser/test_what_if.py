@@ -83,12 +83,12 @@ def test_points_are_plotted_while_the_cell_runs_and_tabled_after_it(lab):
         assert tab.errors == []
 
 
-def test_the_dashboards_slider_redraws_the_predicted_timeline(lab):
+def test_the_dashboards_slider_redraws_the_predicted_timeline(front_end):
     profile = run(frames)
-    profile.save(lab.folder / "frames.gpuprof")
-    gp.Profile(replace(profile._recording, dropped={"commands": 3})).save(lab.folder / "lossy.gpuprof")
+    profile.save(front_end.folder / "frames.gpuprof")
+    gp.Profile(replace(profile._recording, dropped={"commands": 3})).save(front_end.folder / "lossy.gpuprof")
     cells = ("import gpuprof_nb as gp\ngp.dashboard('frames.gpuprof')", "gp.load('lossy.gpuprof').show()")
-    with lab.open(notebook_of(*cells, ""), height=1800) as tab:
+    with front_end.open(notebook_of(*cells, ""), height=1800) as tab:
         page = tab.page
         tab.run(0)
         what_if = speed_up_the_loading(page)

@@ -13,7 +13,7 @@ _ZERO = np.zeros(1, np.int64)
 
 def pack(columns: Columns) -> bytes:
     """An int64 column holds the step from the row before, which for times and ids is small."""
-    batch = pa.record_batch(
+    batch = pa.RecordBatch.from_pydict(
         {
             name: np.diff(column, prepend=_ZERO) if column.dtype == np.int64 else column
             for name, column in columns.items()

@@ -125,6 +125,7 @@ def test_a_cpu_device_is_a_caveat_only_where_it_ran_beside_the_host(profile):
     assert "ran beside the host for 50 ms" in caveat(changed(beside, host_devices=["gpu"]))
 
 
+@pytest.mark.filterwarnings("ignore:The behavior of DataFrame concatenation:FutureWarning:.*test_answers")
 def test_what_the_recording_lacks_is_a_caveat(profile):
     blind = changed(profile, dependencies=rows("dependencies"))
     assert "waited 330 ms for something that was not recorded" in caveat(blind)

@@ -66,11 +66,12 @@ $(UV):
 	$(PYTHON) -m venv build/uv
 	build/uv/bin/python -m pip install --quiet uv
 
-# The second step adds the newest test tools, and leaves the rest as it is.
+# The test tools come second, at their newest, and may not raise what is there.
 build/oldest/.installed: pyproject.toml | $(UV)
 	.ci/make-venv 3.11 $(@D)
 	$(INSTALL_HERE) --resolution lowest-direct --requirements pyproject.toml $(USER_EXTRAS)
-	$(INSTALL_HERE) --editable '.[dev]'
+	$(UV) pip freeze --quiet --python $(@D)/bin/python > $(@D)/lowest.txt
+	$(INSTALL_HERE) --constraints $(@D)/lowest.txt --editable '.[dev]'
 	@touch $@
 
 build/newest/.installed: pyproject.toml | $(UV)

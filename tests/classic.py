@@ -19,7 +19,7 @@ class Classic:
             tab = ClassicTab(context.new_page())
             tab.page.goto(f"{lab.url}nbclassic/notebooks/{name}?token={lab.token}")
             tab.page.wait_for_function(
-                "window.Jupyter?.notebook?.kernel?.info_reply.status && Jupyter.notebook.kernel.widget_manager"
+                "(k => k?.info_reply.status && !!k.widget_manager)(window.Jupyter?.notebook?.kernel)"
             )
             try:
                 yield tab

@@ -26,7 +26,7 @@ def _execution_count(file: str) -> int | None:
 
 
 def _count_in_history(shell: Any, file: str) -> int | None:
-    """IPython 7 does not remember which cell it compiled under a name, so look for the last with that text."""
+    """IPython 7 does not remember which cell it compiled under a name, so find the last with that text."""
     text = "".join(linecache.getlines(file)).rstrip("\n")
     cells = shell.history_manager.input_hist_parsed
     return next((n for n in reversed(range(len(cells))) if cells[n] == text), None) if text else None

@@ -4,14 +4,17 @@ import argparse
 import keyword
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
 from gpuprof_nb._backends.choosing import choose
 from gpuprof_nb._backends.registry import known_sets
+from gpuprof_nb._cluster.client import check_client
 from gpuprof_nb._formats.writing import check_writable
 from gpuprof_nb._model.units import NS_PER_UNIT, parse_interval
 
@@ -31,6 +34,7 @@ class Flags:
     no_live: bool = False
     quiet: bool = False
     save: str | None = None
+    cluster: str | None = None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,6 +52,7 @@ def _parser() -> _Parser:
     add("--no-live", action="store_true", help="show only the final result")
     add("--quiet", action="store_true", help="show nothing")
     add("--save", metavar="PATH", help="write the profile to this .gpuprof file, also when the cell fails")
+    add("--cluster", metavar="CLIENT", help="the name of a distributed.Client, to profile its workers too")
     return parser
 
 
@@ -85,7 +90,7 @@ class _Words:
 def _take_flag(words: _Words) -> str:
     """A flag with its value as one word. Spaces may stand before a unit and around commas."""
     flag, equals, value = re.sub(r"^-o(?=[^=])", "-o=", words.take()).partition("=")
-    if flag not in ("-o", "--interval", "--metrics", "--backends", "--save"):
+    if flag not in ("-o", "--interval", "--metrics", "--backends", "--save", "--cluster"):
         return flag + equals + value
     if not value:
         if not words.at_value():
@@ -130,6 +135,25 @@ def parse(line: str) -> tuple[Flags, str]:
     except (ValueError, OSError) as error:
         raise UsageError(_printable(str(error))) from None
     return flags, "" if words.rest.startswith("#") else words.rest
+
+
+def find_client(name: str, *namespaces: Mapping[str, Any]) -> Any:
+    """What `--cluster` names: a variable, or an attribute of one."""
+    first, *attributes = parts = unicodedata.normalize("NFKC", name).split(".")
+    if not all(part.isidentifier() for part in parts):
+        raise UsageError(
+            f"--cluster needs the name of a variable that holds a distributed.Client, not {name!r}"
+        )
+    names = next((names for names in namespaces if first in names), None)
+    if names is None:
+        raise UsageError(
+            f"--cluster: {first!r} is not defined; make the distributed.Client in an earlier cell"
+        )
+    try:
+        check_client(client := reduce(getattr, attributes, names[first]))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(f"--cluster {name}: {error}") from None
+    return client
 
 
 def parse_cell_line(line: str) -> Flags:

@@ -20,7 +20,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from gpuprof_nb._flags import Flags, help_text, parse, parse_cell_line
+from gpuprof_nb._flags import Flags, find_client, help_text, parse, parse_cell_line
 from gpuprof_nb._stream.interrupts import Held
 
 _MAGIC_CALL = "get_ipython().run_cell_magic('gpuprof', "
@@ -51,13 +51,14 @@ def _ends_in_semicolon(source: str) -> bool:
 class _Profiling:
     """A session and its output."""
 
-    def __init__(self, shell: InteractiveShell, flags: Flags) -> None:
+    def __init__(self, shell: InteractiveShell, flags: Flags, local_ns: dict[str, Any] | None = None) -> None:
         from gpuprof_nb._session import Session
         from gpuprof_nb._views.output import Output
 
         self._shell = shell
         self._name = flags.output
-        self._session = Session(flags.interval, flags.metrics, flags.backends, flags.save)
+        client = None if flags.cluster is None else find_client(flags.cluster, local_ns or {}, shell.user_ns)
+        self._session = Session(flags.interval, flags.metrics, flags.backends, flags.save, client)
         self._output = None if flags.quiet else Output()
         self._live = not flags.no_live
 
@@ -180,15 +181,15 @@ class _Extension:
         last = module.body.pop().value if module.body and isinstance(module.body[-1], ast.Expr) else None
         statements = shell.compile(module, name, "exec")
         expression = shell.compile(ast.Expression(last), name, "eval") if last is not None else None
-        with self._profiled(flags):
+        with self._profiled(flags, local_ns):
             exec(statements, shell.user_global_ns, local_ns)
             value = None if expression is None else eval(expression, shell.user_global_ns, local_ns)
         return None if _ends_in_semicolon(source) else value
 
     @contextmanager
-    def _profiled(self, flags: Flags) -> Iterator[None]:
+    def _profiled(self, flags: Flags, local_ns: dict[str, Any] | None) -> Iterator[None]:
         __tracebackhide__ = True
-        profiling = _Profiling(self._shell, flags)
+        profiling = _Profiling(self._shell, flags, local_ns)
         try:
             with Held():
                 profiling.start()

@@ -9,7 +9,7 @@ from gpuprof_nb._profile import Profile
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
-    """Open a `.gpuprof` file, a torch.profiler trace, or rocprofv3's output (a file or a folder)."""
+    """Open a `.gpuprof` file, a torch.profiler trace, a folder of either by rank, or rocprofv3's output."""
     profile = Profile(load_any(path))
     _history.remember(profile, PurePath(path).name)
     return profile

@@ -11,15 +11,18 @@ from typing import Any
 import pandas as pd
 
 from gpuprof_nb._analysis import kernel, lines, roofline, summaries
+from gpuprof_nb._analysis.cluster import busy
 from gpuprof_nb._analysis.declared import devices_of_declared_work
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._analysis.progress_table import progress_table
 from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
 from gpuprof_nb._backends.ceilings import lookup
+from gpuprof_nb._backends.machine import device_identity
 from gpuprof_nb._backends.registry import known_sets
-from gpuprof_nb._model.metrics import Metric, select_metrics
+from gpuprof_nb._model.metrics import PROGRESS, USER, Metric, select_metrics
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import parse_interval
+from gpuprof_nb._model.workers import HOST
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.findings import findings_table
 from gpuprof_nb._views.html import as_html
@@ -28,7 +31,7 @@ from gpuprof_nb._views.text import as_text
 
 _TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "marks", "command_counters")
 _ANALYSES = (
-    *("summary", "utilization", "by_line", "by_kernel"),
+    *("summary", "utilization", "by_line", "by_kernel", "by_worker"),
     *("findings", "timeseries", "progress", "what_if", "roofline"),
 )
 
@@ -111,6 +114,10 @@ class Profile:
         names = None if metrics is None else set(self._described(metrics)["metric"])
         return kernel.by_kernel(self._recording, names)
 
+    def by_worker(self) -> pd.DataFrame:
+        """Tasks, busy time and clock uncertainty of each worker or rank; empty for one process."""
+        return busy.by_worker(self._recording)
+
     def findings(self) -> pd.DataFrame:
         """Known faults that this profile shows, ranked by the time at stake, with evidence and advice."""
         return findings_table(self._recording)
@@ -181,6 +188,10 @@ class Profile:
         from gpuprof_nb._formats import file
 
         about = lookup.with_devices(self._recording.about, devices_of_declared_work(self._recording))
+        if lookup.was_recorded_by_this_process(about):  # so that a folder of ranks counts a shared one once
+            labels = {*self._recording.device_names, *self._recording.metrics["device"].dropna()}
+            labels -= {HOST, PROGRESS, USER}
+            about = about | {"device_identities": {one: device_identity(one) for one in sorted(labels)}}
         file.save(replace(self._recording, about=about), Path(path))
 
     def export(self, path: str | os.PathLike[str], table: str = "commands") -> None:

@@ -12,9 +12,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpuprof_nb import _pipeline
-from gpuprof_nb._analysis.assemble import Run, assemble, with_sources
+from gpuprof_nb._analysis.assemble import Run, with_sources
+from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._analysis.spilling import spilled
 from gpuprof_nb._backends.callsite import user_place
+from gpuprof_nb._backends.machine import machine, rank
 from gpuprof_nb._backends.protocols import Backend, Driven, Tracer, explain
 from gpuprof_nb._backends.registry import BACKENDS
 from gpuprof_nb._backends.sampler.client import SamplerClient, Subscription
@@ -54,6 +56,7 @@ class Running:
         self._file, _ = user_place(sys._getframe())
         self.origin = "session" if self._file is None else label_of(self._file)
         self._started = datetime.now(UTC)
+        self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
         self._end_ns: int | None = None
 
     def start(self) -> None:
@@ -114,7 +117,7 @@ class Running:
         failure = "The journal stopped, so a crash would lose what came later"
         self._watchers.callback(journal.close)
         try:
-            journal.open(snapshot := self.store.snapshot(), self._run(snapshot))
+            journal.open(snapshot := self._snapshot(), self._run(snapshot))
         except OSError as error:
             self.store.note(f"{failure} ({cause(error)}).")
         else:
@@ -208,12 +211,21 @@ class Running:
 
     def profile(self) -> Profile:
         run = self._run(snapshot := self._snapshot())
-        return Profile(spilled(with_sources(assemble(snapshot, run), run, source_of)))
+        return Profile(spilled(with_sources(assemble_any(snapshot, run), run, source_of)))
+
+    def news(self) -> tuple[Snapshot, Run, list[str]]:
+        """For another process: all that is known, and why there may be no commands."""
+        return (snapshot := self._snapshot()), self._run(snapshot), self._silences
 
     def _run(self, snapshot: Snapshot) -> Run:
         pipeline = self._pipeline
         stats = self._stats | ({"ring": pipeline.ring.usage()} if pipeline is not None else {})
-        about = {"recorder": "gpuprof_nb", "started": self._started.isoformat(), "versions": versions()}
+        about: dict[str, Any] = {
+            "recorder": "gpuprof_nb",
+            "started": self._started.isoformat(),
+            "versions": versions(),
+        }
+        about |= {"origin_ns": self._wall_offset_ns + self.store.origin_ns, "machine": machine(), **rank()}
         groups = {name: list(names) for backend in self._backends for name, names in backend.groups.items()}
         known = {"counter_devices": snapshot.counter_devices, "metric_groups": groups}
         about |= {key: value for key, value in known.items() if value}

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 
@@ -15,8 +15,11 @@ from gpuprof_nb import _history
 from gpuprof_nb._backends.choosing import choose, offered_rows
 from gpuprof_nb._backends.protocols import Device
 from gpuprof_nb._backends.registry import BACKENDS
+from gpuprof_nb._cluster.client import check_client
+from gpuprof_nb._cluster.running import ClusterRunning
 from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._formats.writing import check_writable, expanded
+from gpuprof_nb._model.metrics import split_names
 from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._pipeline import cause
@@ -37,7 +40,7 @@ class Session:
     `interval` is the time between samples: `"100us"`, `"10ms"`, or seconds. `metrics` takes set names,
     metric names and globs, and `backends` names of back ends; each as a list or separated by commas.
     `save` names a file that the profile is written to when the session stops. Until then a journal beside
-    it lets `load` recover from a crash.
+    it lets `load` recover from a crash. `cluster` is a `distributed.Client`, whose workers are profiled too.
     """
 
     def __init__(
@@ -46,6 +49,7 @@ class Session:
         metrics: str | Iterable[str] | None = None,
         backends: str | Iterable[str] | None = None,
         save: str | os.PathLike[str] | None = None,
+        cluster: Any = None,
     ) -> None:
         # Absolute, so that a change of folder during the session does not move the file.
         self._save_path = None if save is None else expanded(save).absolute()
@@ -53,7 +57,13 @@ class Session:
         self._journal: Journal | None = None
         memory_budget()  # so that a bad one is refused with the other arguments
         self._interval_ns = parse_interval(interval)
-        self._metrics, self._backends = choose(metrics, backends)
+        # Each worker chooses among its own, by the same names.
+        named = {"metrics": metrics, "backends": backends}
+        self._named = {key: None if names is None else split_names(names) for key, names in named.items()}
+        self._metrics, self._backends = choose(**self._named)
+        self._cluster = cluster
+        if cluster is not None:
+            check_client(cluster)
         self._lock = threading.RLock()
         self._running: Running | None = None
         self._final: Profile | None = None
@@ -66,7 +76,7 @@ class Session:
                 if self._running is None:
                     if self._save_path is not None:
                         check_writable(self._save_path)
-                    running = Running(self._interval_ns, self._metrics, self._backends)
+                    running = self._new_running()
                     self._journal = None
                     running.start()
                     if self._journal_for is not None:
@@ -78,6 +88,13 @@ class Session:
                 self._undo_start(running)
             raise
         return self
+
+    def _new_running(self) -> Running:
+        if self._cluster is None:
+            return Running(self._interval_ns, self._metrics, self._backends)
+        check_client(self._cluster)
+        asked = {**self._named, "drain_s": IN_FLIGHT_TIMEOUT_S}
+        return ClusterRunning(self._interval_ns, self._metrics, self._backends, self._cluster, asked)
 
     def _undo_start(self, running: Running) -> None:
         with Held(), self._lock:

@@ -70,7 +70,7 @@ class Pace:
     def advance(self, new: dict[str, Columns], until_ns: int) -> Iterator[Curve]:
         """Take the rows that are new, and give the points of each curve that are."""
         marks, arrivals = new["marks"], new["arrivals"]
-        self._match(arrivals, new["departures"])
+        self.match(arrivals, new["departures"])
         self._admit(*(np.concatenate([marks[field], arrivals[field]]) for field in ("name", "time_ns")))
         edges = np.arange(self._done_until_ns, until_ns + 1, self._interval_ns)
         alive = self._recent.joined(self.ended).joined(self.open)
@@ -98,7 +98,8 @@ class Pace:
         if code in self._timed and len(edges) > 1:
             yield IN_FLIGHT, edges[1:], spread(alive.start[own], alive.end[own], edges) / np.diff(edges)
 
-    def _match(self, arrivals: Columns, departures: Columns) -> None:
+    def match(self, arrivals: Columns, departures: Columns) -> None:
+        """Bring `open` and `ended` up to date."""
         count, known = len(arrivals["region"]), len(self.open.id)
         fresh = (np.zeros(count, np.int64), arrivals["time_ns"], np.full(count, _OPEN))
         passes = self.open.joined(Passes(arrivals["region"], arrivals["name"], *fresh))

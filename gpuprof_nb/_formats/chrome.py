@@ -26,6 +26,7 @@ from gpuprof_nb._formats.tracks import Tracks, nested, side_by_side
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import RECORDED, Recording, plain
+from gpuprof_nb._model.workers import STRIDE, host_label, titled
 
 _ROWS_AT_ONCE = 20_000
 _NEVER = 2**63 - 1
@@ -71,6 +72,7 @@ class _Trace:
         self._recording = recording
         self._tracks = Tracks(recording.device_names)
         self._tracks.process(_HOST)
+        self._workers: list[str] = recording.workers["worker"].tolist()
         tables = [getattr(recording, name) for name in RECORDED]
         times = (plain(t[c]) for t in tables for c in ("time_ns", "enqueued_ns", "start_ns") if c in t)
         # Perfetto drops whatever comes before time 0.
@@ -84,6 +86,17 @@ class _Trace:
         yield from self._commands()
         yield from self._counters()
         yield self._tracks.names()
+
+    def _thread(self, thread: int) -> tuple[str, str]:
+        """The process that it stands under, and its name."""
+        if not 0 <= thread // STRIDE < len(self._workers):
+            return _HOST, _numbered("thread", thread)
+        return host_label(self._workers[thread // STRIDE]), _numbered("thread", thread)
+
+    def _queue(self, queue: int) -> str:
+        if not 0 <= queue // STRIDE < len(self._workers):
+            return _numbered("queue", queue)
+        return f"{_numbered('queue', queue % STRIDE)} of {titled(self._workers[queue // STRIDE])}"
 
     def _time(self, nanoseconds: np.ndarray) -> Texts:
         return microseconds(nanoseconds + self.shift_ns)
@@ -146,8 +159,7 @@ class _Trace:
         )
         ends[ends == MISSING] = _NEVER
         for thread, own in _groups(threads):
-            name = _numbered("thread", thread)
-            for chunk, track in self._on_tracks(_HOST, name, nested, starts[own], ends[own]):
+            for chunk, track in self._on_tracks(*self._thread(thread), nested, starts[own], ends[own]):
                 rows = own[chunk]
                 yield self._spans(members.take(rows), track, starts[rows], ends[rows])
 
@@ -156,7 +168,7 @@ class _Trace:
         names, times = joined(quoted(marks["name"])).fill_null('"progress"'), plain(marks["time_ns"])
         members = joined('"cat":"progress","name":', names, ',"args":{"count":', numbers(marks["count"]), "}")
         for thread, own in _groups(plain(marks["thread"])):
-            track = self._tracks.thread(_HOST, _numbered("thread", thread))
+            track = self._tracks.thread(*self._thread(thread))
             for rows in _chunks(own):
                 yield self._spans(members.take(rows), track, times[rows], times[rows])
 
@@ -178,7 +190,7 @@ class _Trace:
 
         launched = np.flatnonzero(enqueued != MISSING)
         for thread, own in _groups(plain(commands["thread"])[launched]):
-            track = self._tracks.thread(_HOST, _numbered("thread", thread))
+            track = self._tracks.thread(*self._thread(thread))
             for rows in _chunks(launched[own]):
                 members = joined('"cat":"launch","name":"launch","args":{"id":', ids.take(rows), "}")
                 if (untimed := ~timed[rows]).any():  # the mark is all that shows of such a command
@@ -188,7 +200,7 @@ class _Trace:
 
         for device, on_device in _by_name(commands["device"], np.flatnonzero(timed), "unknown device"):
             for queue, on_queue in _groups(plain(commands["queue"])[on_device]):
-                own, name = on_device[on_queue], _numbered("queue", queue)
+                own, name = on_device[on_queue], self._queue(queue)
                 for chunk, tracks in self._on_tracks(device, name, side_by_side, starts[own], ends[own]):
                     rows = own[chunk]
                     slices = self._spans(describe(rows), tracks, starts[rows], ends[rows])

@@ -16,11 +16,13 @@ import pyarrow as pa
 from gpuprof_nb._formats import parquet
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.records import KINDS, Source
-from gpuprof_nb._model.tables import RECORDED, Recording
+from gpuprof_nb._model.tables import OF_CLUSTERS, OF_WORKERS, RECORDED, Recording
 from gpuprof_nb._model.units import format_value
 
 # Raise it with any new table, column or field, and see the comment in `_read`.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A profile of one process needs no more than this, so earlier releases go on opening it.
+_ONE_PROCESS = 1
 SUFFIX = ".gpuprof"
 LARGEST_UNPACKED = 16 * 10**9
 LARGEST_METADATA = 256 * 10**6
@@ -85,6 +87,20 @@ def _check_kinds(commands: pd.DataFrame) -> None:
         raise ValueError(f"column 'kind': {min(unknown)!r} is none of {', '.join(KINDS)}")
 
 
+def _check_workers(tables: dict[str, pd.DataFrame]) -> None:
+    names = tables["workers"]["worker"].tolist()
+    for name in OF_WORKERS:
+        column = tables[name]["worker"]
+        if not names or column.cat.categories.tolist() != names:
+            raise ValueError(f"the table {name} has other workers")
+        if name in ("commands", "waits", "regions") and column.isna().any():
+            raise ValueError(f"the table {name} has a row of no worker")
+
+
+def _names(version: int) -> tuple[str, ...]:
+    return RECORDED if version == _ONE_PROCESS else RECORDED + OF_CLUSTERS
+
+
 def _member(name: str, compression: int) -> zipfile.ZipInfo:
     """Undated, so that the same profile gives the same bytes."""
     member = zipfile.ZipInfo(name)
@@ -93,9 +109,10 @@ def _member(name: str, compression: int) -> zipfile.ZipInfo:
 
 
 def save(recording: Recording, path: Path) -> None:
-    tables = {name: getattr(recording, name) for name in RECORDED}
+    version = FORMAT_VERSION if len(recording.workers) else _ONE_PROCESS
+    tables = {name: getattr(recording, name) for name in _names(version)}
     metadata = {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         **{field: getattr(recording, field) for field in _PLAIN},
         "sources": {file: source._asdict() for file, source in recording.sources.items()},
         "categories": {name: parquet.categories_of(name, frame) for name, frame in tables.items()},
@@ -182,9 +199,9 @@ def _metadata(archive: zipfile.ZipFile) -> dict[str, Any]:
     return dict(metadata)
 
 
-def _tables(archive: zipfile.ZipFile, categories: dict[str, Any]) -> dict[str, pd.DataFrame]:
+def _tables(archive: zipfile.ZipFile, categories: dict[str, Any], version: int) -> dict[str, pd.DataFrame]:
     _check_size("tables", sum(member.file_size for member in archive.infolist()), LARGEST_UNPACKED)
-    packed = {name: _unzipped(archive, f"{name}.parquet") for name in RECORDED}
+    packed = {name: _unzipped(archive, f"{name}.parquet") for name in _names(version)}
     size = 0
     for name, data in packed.items():
         with _reading(f"{name}.parquet"):
@@ -193,9 +210,12 @@ def _tables(archive: zipfile.ZipFile, categories: dict[str, Any]) -> dict[str, p
     tables = {}
     for name, data in packed.items():
         with _reading(f"{name}.parquet"):
-            tables[name] = parquet.decode(name, data, categories.get(name, {}))
+            tables[name] = parquet.decode(name, data, categories.get(name, {}), version > _ONE_PROCESS)
     with _reading("commands.parquet"):
         _check_kinds(tables["commands"])
+    if version > _ONE_PROCESS:
+        with _reading("workers.parquet"):
+            _check_workers(tables)
     return tables
 
 
@@ -203,7 +223,7 @@ def _read(archive: zipfile.ZipFile) -> Recording:
     metadata = _metadata(archive)
     # Migrations go here: by metadata["format_version"], read only the tables and columns that
     # the file's version had, then add the later ones as empty tables and NA columns.
-    tables = _tables(archive, metadata["categories"])
+    tables = _tables(archive, metadata["categories"], metadata["format_version"])
     sources = {file: Source(entry["label"], entry.get("text")) for file, entry in metadata["sources"].items()}
     fields: dict[str, Any] = {field: metadata[field] for field in _PLAIN} | tables
     return Recording(**fields, sources=sources)

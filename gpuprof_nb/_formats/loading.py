@@ -1,12 +1,15 @@
 """Choosing the reader for a path."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal.frames import is_journal, journal_of
 from gpuprof_nb._formats.journal.reader import Journalled
+from gpuprof_nb._formats.ranks import read_ranks
 from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._model.tables import Recording
 
@@ -46,6 +49,29 @@ def _read(path: Path) -> Recording:
         return Journalled(path).recording()
     if path.is_file() and (path.name.lower().endswith(file.SUFFIX) or file.starts_as_zip(path)):
         return file.load(path)
+    if path.is_dir():
+        return _read_folder(path)
     from gpuprof_nb._formats.imports import read  # only traces need its libraries
 
     return read(path)
+
+
+def _read_folder(folder: Path) -> Recording:
+    """A rank that crashed has only its journal. A lone saved profile gives way to traces beside it."""
+    from gpuprof_nb._formats import imports
+
+    names = {path.name.removesuffix(".journal") for path in folder.iterdir() if path.is_file()}
+    ours = [folder / n for n in sorted(names) if n.lower().endswith(file.SUFFIX) and not n.startswith(".")]
+    if not ours:
+        return imports.read(folder)
+    readers = [partial(read_ranks, folder, ours, load_any), partial(imports.read, folder)]
+    first, second = readers if len(ours) > 1 else reversed(readers)
+    try:
+        return first()
+    except imports.NoTraceError:
+        return second()
+    except ValueError:
+        if len(ours) > 1:
+            with suppress(ValueError):
+                return second()
+        raise

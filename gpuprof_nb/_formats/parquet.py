@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpuprof_nb._formats.sizes import sizes_as_text, sizes_from_text
-from gpuprof_nb._model.tables import SCHEMAS
+from gpuprof_nb._model.tables import OF_WORKERS, SCHEMAS
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _TYPES = {
@@ -34,8 +34,12 @@ def _to_arrow(column: "pd.Series[Any]", dtype: str) -> Any:
     return pa.array(column, _TYPES[dtype], from_pandas=False)  # so that NaN stays NaN
 
 
+def _schema(name: str, with_workers: bool) -> dict[str, str]:
+    return SCHEMAS[name] | ({"worker": "category"} if with_workers and name in OF_WORKERS else {})
+
+
 def encode(name: str, frame: pd.DataFrame) -> memoryview:
-    schema, sink = SCHEMAS[name], pa.BufferOutputStream()
+    schema, sink = _schema(name, "worker" in frame), pa.BufferOutputStream()
     pq.write_table(
         pa.table({column: _to_arrow(frame[column], dtype) for column, dtype in schema.items()}),
         sink,
@@ -50,7 +54,8 @@ def encode(name: str, frame: pd.DataFrame) -> memoryview:
 
 def categories_of(name: str, frame: pd.DataFrame) -> dict[str, list[str]]:
     """Parquet keeps neither the order of categories nor those that no row uses."""
-    return {c: frame[c].cat.categories.tolist() for c, dtype in SCHEMAS[name].items() if dtype == "category"}
+    schema = _schema(name, "worker" in frame)
+    return {c: frame[c].cat.categories.tolist() for c, dtype in schema.items() if dtype == "category"}
 
 
 def unpacked_size(data: bytes) -> int:
@@ -87,8 +92,10 @@ def _from_arrow(values: Any, dtype: str, categories: list[str]) -> Any:
     return masked(values.fill_null(0).to_numpy().copy(), values.is_null().to_numpy(zero_copy_only=False))
 
 
-def decode(name: str, data: bytes, categories: Mapping[str, list[str]]) -> pd.DataFrame:
-    schema, footer = SCHEMAS[name], pq.read_metadata(pa.BufferReader(data))
+def decode(
+    name: str, data: bytes, categories: Mapping[str, list[str]], with_workers: bool = False
+) -> pd.DataFrame:
+    schema, footer = _schema(name, with_workers), pq.read_metadata(pa.BufferReader(data))
     stored = footer.schema.to_arrow_schema().names
     if missing := [column for column in schema if stored.count(column) != 1]:
         raise ValueError(f"it needs one column {missing[0]!r}")

@@ -78,6 +78,24 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "line": "Int64",
     },
     "cells": {"execution_count": "Int64", "start_ns": "int64", "end_ns": "int64"},
+    "workers": {
+        "worker": "string",
+        "host": "string",
+        "threads": "Int64",
+        "start_ns": "int64",
+        "end_ns": "int64",
+        "clock_uncertainty_ns": "Int64",
+    },
+    "tasks": {"id": "int64", "after": "Int64"},
+    "by_worker": {
+        "worker": "string",
+        "host": "string",
+        "threads": "Int64",
+        **dict.fromkeys(("tasks", "task_ns", "commands"), "int64"),
+        "busy_ns": "Int64",
+        **dict.fromkeys(("wait_ns", "start_ns", "end_ns"), "int64"),
+        "clock_uncertainty_ns": "Int64",
+    },
     "summary": {
         "name": "string",
         "kind": "string",
@@ -162,6 +180,9 @@ RECORDED = (
     *("samples", "metrics", "commands", "waits", "dependencies"),
     *("regions", "marks", "command_counters", "compilations", "allocations", "cells"),
 )
+# A recording of several processes has two more, and a last column `worker` in most of the others.
+OF_CLUSTERS = ("workers", "tasks")
+OF_WORKERS = tuple(name for name in RECORDED if name not in ("allocations", "cells"))
 
 
 def _encodable(value: Any) -> Any:
@@ -246,6 +267,10 @@ class Recording:
     # Each change in live buffer bytes, at the line that first used the buffer. A release is negative.
     allocations: pd.DataFrame = field(default_factory=lambda: table_of_rows("allocations", []))
     cells: pd.DataFrame = field(default_factory=lambda: table_of_rows("cells", []))
+    # Its processes, in the order of the `worker` columns' categories. Empty for a profile of one.
+    workers: pd.DataFrame = field(default_factory=lambda: table_of_rows("workers", []))
+    # The regions that are tasks: a row for each task that one took an input from, or else one with NA.
+    tasks: pd.DataFrame = field(default_factory=lambda: table_of_rows("tasks", []))
     sources: dict[str, Source] = field(default_factory=dict)  # by the `file` of the tables
     main_thread: int | None = None  # the one that began the session
     unordered_queues: dict[str, list[int]] = field(default_factory=dict)  # by device
@@ -273,13 +298,15 @@ class Recording:
     def size_bytes(self) -> int:
         return sum(column.nbytes for name in RECORDED for _, column in getattr(self, name).items())
 
-    def series(self, names: Collection[str] | None = None) -> Iterator[Sampled]:
+    def series(
+        self, names: Collection[str] | None = None, devices: Collection[str] | None = None
+    ) -> Iterator[Sampled]:
         """Each metric that has samples, in the order of `metrics`."""
         samples, metrics = self.samples, self.metrics
         times, values = samples["time_ns"].to_numpy(), samples["value"].to_numpy()
         described = metrics.loc[metrics["available"] & metrics["resolution_ns"].notna()]
         for device, *metric, resolution_ns in described.to_numpy()[:, :5]:
-            if names is None or metric[0] in names:
+            if (names is None or metric[0] in names) and (devices is None or device in devices):
                 rows = rows_of_series(samples, device, metric[0])
                 if len(rows):
                     yield Sampled(device, Metric(*metric), resolution_ns, times[rows], values[rows])

@@ -16,6 +16,7 @@ _MODULES = (
     "dom.js",
     "run.js",
     "panels.js",
+    "heat.js",
     "overlay.js",
     "sheets.js",
     "questions.js",

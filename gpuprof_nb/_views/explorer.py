@@ -33,10 +33,22 @@ class Explorer:
     @cached_property
     def tracks(self) -> list[Track]:
         """What the user's code reported comes first."""
-        series = sorted(self.recording.series(), key=lambda one: one.device not in (PROGRESS, USER))
+        series = sorted(
+            self.recording.series(None, self.timeline.devices),
+            key=lambda one: one.device not in (PROGRESS, USER),
+        )
         points = off_heap([as_points(one.times, one.values) for one in series])
         tracks = (Track(one.device, one.metric, own) for one, own in zip(series, points, strict=True))
         return [track for track in tracks if len(track.points)]
+
+    @cached_property
+    def headline(self) -> str:
+        recording, names = self.recording, self.recording.workers["worker"].tolist()
+        return labels.headline(recording.duration_ns, len(recording.commands), recording.dropped, names)
+
+    @cached_property
+    def workers(self) -> list[list[str]]:
+        return sheets.worker_rows(self.recording)
 
     @cached_property
     def overview(self) -> Scene:
@@ -71,7 +83,7 @@ class Explorer:
             tracks.append(track._replace(points=points))
         return Scene(
             elapsed_ns=recording.duration_ns,
-            headline=labels.headline(recording.duration_ns, len(recording.commands), recording.dropped),
+            headline=self.headline,
             lanes=timeline.lanes,
             look_of=timeline.look_of,
             site_text=timeline.site_text,
@@ -80,6 +92,8 @@ class Explorer:
             device_names=recording.device_names,
             counter_devices=recording.counter_devices,
             cells=rows_of(recording.cells),
+            workers=timeline.workers,
+            heat=None if timeline.heat is None else timeline.heat.between(start_ns, end_ns).message(),
         )
 
     def message(self) -> Message:
@@ -89,10 +103,12 @@ class Explorer:
         content |= {
             "replace": True,
             "final": True,
-            "whole": len(self.timeline) <= MOST_BARS and longest <= MOST_POINTS,
+            "whole": len(self.timeline) <= MOST_BARS and longest <= MOST_POINTS and not self.timeline.heat,
             "findings": self.findings,
             "best": self.what_if.best,
             "notes": self.recording.notes,
+            "byWorker": [sheets.WORKER_HEADINGS, *self.workers[:_MOST_ROWS]],
+            "moreWorkers": max(0, len(self.workers) - _MOST_ROWS),
             "sheets": self._sheets(self.recording, self.top, self.progress, "Whole profile"),
         }
         return content, buffers
@@ -119,8 +135,10 @@ class Explorer:
         ), []
 
     def _top(self, recording: Recording) -> list[tuple[int, labels.TopRow]]:
-        table = summary(recording.commands)
-        several = table["device"].nunique() > 1
+        commands = recording.commands
+        # A cluster's rows add its devices up, as they do in the live view.
+        table = summary(commands.assign(device=commands["kind"]) if len(recording.workers) else commands)
+        several = table["device"].nunique() > 1 and recording.workers.empty
         rows = []
         for name, kind, device, *figures in rows_of(table[["name", "kind", "device", *labels.TOP_FIGURES]]):
             look = self.timeline.look_of(code := self._codes[name])

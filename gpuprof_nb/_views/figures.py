@@ -56,6 +56,10 @@ def _source(name: str, *columns: str) -> ColumnDataSource:
 def _timeline() -> Plot:
     panel = _panel(80, "above")
     edges = {edge: edge for edge in ("left", "right", "top", "bottom")}
+    # Behind every other worker's lanes.
+    panel.hstrip(
+        source=_source("groups", "y0", "y1"), y0="y0", y1="y1", color="grey", fill_alpha=0.09, line_alpha=0
+    )
     # The outline keeps a command that is narrower than a pixel visible.
     finished = panel.quad(
         source=_source("bars", *edges, "colour", "alpha"),
@@ -96,6 +100,16 @@ def _counter() -> Plot:
     return panel  # type: ignore[no-any-return]
 
 
+def _heat() -> Plot:
+    panel = _panel(80, None)
+    columns = {column: column for column in ("image", "x", "y", "dw", "dh")}
+    image = panel.image_rgba(
+        source=_source("cells", *columns), origin="top_left", anchor="top_left", **columns
+    )
+    panel.add_tools(HoverTool(renderers=[image], point_policy="follow_mouse", name="hover"))
+    return panel  # type: ignore[no-any-return]
+
+
 def _curves() -> Plot:
     panel = _panel(200, "below")
     panel.tools, panel.toolbar.active_drag, panel.toolbar.active_scroll = [], None, None
@@ -117,5 +131,10 @@ def _curves() -> Plot:
 def templates() -> dict[str, Any]:
     return {
         name: json_item(make())["doc"]
-        for name, make in (("timeline", _timeline), ("counter", _counter), ("curves", _curves))
+        for name, make in (
+            ("timeline", _timeline),
+            ("counter", _counter),
+            ("heat", _heat),
+            ("curves", _curves),
+        )
     }

@@ -7,7 +7,7 @@ from html import escape
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.picture import as_svg
-from gpuprof_nb._views.sheets import PROGRESS_HEADINGS, FindingText
+from gpuprof_nb._views.sheets import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
 from gpuprof_nb._views.text import HEADINGS, more_remarks, shown_notes
 
 
@@ -57,14 +57,17 @@ def as_html(explorer: Explorer, run: str = "") -> str:
         for _, (colour, name, *cells) in explorer.top[: labels.TOP_ROWS]
     ]
     points = [list(map(escape, row)) for row in explorer.progress[: labels.TOP_ROWS]]
+    workers = [list(map(escape, row)) for row in explorer.workers[: labels.TOP_ROWS]]
+    heat = None if explorer.timeline.heat is None else explorer.timeline.heat.between(0, scene.elapsed_ns)
     return wrapped(
         f'<gpuprof-plot data-run="{run}"><div class="gpuprof-picture">'
         f"<div><b>gpuprof</b> {escape(title)}</div>"
-        + image(as_svg(scene), "Timeline of device commands, and counters")
+        + image(as_svg(scene, heat), "Timeline of device commands, and counters")
         + findings_html(explorer.findings[: labels.TOP_FINDINGS])
         + findings_html(explorer.what_if.best, "gpuprof-best")
         + (table(HEADINGS, rows) if rows else "")
         + (table(PROGRESS_HEADINGS, points, 1) if points else "")
+        + (table(WORKER_HEADINGS, workers) if workers else "")
         + remarks([*more_remarks(explorer), *shown_notes(explorer.recording)])
         + "</div></gpuprof-plot>"
     )

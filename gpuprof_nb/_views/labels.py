@@ -1,12 +1,14 @@
 """The words and colours that all views share."""
 
 from collections import Counter
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import Sizes
 from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._model.workers import NOTEBOOK
 
 # Mid-tones, which stand out on both white and near-black.
 PALETTE = (
@@ -69,9 +71,11 @@ def devices_text(device_names: dict[str, str]) -> str:
     return " · ".join(name[:200] if count == 1 else f"{count} × {name[:200]}" for name, count in kinds)
 
 
-def headline(elapsed_ns: int, commands: int, dropped: dict[str, int]) -> str:
+def headline(elapsed_ns: int, commands: int, dropped: dict[str, int], workers: Sequence[str] = ()) -> str:
     lost = ", ".join(format_count(count, what.removesuffix("s")) for what, count in dropped.items() if count)
-    parts = (format_duration(elapsed_ns), format_count(commands, "command"), f"{lost or 'nothing'} lost")
+    parts = [format_duration(elapsed_ns), format_count(commands, "command"), f"{lost or 'nothing'} lost"]
+    if workers:
+        parts.insert(1, format_count(len(workers) - (workers[0] == NOTEBOOK), "worker"))
     return " · ".join(parts)
 
 

@@ -1,5 +1,6 @@
 """A small SVG of a scene, which is what a saved notebook keeps."""
 
+from base64 import b64encode
 from collections import defaultdict
 from html import escape
 from itertools import compress
@@ -8,24 +9,30 @@ import numpy as np
 
 from gpuprof_nb._model.names import printable
 from gpuprof_nb._model.units import format_duration, format_value
+from gpuprof_nb._views.heat import Heat
 from gpuprof_nb._views.reduce import merge_bars, thin_points
 from gpuprof_nb._views.scene import Scene, Track, track_colour
+from gpuprof_nb._views.worker_lanes import short_name
 
 _WIDTH, _LEFT, _RIGHT = 900, 84, 12
 _PLOT = _WIDTH - _LEFT - _RIGHT
-_AXIS, _TRACK = 22, 48
+_AXIS, _TRACK, _HEAT = 22, 48, 256
 # These keep a cell's saved output under 100 KB whatever was recorded.
 _MOST_BARS, _MOST_POINTS, _MOST_TRACKS, _MOST_LABELS = 700, 2000, 16, 14
 _INK = "#7d838c"  # readable on light and dark pages alike, since an image cannot see the theme
 
 
-def as_svg(scene: Scene) -> str:
+def as_svg(scene: Scene, heat: Heat | None = None) -> str:
     lanes = scene.lanes
     lane_height = min(26.0, 364 / len(lanes))
     tracks = list(compress(scene.tracks, scene.shown()))[:_MOST_TRACKS]
     tracks_top = _AXIS + lane_height * len(lanes) + 4
+    heat_top, heat_height = round(tracks_top), 0 if heat is None else min(14 * len(heat.names), _HEAT) + 20
+    tracks_top += heat_height
     height = round(tracks_top + _TRACK * len(tracks) + 2)
     parts = [*_time_axis(scene.elapsed_ns, height), *_timeline(scene, lanes, lane_height)]
+    if heat is not None:
+        parts += _heat(heat, heat_top + 16, heat_height - 20)
     for row, track in enumerate(tracks):
         budget = min(600, _MOST_POINTS // len(tracks))
         parts += _track(scene, track, round(tracks_top + row * _TRACK), budget)
@@ -66,6 +73,10 @@ def _time_axis(elapsed_ns: int, height: int) -> list[str]:
 def _timeline(scene: Scene, lanes: list[tuple[int, str]], lane_height: float) -> list[str]:
     tops = {code: _AXIS + row * lane_height for row, (code, _) in enumerate(lanes)}
     labelled = lanes[:: -(-len(lanes) // _MOST_LABELS)]
+    if scene.workers and len(lanes) > 2 * _MOST_LABELS:  # each group's first
+        labelled = list({scene.workers[lane[0]]: lane for lane in reversed(lanes)}.values())
+    elif scene.workers:
+        labelled = lanes
     parts = [svg_text(_LEFT - 8, tops[code] + lane_height / 2 + 4, label, "end") for code, label in labelled]
     bars = merge_bars(scene.bars, _MOST_BARS)
     bars = bars[np.argsort(-bars["busy"])[:_MOST_BARS]]
@@ -80,6 +91,19 @@ def _timeline(scene: Scene, lanes: list[tuple[int, str]], lane_height: float) ->
     return parts + [
         f'<path fill="{colour}" opacity="{opacity}" d="{"".join(pieces)}"/>'
         for (colour, opacity), pieces in paths.items()
+    ]
+
+
+def _heat(heat: Heat, top: int, height: int) -> list[str]:
+    count, source = len(heat.names), f"data:image/png;base64,{b64encode(heat.as_png()).decode()}"
+    return [
+        svg_text(_LEFT + 5, top - 4, f"{heat.what}, by worker"),
+        f'<image x="{_LEFT}" y="{top}" width="{_PLOT}" height="{height}" preserveAspectRatio="none" '
+        f'style="image-rendering:pixelated" href="{source}"/>',
+        *(
+            svg_text(_LEFT - 8, top + (row + 0.5) * height / count + 4, short_name(heat.names[row]), "end")
+            for row in range(0, count, -(-14 * count // height))
+        ),
     ]
 
 

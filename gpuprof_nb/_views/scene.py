@@ -12,6 +12,7 @@ from gpuprof_nb._analysis.pace import DEPARTURES, IN_FLIGHT, LATENCY, RATE
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.workers import is_host
 from gpuprof_nb._views import labels
 
 # What a browser repaints ten times a second with ease.
@@ -49,6 +50,8 @@ class Scene:
     device_names: dict[str, str]
     cells: list[tuple[int | None, int, int]] = field(default_factory=list)  # execution count, start, end
     counter_devices: dict[str, list[str]] = field(default_factory=dict)  # as in a recording
+    workers: dict[int, str] = field(default_factory=dict)  # by lane, in a cluster's timeline
+    heat: dict[str, Any] | None = None
 
     @cached_property
     def _devices_by_metric(self) -> Counter[str]:
@@ -78,7 +81,7 @@ class Scene:
         in_use = {label for own in self.device_names for label in (own, *self.counter_devices.get(own, ()))}
         ranks = {
             position: (
-                device != "host" and bool(in_use) and device not in in_use,
+                not is_host(device) and bool(in_use) and device not in in_use,
                 metric.name.partition(".")[2].startswith(_SECONDARY),
                 not _is_hardware(self.tracks[position]),
                 device != "host",
@@ -113,6 +116,7 @@ class Scene:
             "cells": self.cells,
             "unfinished": [],
         }
+        content |= {key: value for key, value in (("workers", self.workers), ("heat", self.heat)) if value}
         return content, [self.bars.tobytes(), b"".join(track.points.tobytes() for track in self.tracks)]
 
 
@@ -144,7 +148,7 @@ def _distinct(codes: np.ndarray) -> set[int]:
 def track_colour(track: Track) -> str:
     if track.device in (PROGRESS, USER):
         return labels.REPORTED_COLOUR
-    return labels.HOST_COLOUR if track.device == "host" else labels.DEVICE_COLOUR
+    return labels.HOST_COLOUR if is_host(track.device) else labels.DEVICE_COLOUR
 
 
 def as_points(times: np.ndarray, values: np.ndarray) -> np.ndarray:

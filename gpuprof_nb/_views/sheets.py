@@ -8,17 +8,20 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis import kernel
+from gpuprof_nb._analysis.cluster.busy import by_worker
 from gpuprof_nb._analysis.lines import by_line, lines_of
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._model.units import format_count, format_duration, format_value
+from gpuprof_nb._model.workers import NOTEBOOK
 from gpuprof_nb._views.labels import duration_text, sizes_text
 
 _MOST_FILES, _MOST_LINES, _SHORT_FILE, _LONGEST_LINE, _CONTEXT = 12, 200, 20, 300, 2
 _MOST_SIZES, _MOST_COUNTERS = 8, 200
 PROGRESS_HEADINGS = ("point", "units", "passes", "rate", "latency", "p50", "p99", "in flight")
+WORKER_HEADINGS = ("worker", "host", "tasks", "in tasks", "commands", "device busy", "waiting", "clock ±")
 
 
 class FindingText(NamedTuple):
@@ -98,6 +101,21 @@ def progress_rows(
             ]
         )
     return rows
+
+
+def worker_rows(recording: Recording) -> list[list[str]]:
+    """The busiest first. The notebook has a row only if it did some of the work."""
+    if recording.workers.empty:
+        return []
+    table = by_worker(recording).sort_values(["task_ns", "busy_ns"], ascending=False, kind="stable")
+    shown = {"tasks": "", "task_ns": "ns", "commands": "", "busy_ns": "ns", "wait_ns": "ns"}
+    return [
+        [shorten(name), shorten(host or ""), *map(_cell, figures, shown.values()), duration_text(clock_ns)]
+        for name, host, clock_ns, *figures in rows_of(
+            table[["worker", "host", "clock_uncertainty_ns", *shown]]
+        )
+        if name != NOTEBOOK or any(figures)
+    ]
 
 
 def _counter_row(counter: kernel.CounterMean, is_shared: bool) -> tuple[str, str, str]:

@@ -11,8 +11,8 @@ from gpuprof_nb._model.names import printable, shorten
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_value
 from gpuprof_nb._views.explorer import Explorer
-from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, headline
-from gpuprof_nb._views.sheets import PROGRESS_HEADINGS, FindingText
+from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, devices_text
+from gpuprof_nb._views.sheets import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
 _MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS, _WIDTH = 8, 400, 16, 100
@@ -28,6 +28,7 @@ def more_remarks(explorer: Explorer) -> list[str]:
     left_out = (
         (len(explorer.top) - TOP_ROWS, "more row", "summary()"),
         (len(explorer.progress) - TOP_ROWS, "more point", "progress()"),
+        (len(explorer.workers) - TOP_ROWS, "more worker", "by_worker()"),
         (len(explorer.findings) - TOP_FINDINGS, "more finding", "findings()"),
     )
     return [f"and {format_count(count, noun)} in {method}" for count, noun, method in left_out if count > 0]
@@ -55,8 +56,10 @@ def findings_text(findings: list[FindingText]) -> list[str]:
 
 def as_text(explorer: Explorer) -> str:
     recording = explorer.recording
-    title = [f"gpuprof: {headline(recording.duration_ns, len(recording.commands), recording.dropped)}"]
-    title += [printable(f"{device}: {name}") for device, name in recording.device_names.items()]
+    title = [f"gpuprof: {explorer.headline}"]
+    devices = [f"{device}: {name}" for device, name in recording.device_names.items()]
+    is_crowd = explorer.workers and len(devices) > TOP_ROWS
+    title += map(printable, [devices_text(recording.device_names)] if is_crowd else devices)
     top = [row[1:] for _, row in explorer.top[:TOP_ROWS]]
     counters = [
         (
@@ -72,6 +75,7 @@ def as_text(explorer: Explorer) -> str:
         title,
         columns([HEADINGS, *top]) if top else [],
         columns([PROGRESS_HEADINGS, *explorer.progress[:TOP_ROWS]], 1) if explorer.progress else [],
+        columns([WORKER_HEADINGS, *explorer.workers[:TOP_ROWS]]) if explorer.workers else [],
         columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],
         findings_text(explorer.findings[:TOP_FINDINGS] + explorer.what_if.best),
         [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in shown_notes(recording))],

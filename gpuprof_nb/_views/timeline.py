@@ -14,6 +14,8 @@ from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._stream.batch import Codes
 from gpuprof_nb._stream.spill import off_heap
 from gpuprof_nb._views import labels
+from gpuprof_nb._views.groups import Groups
+from gpuprof_nb._views.heat import RecordedHeat
 from gpuprof_nb._views.reduce import Spans, bars_of
 from gpuprof_nb._views.scene import (
     BUILDS,
@@ -26,6 +28,7 @@ from gpuprof_nb._views.scene import (
     lane_labels,
     region_lanes,
 )
+from gpuprof_nb._views.worker_lanes import HIDDEN
 
 _KEPT_REGIONS = 6
 _PLACE = ["file", "line", "global_size", "local_size"]
@@ -65,6 +68,11 @@ class Timeline:
         self._site_texts: dict[int, str] = {}
         commands = recording.commands
         lane, self.lanes = _queue_lanes(commands if like is None else like._recording.commands)
+        self._groups: Groups | None = None if like is None else like._groups
+        if like is None and len(recording.workers):
+            self._groups = Groups(recording)
+        if self._groups is not None:
+            lane = self._groups.of_commands
         name, name_rows = codes_of(commands["name"])
         self.names: list[str] = commands["name"].iloc[name_rows].tolist()
         start, end, size = (plain(commands[column]) for column in ("start_ns", "end_ns", "bytes"))
@@ -85,6 +93,18 @@ class Timeline:
         if len(recording.compilations):
             self.lanes.append((BUILDS, "compiling"))
         self._spans = Spans(*off_heap([*map(np.concatenate, zip(*parts, strict=True))]))
+        self.workers: dict[int, str] = {}  # by lane
+        if self._groups is not None:
+            self.lanes, self.workers = self._groups.labels(self._spans.lane)
+
+    @property
+    def heat(self) -> RecordedHeat | None:
+        return None if self._groups is None else self._groups.heat
+
+    @property
+    def devices(self) -> set[str] | None:
+        """Those whose counters are plotted, unless that is all."""
+        return None if self._groups is None else self._groups.devices
 
     def __len__(self) -> int:
         return len(self._spans.start)
@@ -92,7 +112,10 @@ class Timeline:
     def bars(self, start_ns: int, end_ns: int, budget: int, picked: int | None = None) -> np.ndarray:
         """Where they must be merged, the lesser names become one, but for the picked one."""
         spans = self._spans
-        if not (inside := (spans.start <= end_ns) & (spans.end >= start_ns)).all():
+        inside = (spans.start <= end_ns) & (spans.end >= start_ns)
+        if self._groups is not None:
+            inside &= spans.lane != HIDDEN
+        if not inside.all():
             spans = spans.take(np.flatnonzero(inside))
         if len(spans.start) > budget:
             # Negative names count from the end.
@@ -132,11 +155,16 @@ class Timeline:
         self._places += [(rows, row) for row in firsts.tolist()]
         return np.asarray(codes + len(self._places) - len(firsts))
 
+    def _grouped(self, rows: pd.DataFrame, lanes: np.ndarray) -> np.ndarray:
+        return lanes if self._groups is None else self._groups.of_host(rows, lanes)
+
     def _host_spans(self, rows: pd.DataFrame, code: int) -> Spans:
         if rows.empty:
             return Spans.none()
         same, starts, ends = np.full(len(rows), code), plain(rows["start_ns"]), plain(rows["end_ns"])
-        return Spans(same, same, self._sites(rows), starts, ends, np.full(len(rows), MISSING))
+        return Spans(
+            self._grouped(rows, same), same, self._sites(rows), starts, ends, np.full(len(rows), MISSING)
+        )
 
     def _region_spans(self, regions: pd.DataFrame) -> Spans:
         if regions.empty:
@@ -147,7 +175,8 @@ class Timeline:
             self._looks[len(self.names) + code] = labels.region_look(text or "region", code)
         deepest = min(int(depths.max()), DEEPEST - 1)
         self.lanes += region_lanes(deepest + 1)
-        spans = Spans(REGIONS - depths, name + len(self.names), none, plain(regions["start_ns"]), ends, none)
+        lanes = self._grouped(regions, REGIONS - depths)
+        spans = Spans(lanes, name + len(self.names), none, plain(regions["start_ns"]), ends, none)
         spans = spans.take((depths <= deepest) & (ends != MISSING))
         totals = np.bincount(spans.name, spans.end - spans.start)
         self._kept += [code for code in np.argsort(-totals)[:_KEPT_REGIONS].tolist() if totals[code] > 0]

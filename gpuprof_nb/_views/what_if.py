@@ -143,6 +143,7 @@ class WhatIf:
         elapsed_ns = self._recording.duration_ns - round(outcome.nodes[-1])
         bars = timeline.bars(start_ns, end_ns, most_bars)
         scene = Scene(elapsed_ns, "", timeline.lanes, timeline.look_of, timeline.site_text, bars, [], {})
+        scene.workers = timeline.workers
         content, buffers = scene.message()
         goal = replay.goals.named(question.get("point"))[0]
         gain = replay.gain(goal, outcome, speedup)

@@ -9,8 +9,10 @@ import anywidget
 import traitlets
 
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._stream.cluster import ClusterSnapshot
 from gpuprof_nb._stream.store import Snapshot
 from gpuprof_nb._views.bundle import bundle, script
+from gpuprof_nb._views.cluster_feed import ClusterFeed
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.feed import Feed
 from gpuprof_nb._views.scene import Message
@@ -37,7 +39,14 @@ class Channel(anywidget.AnyWidget):
     ) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update."""
         feed = self._feed = Feed(metrics, interval_ns, device)
-        return lambda snapshot, elapsed_ns: self._post(feed.update(snapshot, elapsed_ns))
+
+        def send(snapshot: Snapshot, elapsed_ns: int) -> None:
+            nonlocal feed
+            if isinstance(snapshot, ClusterSnapshot) and not isinstance(feed, ClusterFeed):
+                feed = self._feed = ClusterFeed(metrics, interval_ns)
+            self._post(feed.update(snapshot, elapsed_ns))
+
+        return send
 
     def finish(self, explorer: Explorer) -> None:
         self._explorer, self._feed = explorer, None

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._analysis.regions import parent_rows
+from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.device import run_together
 from gpuprof_nb._analysis.replay.graph import Graph
 from gpuprof_nb._model.records import MISSING
@@ -53,8 +54,10 @@ def _untied(recording: Recording, graph: Graph) -> Iterator[str]:
         )
 
 
-def _threads(_: Recording, graph: Graph) -> Iterator[str]:
-    if (count := int(graph.steps.is_first.sum())) > 1:
+def _threads(recording: Recording, graph: Graph) -> Iterator[str]:
+    if len(recording.workers):
+        yield across.OF_TASKS if len(recording.tasks) else across.OF_RANKS
+    elif (count := int(graph.steps.is_first.sum())) > 1:
         yield (
             f"Locks and joins among the {count:,} host threads are not recorded: "
             f"{format_count(len(np.unique(graph.handed)), 'hand-off')} showed in their timing, and otherwise "

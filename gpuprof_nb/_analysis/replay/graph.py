@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._analysis.regions import rows_by_id
+from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.device import Devices
 from gpuprof_nb._analysis.replay.handoffs import handoffs, predecessors
 from gpuprof_nb._analysis.replay.ordering import ranks
@@ -48,14 +49,16 @@ class _Edges(NamedTuple):
 class Graph:
     def __init__(self, recording: Recording) -> None:
         commands = recording.commands
-        self.steps = steps = Steps(recording)
+        self.steps = steps = Steps(recording, across.round_ends(recording))
         self.timed_rows = np.flatnonzero(commands["start_ns"].notna() & commands["end_ns"].notna())
         self.timed = commands.iloc[self.timed_rows] if len(self.timed_rows) < len(commands) else commands
         self.starts, self.ends = plain(self.timed["start_ns"]), plain(self.timed["end_ns"])
         self._of_commands = slice(1, 1 + len(self.timed))
 
         before = predecessors(steps)
-        self.handed, handing = handoffs(steps, before)
+        is_cluster = len(recording.workers) > 0
+        pairs = across.followed(recording, steps, before) if is_cluster else handoffs(steps, before)
+        self.handed, handing = pairs
         wait_starts, wait_ends = steps.spans("wait")
         before[wait_ends] = wait_starts
         is_node = steps.is_first.copy()

@@ -23,8 +23,10 @@ def predecessors(steps: Steps) -> np.ndarray:
     return before
 
 
-def handoffs(steps: Steps, before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a step and one on another thread that it followed."""
+def handoffs(
+    steps: Steps, before: np.ndarray, processes: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a step and one that it followed, on another thread of its process."""
     firsts, none = np.flatnonzero(steps.is_first), np.empty(0, np.int64)
     if len(firsts) == 1:
         return none, none
@@ -36,6 +38,8 @@ def handoffs(steps: Steps, before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     found = []
     for first, end in zip(firsts, [*firsts[1:], len(steps)], strict=True):
         later = resuming[(steps.thread[resuming] != steps.thread[first]) & (time[resuming] >= time[first])]
+        if processes is not None:
+            later = later[processes[later] == processes[first]]
         earlier = first + np.searchsorted(time[first:end], time[later], "right") - 1
         in_pause = earlier + 1 - first - np.searchsorted(time[first:end], time[before[later]], "right")
         # A thread that fell silent in a wait for the device had nothing to hand over.

@@ -19,7 +19,8 @@ def _body_end_ns(recording: Recording) -> int:
 
 
 class Steps:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, round_ends: np.ndarray) -> None:
+        """At `round_ends`, the main thread had a cluster's results."""
         commands, waits, regions = recording.commands, recording.waits, recording.regions
         # Of steps at one instant, calls keep their order. Then regions end, and then the next ones start.
         lasting = plain(regions["end_ns"]) > plain(regions["start_ns"])
@@ -37,6 +38,7 @@ class Steps:
             kind: np.broadcast_arrays(plain(rows["thread"]), plain(rows[column]), tie)
             for kind, (rows, column, tie) in kinds.items()
         }
+        parts["round"] = np.broadcast_arrays(recording.main_thread or 0, round_ends, _LAST - 1)
         # With no enqueue times, nothing ties the host to the device, and the host is left out.
         self.are_tied = commands.empty or bool(commands["enqueued_ns"].notna().any())
         threads, times, ties = map(np.concatenate, zip(*parts.values(), strict=True))

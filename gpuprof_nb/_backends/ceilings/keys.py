@@ -28,7 +28,7 @@ def digest(*parts: str) -> str:
     return hashlib.sha256(repr((machine, parts)).encode()).hexdigest()[:32]
 
 
-def _hardware_of(label: str) -> Hardware:
+def hardware_of(label: str) -> Hardware:
     """A back end that can tell has a module `identity`, with a function of this name."""
     backend = label.partition(":")[0]
     module = f"gpuprof_nb._backends.{backend}.identity"
@@ -40,7 +40,7 @@ def _hardware_of(label: str) -> Hardware:
 
 def local_device(label: str) -> Local:
     """The device that has this label in this process."""
-    hardware = _hardware_of(label)
+    hardware = hardware_of(label)
     return Local(digest(*hardware), hardware.address)
 
 

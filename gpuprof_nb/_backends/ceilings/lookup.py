@@ -20,7 +20,7 @@ class Found(NamedTuple):
     why_uncached: str | None = None
 
 
-def _was_recorded_by_this_process(about: About) -> bool:
+def was_recorded_by_this_process(about: About) -> bool:
     """Only then do its labels mean this machine's devices.
 
     A recording holds this process's very string. One from a file or a pickle has at most an equal one.
@@ -45,7 +45,7 @@ def with_devices(about: About, labels: Iterable[str]) -> About:
     devices = {}
     for label in labels:
         key, ceilings = _saved(about, label)
-        if _was_recorded_by_this_process(about):
+        if was_recorded_by_this_process(about):
             with suppress(UnavailableError):
                 key = keys.local_device(label).key
         if key is not None:
@@ -65,7 +65,7 @@ def _on_this_machine(key: str | None, label: str) -> keys.Local:
 def find(about: About, label: str, remeasure: bool) -> Found:
     key, known = _saved(about, label)
     try:
-        device = keys.local_device(label) if _was_recorded_by_this_process(about) else None
+        device = keys.local_device(label) if was_recorded_by_this_process(about) else None
         key = device.key if device else key
         known = (cache.read(key) if key else None) or known
         if known is None or remeasure:

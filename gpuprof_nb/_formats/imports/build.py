@@ -133,7 +133,7 @@ class _Builder:
         about = {"recorder": self._trace.recorder, "origin_ns": origin_ns, "versions": self._trace.versions}
         if origin_ns >= _YEAR_2010_NS:
             about["started"] = datetime.fromtimestamp(origin_ns // 10**9, UTC).isoformat()
-        return about
+        return about | self._trace.process
 
     def _time(self, times: np.ndarray) -> np.ndarray:
         return np.where(times == MISSING, MISSING, times - self._origin)

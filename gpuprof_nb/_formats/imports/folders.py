@@ -41,8 +41,12 @@ def _is_broken_output(path: Path, kind: str) -> bool:
     return bool(_PREFIX.match(path.name)) and (kind in ("empty", "utf-16") or (is_csv and kind == "unknown"))
 
 
-def files_in(folder: Path) -> list[list[Path]]:
-    """The files to read, grouped by process."""
+class NoTraceError(ValueError):
+    """A folder holds no other profiler's file."""
+
+
+def files_in(folder: Path) -> tuple[list[list[Path]], bool]:
+    """The files to read, grouped by process; and whether each has a clock of its own, as a rank's does."""
     with naming(folder):
         level = [folder]
         for _ in range(_MOST_LEVELS):
@@ -50,9 +54,12 @@ def files_in(folder: Path) -> list[list[Path]]:
             if len(found) > 1:
                 raise Fault(f"it holds several runs, in {_listing(list(found), folder)}; load one of them")
             if found:
-                return _groups(found.popitem()[1], folder)
+                kinds = found.popitem()[1]
+                if len(kinds) > 1 and set(kinds.values()) == {"torch"}:
+                    return [[path] for path in kinds], True
+                return _groups(kinds, folder), False
             level = [path for place in level for path in _visible(place) if path.is_dir()]
-        raise Fault(f"the folder holds no trace; {FORMATS}")
+    raise NoTraceError(f"cannot load {folder}: the folder holds no trace; {FORMATS}")
 
 
 def _groups(kinds: dict[Path, str], folder: Path) -> list[list[Path]]:

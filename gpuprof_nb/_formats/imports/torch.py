@@ -23,7 +23,10 @@ from gpuprof_nb._formats.imports.text import Fault
 from gpuprof_nb._formats.imports.trace import COPY, FILL, KERNEL, LARGEST, NOTHING, OTHER, Trace, link
 from gpuprof_nb._model.records import MISSING
 
-HEADER_KEYS = ("schemaVersion", "deviceProperties", "baseTimeNanoseconds", "INFO", "WARNING", "ERROR")
+HEADER_KEYS = (
+    *("schemaVersion", "deviceProperties", "baseTimeNanoseconds", "distributedInfo", "host_name"),
+    *("INFO", "WARNING", "ERROR"),
+)
 _EXACT = Context(prec=40)  # the user may have lowered the thread's own precision
 _LARGEST_US = LARGEST // 1000
 # These two take a grid in work items, and Kineto writes it down as it came.
@@ -126,6 +129,9 @@ class TorchReader:
             if key.endswith("_version") and isinstance(value, str | int | Decimal)
         }
         trace.overflowed = any(_OVERFLOW.search(str(header.get(log))) for log in ("INFO", "WARNING", "ERROR"))
+        job = job if isinstance(job := header.get("distributedInfo"), dict) else {}
+        trace.process = {key: job[key] for key in ("rank", "world_size") if type(job.get(key)) is int}
+        trace.process |= {"host": host} if isinstance(host := header.get("host_name"), str) else {}
         self._name_devices(header.get("deviceProperties"))
         self._add_ranges()
         if len(trace.frames):

@@ -90,6 +90,7 @@ class Trace:
     device_names: dict[str, str] = field(default_factory=dict)
     descriptions: dict[str, str] = field(default_factory=dict)  # of counters
     versions: dict[str, str] = field(default_factory=dict)
+    process: dict[str, Any] = field(default_factory=dict)  # its `rank`, `world_size` and `host`, if known
     notes: list[str] = field(default_factory=list)
     cures: dict[str, str] = field(default_factory=dict)  # how this recorder is told to record more
 

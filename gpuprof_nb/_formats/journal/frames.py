@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 # Raise the version with any change to the entries or to the store's LAYOUT, and go on reading the old.
-SIGNATURE, VERSION = b"gpuprof journal ", 1
-FIRST_LINE = SIGNATURE + b"%d\n" % VERSION
+SIGNATURE, VERSION = b"gpuprof journal ", 2
+FIRST_LINE, CLUSTER_FIRST_LINE = (SIGNATURE + b"%d\n" % version for version in (1, 2))
 _HEADER = struct.Struct("<QI")  # the size and the checksum of what follows
 _TAIL_BYTES = 4096
 
@@ -49,7 +49,7 @@ def encode(entry: Entry) -> bytes:
 
 def entries(file: BinaryIO) -> Iterator[Entry]:
     """Up to the first that is cut off, as by a crash in mid-write. One that is damaged raises."""
-    if (first := file.readline(len(FIRST_LINE) + 8)) != FIRST_LINE:
+    if (first := file.readline(len(FIRST_LINE) + 8)) not in (FIRST_LINE, CLUSTER_FIRST_LINE):
         version = first.removeprefix(SIGNATURE).strip()
         if version.isdigit() and int(version) > VERSION:
             raise ValueError(

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gpuprof_nb._analysis.assemble import Run, assemble, with_sources
+from gpuprof_nb._analysis.assemble import Run, with_sources
+from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal.frames import ChecksumError, Entry, entries, fingerprint
 from gpuprof_nb._formats.journal.writer import GROWING
@@ -18,7 +19,9 @@ from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import Site, Source, Unfinished
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._model.workers import Worker
 from gpuprof_nb._stream.batch import LAYOUT
+from gpuprof_nb._stream.cluster import CLUSTER_LAYOUT, ClusterSnapshot
 from gpuprof_nb._stream.packing import unpack
 from gpuprof_nb._stream.spill import Shelf
 from gpuprof_nb._stream.store import Snapshot
@@ -88,7 +91,7 @@ class Journalled:
             known = {field: state[field] for field in ("why_absent", "about", "main_thread", "file")}
             run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={}, **known)
             self._check_span(snapshot, run)
-            recording = with_sources(assemble(snapshot, run), run, self._sources.__getitem__)
+            recording = with_sources(assemble_any(snapshot, run), run, self._sources.__getitem__)
             file.check_fields(recording)
             return replace(recording, notes=[*self._notes(recording, snapshot), *recording.notes])
         except _NONSENSE as error:
@@ -96,10 +99,11 @@ class Journalled:
 
     def _tables(self) -> dict[str, Table]:
         shelf, values = Shelf(), 0
-        tables = {name: Table(dtypes, shelf) for name, dtypes in LAYOUT.items()}
+        layout = CLUSTER_LAYOUT if "workers" in self._state else LAYOUT
+        tables = {name: Table(dtypes, shelf) for name, dtypes in layout.items()}
         for name, packed in self._rows:
             rows = unpack(packed)
-            if {field: column.dtype for field, column in rows.items()} != LAYOUT[name]:
+            if {field: column.dtype for field, column in rows.items()} != layout[name]:
                 raise ValueError(f"its table {name} has other columns than a journal's")
             if (values := values + sum(map(len, rows.values()))) > _MOST_VALUES:
                 raise ValueError(f"it holds more than the limit of {_MOST_VALUES:,} values")
@@ -119,7 +123,7 @@ class Journalled:
             "dropped",
             "notes",
         )
-        return Snapshot(
+        snapshot = Snapshot(
             tables={name: table.frozen() for name, table in self._tables().items()},
             sites=[sites.get(code, Site(None, None, None)) for code in range(max(sites, default=-1) + 1)],
             series_keys=[(device, metric) for device, metric in lists["series_keys"]],
@@ -134,6 +138,9 @@ class Journalled:
             memory={},
             **{field: state[field] for field in as_they_are},
         )
+        if "workers" not in state:
+            return snapshot
+        return ClusterSnapshot(**vars(snapshot), workers=[Worker(*worker) for worker in state["workers"]])
 
     @staticmethod
     def _check_span(snapshot: Snapshot, run: Run) -> None:

@@ -14,8 +14,17 @@ import psutil
 
 from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._backends.sources import source_of
-from gpuprof_nb._formats.journal.frames import FIRST_LINE, Entry, encode, fingerprint, is_journal, journal_of
+from gpuprof_nb._formats.journal.frames import (
+    CLUSTER_FIRST_LINE,
+    FIRST_LINE,
+    Entry,
+    encode,
+    fingerprint,
+    is_journal,
+    journal_of,
+)
 from gpuprof_nb._formats.writing import atomically
+from gpuprof_nb._stream.cluster import ClusterSnapshot
 from gpuprof_nb._stream.packing import pack
 from gpuprof_nb._stream.spill import write_all
 from gpuprof_nb._stream.store import Snapshot
@@ -47,7 +56,8 @@ class Journal:
         first = self._entry(snapshot, run)
         first.facts["process"] = [os.getpid(), psutil.Process().create_time()]
         with atomically(self.path, durable=False) as file:
-            file.write(FIRST_LINE + encode(first))
+            file.write(CLUSTER_FIRST_LINE if isinstance(snapshot, ClusterSnapshot) else FIRST_LINE)
+            file.write(encode(first))
         self._file = FileIO(self.path, "a")
         self._identity = os.fstat(self._file.fileno())
         with suppress(OSError):  # it holds the cells' text, so it is as private as the profile
@@ -99,5 +109,7 @@ class Journal:
             **{field: value for field, value in asdict(run).items() if field not in ("duration_ns", "stats")},
             "earlier": fingerprint(self._target),
         }
+        if isinstance(snapshot, ClusterSnapshot):
+            state["workers"] = snapshot.workers
         before, self._state = self._state, state
         return {key: value for key, value in state.items() if key not in before or before[key] != value}

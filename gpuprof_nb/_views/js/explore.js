@@ -2,7 +2,7 @@
 import { button, element, pickable, remark, setText } from "./dom.js";
 import { SECOND } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
-import { finding, findingList, kernelSheet, progressTable, sourceTables, topRow, topTable } from "./sheets.js";
+import { finding, findingList, kernelSheet, progressTable, sourceTables, topRow, topTable, workerTable } from "./sheets.js";
 import { WhatIf } from "./whatif.js";
 
 export class Explorer {
@@ -29,7 +29,8 @@ export class Explorer {
   }
 
   build() {
-    this.tabs = ["Kernels", "Source", ...(this.hasPoints ? ["Progress"] : []), "What if"].map((name) => Object.assign(
+    const more = [...(this.hasPoints ? ["Progress"] : []), ...(this.frame.byWorker.length > 1 ? ["Workers"] : [])];
+    this.tabs = ["Kernels", "Source", ...more, "What if"].map((name) => Object.assign(
       button(name, "", () => {
         this.tab = name;
         this.showSheets(this.sheets);
@@ -63,7 +64,7 @@ export class Explorer {
     this.sheets = sheets;
     for (const tab of this.tabs) tab.ariaSelected = tab.textContent === this.tab;
     const whatIf = this.tab === "What if";
-    setText(this.scope, whatIf ? "Predicted by replaying this recording" : sheets.scope);
+    setText(this.scope, whatIf ? "Predicted by replaying this recording" : this.tab === "Workers" ? "Whole profile" : sheets.scope);
     this.clear.hidden = !this.selection;
     this.sheet.hidden = whatIf;
     if (whatIf && !this.whatIf) this.sheet.after((this.whatIf = new WhatIf(this)).root);
@@ -72,6 +73,7 @@ export class Explorer {
       pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code)));
     if (this.tab === "Source") this.sheet.replaceChildren(...sourceTables(sheets.sources));
     else if (this.tab === "Progress") this.fill(progressTable(sheets.progress), sheets.morePoints, "progress()");
+    else if (this.tab === "Workers") this.fill(workerTable(this.frame.byWorker), this.frame.moreWorkers, "by_worker()");
     else this.fill(this.rows.length ? topTable(this.rows) : "", sheets.more, "summary()");
     this.showPick();
   }

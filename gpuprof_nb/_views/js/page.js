@@ -42,9 +42,9 @@ function zoom(levels, range) {
     return kept && [own, kept];
   }) ?? [levels[0][0], levels[0][1][0]];
   const points = content.tracks.map((_, track) => finest((own, [, all]) => pointsIn(own, all, track, range)));
-  const { lanes, names, sites, cells, unfinished } = content;
+  const { lanes, names, sites, cells, unfinished, workers, heat } = content;
   const tracks = content.tracks.map((track, i) => ({ ...track, count: points[i].length / 2 }));
-  return [{ lanes, names, sites, cells, unfinished, tracks }, [Float64Array.from(bars), Float64Array.from(points.flatMap((own) => [...own]))]];
+  return [{ lanes, names, sites, cells, unfinished, workers, heat, tracks }, [Float64Array.from(bars), Float64Array.from(points.flatMap((own) => [...own]))]];
 }
 
 const final = await decode(data.final);

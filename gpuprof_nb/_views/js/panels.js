@@ -8,6 +8,7 @@ export const [LEFT, RIGHT] = [84, 20]; // the plots' margins, as in figures.py
 const MOST_LANE_LABELS = 14;
 const LONGEST_LANE_LABEL = 13; // a longer one would widen the margin
 const CHARACTER_WIDTH = 6.2;
+const GROUPED_LANE = 17;
 const DIMMED = 0.13;
 const MOST_DOTS = 80;
 
@@ -78,12 +79,12 @@ export class Timeline extends Panel {
       this.captioned = "";
       const rows = new Map(frame.lanes.map(([code], row) => [code, row]));
       const lanesChanged = String(frame.lanes) !== String(previous?.lanes);
-      if (lanesChanged) this.layOutLanes(frame.lanes.map(([, label]) => label));
+      if (lanesChanged) this.layOutLanes(frame.lanes.map(([, label]) => label), frame.workers && frame.lanes.map(([code]) => frame.workers[code]));
       if (lanesChanged || repicked || frame.bars !== previous.bars) this.model("bars").data = barColumns(frame, rows, picked);
       const { unfinished } = frame;
       this.model("unfinished").data = {
         left: unfinished.map(({ since }) => since / SECOND),
-        right: unfinished.map(() => frame.elapsed / SECOND),
+        right: unfinished.map(({ until }) => (until ?? frame.elapsed) / SECOND),
         top: unfinished.map(({ lane }) => rows.get(lane) + 0.1),
         bottom: unfinished.map(({ lane }) => rows.get(lane) + 0.9),
         colour: unfinished.map(({ colour }) => colour),
@@ -98,7 +99,7 @@ export class Timeline extends Panel {
     if (this.captioned === (this.captioned = String([start, end, scale]))) return;
     const { left, right, top, bottom, alpha, colour } = this.model("bars").data;
     const captions = { x: [], y: [], text: [] };
-    const tallEnough = this.labels.length <= 24;
+    const tallEnough = this.labels.length <= 24 || this.frame.workers;
     const written = []; // bars of several threads can overlap in one lane
     for (let i = 0; tallEnough && i < left.length; i++) {
       const from = Math.max(left[i], start);
@@ -131,19 +132,22 @@ export class Timeline extends Panel {
     return found;
   }
 
-  layOutLanes(labels) {
+  // In a cluster's timeline, `workers` says whose each lane is.
+  layOutLanes(labels, workers) {
     this.labels = labels;
-    const every = Math.ceil(labels.length / MOST_LANE_LABELS);
+    const groups = [...new Set(workers)].filter((_, i) => i % 2 === 0);
+    this.model("groups").data = { y0: groups.map((one) => workers.indexOf(one)), y1: groups.map((one) => workers.lastIndexOf(one) + 1) };
+    const every = workers ? 1 : Math.ceil(labels.length / MOST_LANE_LABELS);
     this.yAxis.ticker.ticks = labels.map((_, row) => row + 0.5).filter((_, row) => row % every === 0);
     this.plot.y_range.setv({ start: labels.length, end: 0 });
-    this.plot.height = 24 + Math.min(this.laneHeight * labels.length, 364);
+    this.plot.height = 24 + Math.min(this.laneHeight * labels.length, workers ? Math.max(240, GROUPED_LANE * labels.length) : 364);
   }
 
   describe(source, index) {
     const { frame } = this;
     if (source.name === "unfinished") {
       const item = frame.unfinished[index];
-      return item ? tooltip([swatch(item.colour), item.name], "not finished yet", item.site) : null;
+      return item ? tooltip([swatch(item.colour), item.name], "not finished yet", item.site, frame.workers?.[item.lane]) : null;
     }
     const bar = frame.bars.subarray(index * BAR.width, (index + 1) * BAR.width);
     if (!bar.length) return null;
@@ -152,7 +156,7 @@ export class Timeline extends Panel {
     const time = count > 1
       ? `${count.toLocaleString("en")} merged: ${formatDuration(busy)} in all, ${formatDuration(busy / count)} each`
       : formatDuration(busy);
-    return tooltip([swatch(colour), name], time, !Number.isNaN(bytes) && formatValue(bytes, "B"), frame.sites[bar[BAR.site]]);
+    return tooltip([swatch(colour), name], time, !Number.isNaN(bytes) && formatValue(bytes, "B"), frame.sites[bar[BAR.site]], frame.workers?.[bar[BAR.lane]]);
   }
 }
 

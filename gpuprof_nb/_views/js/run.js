@@ -36,6 +36,7 @@ function nextFrame(previous, content, buffers) {
   return {
     ...content,
     tracks,
+    heat: content.heat ?? base?.heat, // it comes with some messages only
     bars: joined(base?.bars ?? NOTHING, floats(buffers[0])),
     names: { ...base?.names, ...content.names },
     sites: { ...base?.sites, ...content.sites },

@@ -17,6 +17,10 @@ export function progressTable([headings, ...rows]) {
   return table(headings, rows.map((cells) => tableRow("td", cells, 1)), 1);
 }
 
+export function workerTable([headings, ...rows]) {
+  return table(headings, rows.map((cells) => tableRow("td", cells)));
+}
+
 export function finding([title, detail, evidence, advice], className) {
   return element(
     "p",

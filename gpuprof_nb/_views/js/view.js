@@ -1,6 +1,7 @@
 // The controls and layout. While the cell runs they work in the browser alone: a busy kernel cannot answer.
 import { button, element, remark, setText } from "./dom.js";
 import { Explorer } from "./explore.js";
+import { HeatMap } from "./heat.js";
 import { Overlay } from "./overlay.js";
 import { Counter, SECOND, Timeline } from "./panels.js";
 import { topRow, topTable } from "./sheets.js";
@@ -20,6 +21,7 @@ export class View {
     this.counters = new Map();
     this.chips = new Map();
     this.explorer = null;
+    this.heatMap = null;
     this.selecting = false;
     this.request = 0;
     this.onMoved = (start, end) => this.setMode("manual", [start, end]);
@@ -128,12 +130,13 @@ export class View {
     }
     const finest = this.explorer?.frameFor(this.range) ?? frame;
     this.timeline.draw(finest, this.explorer?.picked ?? null, ...this.range, ink);
+    if (finest.heat) this.drawHeat(finest.heat, ink);
     this.drawCounters(finest, ink);
     this.drawControls(frame);
     this.overlay.draw(frame.cells, this.explorer?.selection);
     this.explorer?.whatIf?.draw(this.range, ink);
     // While it runs, only regions need names on their bars: the table gives the commands' colours.
-    if (frame.final || frame.lanes.some(([, label]) => label === "regions")) this.timeline.caption(...this.range);
+    if (frame.final || frame.workers || frame.lanes.some(([, label]) => label === "regions")) this.timeline.caption(...this.range);
     if (!frame.final) this.running.replaceChildren(frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
   }
 
@@ -147,6 +150,11 @@ export class View {
     return this.chosen.get(key) ?? this.frame.tracks.find((track) => track.key === key).shown;
   }
 
+  drawHeat(heat, ink) {
+    if (!this.heatMap) this.timeline.root.after((this.heatMap = new HeatMap(this.bundle, this.onMoved)).root);
+    this.heatMap.draw(heat, ...this.range, ink);
+  }
+
   drawCounters(frame, ink) {
     const shown = frame.tracks.filter(({ key, points }) => this.shows(key) && points.length);
     for (const [key, counter] of this.counters) {
@@ -154,7 +162,7 @@ export class View {
       counter.dispose();
       this.counters.delete(key);
     }
-    let above = this.timeline.root;
+    let above = (this.heatMap ?? this.timeline).root;
     for (const track of shown) {
       if (!this.counters.has(track.key)) this.counters.set(track.key, new Counter(this.bundle, track, this.onMoved));
       const counter = this.counters.get(track.key);
@@ -208,6 +216,7 @@ export class View {
     this.themeWatch.disconnect();
     this.sizeWatch.disconnect();
     for (const panel of [this.timeline, ...this.counters.values()]) panel.dispose();
+    this.heatMap?.dispose();
     this.explorer?.whatIf?.dispose();
     this.root.remove();
   }

@@ -1,0 +1,1 @@
+"""Profiles of several processes: a cluster's workers, or a job's ranks."""

@@ -1,0 +1,115 @@
+"""From a cluster's snapshot to the public tables."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.assemble import Run, assemble
+from gpuprof_nb._analysis.cluster.labelling import NO_WORKER, labelled
+from gpuprof_nb._analysis.regions import RecordedRegions
+from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import SCHEMAS, Recording, nullable, plain, table, table_of_rows
+from gpuprof_nb._model.workers import ID_BITS, STRIDE
+from gpuprof_nb._stream.batch import Columns
+from gpuprof_nb._stream.cluster import ClusterSnapshot
+from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._stream.table import Frozen
+
+
+def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
+    if not isinstance(snapshot, ClusterSnapshot):
+        return assemble(snapshot, run)
+    recording = assemble(replace(snapshot, tables=snapshot.tables | _as_of_one_process(snapshot)), run)
+    regions, stats = recording.regions, recording.stats
+    if isinstance(stats.get("drain_ns"), int):  # workers stop a little after the notebook
+        stats = stats | {"drain_ns": stats["drain_ns"] + recording.duration_ns - run.duration_ns}
+    rows = [one._replace(end_ns=min(one.end_ns, recording.duration_ns)) for one in snapshot.workers]
+    recording = replace(
+        recording,
+        workers=table_of_rows("workers", [row[: len(SCHEMAS["workers"])] for row in rows]),
+        tasks=_tasks(snapshot),
+        # A clock fit may have moved between the two ends.
+        regions=regions.assign(end_ns=regions["end_ns"].clip(lower=regions["start_ns"])),
+        stats=stats,
+    )
+    recording = replace(recording, samples=_while_watched(recording))
+    by_thread = ("regions", "marks", "compilations")
+    known = {name: _worker_of(getattr(recording, name)["thread"]) for name in by_thread}
+    return labelled(recording, known | {"samples": _reporters(recording.samples, snapshot)})
+
+
+def _worker_of(threads: "pd.Series[int]") -> np.ndarray:
+    return np.asarray(np.maximum(plain(threads) // STRIDE, NO_WORKER))
+
+
+def take(rows: Columns, chosen: np.ndarray) -> Columns:
+    return {field: column[chosen] for field, column in rows.items()}
+
+
+def summed_levels(changes: Columns, totals: dict[int, float]) -> Columns:
+    """In order of time, each series' sum over the workers. `totals` holds the sums so far."""
+    rows = take(changes, np.argsort(changes["time_ns"], kind="stable"))
+    for code in np.unique(rows["series"]).tolist():
+        own = rows["series"] == code
+        rows["value"][own] = levels = totals.get(code, 0) + np.cumsum(rows["value"][own])
+        totals[code] = float(levels[-1])
+    return rows
+
+
+def _as_of_one_process(snapshot: ClusterSnapshot) -> dict[str, Frozen]:
+    commands, timings = dict(snapshot.tables["commands"]), dict(snapshot.tables["timings"])
+    commands = take(commands, np.argsort(commands["id"], kind="stable"))
+    timings = take(timings, np.isin(timings["id"], commands["id"]))
+    # What a worker left unfinished is not in flight for ever.
+    is_over = np.array([worker.is_over for worker in snapshot.workers])
+    left = np.setdiff1d(commands["id"][is_over[commands["id"] >> ID_BITS]], timings["id"])
+    never = {"id": left, "start_ns": np.full(len(left), MISSING), "end_ns": np.full(len(left), MISSING)}
+    tables = {
+        "commands": commands,
+        "timings": {field: np.append(column, never[field]) for field, column in timings.items()},
+        "levels": summed_levels(dict(snapshot.tables["levels"]), {}),
+    }
+    return {name: Frozen([], rows) for name, rows in tables.items()}
+
+
+def _tasks(snapshot: ClusterSnapshot) -> pd.DataFrame:
+    arrivals, departures, keys = (dict(snapshot.tables[n]) for n in ("arrivals", "departures", "task_keys"))
+    ids = RecordedRegions(arrivals, departures).enclosing(keys["region"], np.full(len(keys["key"]), MISSING))
+    rows = pd.DataFrame({"id": ids, "key": keys["key"]})
+    own, inputs = (rows[(ids != MISSING) & (keys["is_input"] == flag)] for flag in (0, 1))
+    # A key may be computed again, as after a worker's death. Regions' ids are in order of time.
+    made_by = own.rename(columns={"id": "after"}).sort_values("after").assign(made=lambda r: r["after"])
+    pairs = pd.merge_asof(inputs.sort_values("id"), made_by, left_on="id", right_on="made", by="key")
+    pairs = pairs.dropna(subset="after")
+    free = np.setdiff1d(own["id"], pairs["id"])
+    later = np.append(pairs["id"].to_numpy(np.int64), free)
+    earlier = np.append(pairs["after"].to_numpy(np.int64), np.full(len(free), MISSING))
+    order = np.lexsort((earlier, later))
+    return table("tasks", {"id": later[order], "after": nullable(earlier[order])})
+
+
+def _while_watched(recording: Recording) -> pd.DataFrame:
+    """Before a device's first worker joined and after its last one left, no commands does not mean idle."""
+    samples, commands, workers = recording.samples, recording.commands, recording.workers
+    devices = samples["device"].cat.categories
+    used = commands["device"].cat.set_categories(devices).cat.codes.to_numpy()
+    users = plain(commands["id"]) >> ID_BITS
+    since, until = np.full(len(devices) + 1, np.iinfo(np.int64).max), np.zeros(len(devices) + 1, np.int64)
+    np.minimum.at(since, used, plain(workers["start_ns"])[users])
+    np.maximum.at(until, used, plain(workers["end_ns"])[users] + recording.stats["interval_ns"] * 3 // 2)
+    codes, times = samples["device"].cat.codes.to_numpy(), samples["time_ns"].to_numpy()
+    is_derived = samples["metric"].isin([metric.name for metric in (*FROM_COMMANDS, BUFFER_BYTES)])
+    unwatched = is_derived.to_numpy() & ((times <= since[codes]) | (times > until[codes]))
+    unwatched &= (samples["device"] != USER).to_numpy()
+    return samples[~unwatched].reset_index(drop=True) if unwatched.any() else samples
+
+
+def _reporters(samples: pd.DataFrame, snapshot: ClusterSnapshot) -> np.ndarray:
+    """Who gave each value to `gp.counter`. The samples hold those in order of time, then of series."""
+    counters = dict(snapshot.tables["counters"])
+    workers = np.full(len(samples), NO_WORKER)
+    order = np.lexsort((counters["series"], counters["time_ns"]))
+    workers[(samples["device"] == USER).to_numpy()] = counters["worker"][order]
+    return workers

@@ -1,0 +1,76 @@
+"""How much of the time each worker was at work."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.cluster.labelling import positions
+from gpuprof_nb._analysis.intervals import covered, union
+from gpuprof_nb._model.tables import SCHEMAS, Recording, plain, table
+
+
+class Stints(NamedTuple):
+    """Spans of time, each of one worker."""
+
+    worker: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Stints":
+        return cls(*np.empty((len(cls._fields), 0), np.int64))
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Stints":
+        """Of the rows that have ended."""
+        known = np.asarray(rows["end_ns"].notna() & rows["worker"].notna())
+        return cls(positions(rows), plain(rows["start_ns"]), plain(rows["end_ns"])).take(known)
+
+    def take(self, rows: np.ndarray) -> "Stints":
+        return Stints(*(column[rows] for column in self))
+
+    def joined(self, other: "Stints") -> "Stints":
+        return Stints(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def totals(self, count: int) -> np.ndarray:
+        return np.bincount(self.worker, self.end - self.start, count).round().astype(np.int64)
+
+
+class Busy:
+    """Each worker's union of spans. They are laid end to end on one axis, so one search serves all."""
+
+    def __init__(self, stints: Stints) -> None:
+        self._width = int(stints.end.max(initial=0)) + 1
+        offsets = stints.worker * self._width
+        self._union = union(offsets + np.maximum(stints.start, 0), offsets + np.maximum(stints.end, 0))
+
+    def between(self, edges: np.ndarray) -> np.ndarray:
+        """With a row of `edges` for each worker: the nanoseconds between each one and the next."""
+        edges = np.clip(edges, 0, self._width - 1) + self._width * np.arange(len(edges))[:, None]
+        return covered(*self._union, edges[:, :-1], edges[:, 1:])
+
+    def totals(self, count: int) -> np.ndarray:
+        return self.between(np.tile([0, self._width], (count, 1)))[:, 0]
+
+
+def task_rows(recording: Recording) -> pd.DataFrame:
+    regions = recording.regions
+    return regions[regions["id"].isin(recording.tasks["id"])]
+
+
+def by_worker(recording: Recording) -> pd.DataFrame:
+    workers, count = recording.workers, len(recording.workers)
+    if not count:
+        return table("by_worker", {column: [] for column in SCHEMAS["by_worker"]})
+    tasks, commands = task_rows(recording), recording.commands
+    launched, timed = np.bincount(positions(commands), None, count), Stints.of(commands)
+    untimed = (launched > 0) & (np.bincount(timed.worker, None, count) == 0)
+    columns = {
+        "tasks": np.bincount(positions(tasks), None, count),
+        "task_ns": Stints.of(tasks).totals(count),
+        "commands": launched,
+        "busy_ns": pd.arrays.IntegerArray(Busy(timed).totals(count), untimed),
+        "wait_ns": Stints.of(recording.waits).totals(count),
+    }
+    return table("by_worker", {**{str(name): column for name, column in workers.items()}, **columns})

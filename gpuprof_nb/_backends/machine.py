@@ -1,0 +1,35 @@
+"""Which machine, device and rank this is, in a form that other processes can compare with their own."""
+
+import hashlib
+import os
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from gpuprof_nb._backends.ceilings import keys
+
+# Of torchrun, Open MPI, MPICH and Intel MPI, PMIx, and Slurm's srun.
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+
+
+@cache
+def machine() -> str:
+    return keys.digest()
+
+
+def device_identity(label: str) -> str:
+    """Equal in all processes that see the same device. A UUID holds across containers too."""
+    with suppress(Exception):  # a back end that cannot tell has labels that are the machine's own
+        address = keys.hardware_of(label).address
+        if address.startswith("uuid:"):
+            return hashlib.sha256(address.encode()).hexdigest()[:32]
+        return keys.digest(address)
+    return keys.digest(label)
+
+
+def rank() -> dict[str, Any]:
+    """For `about`: nothing, unless a launcher has numbered this process."""
+    for variable in _RANK_VARIABLES:
+        if (text := os.environ.get(variable, "")).isdecimal():
+            return {"rank": int(text[:9])}
+    return {}

@@ -1,0 +1,198 @@
+"""In the notebook: all workers' letters, made into one store and one account of it."""
+
+import platform
+import threading
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from gpuprof_nb._analysis.assemble import Run
+from gpuprof_nb._backends.machine import machine
+from gpuprof_nb._cluster import roster
+from gpuprof_nb._cluster.clock import WorkerClock
+from gpuprof_nb._cluster.inflow import Common, Inflow
+from gpuprof_nb._cluster.roster import Member
+from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.workers import NOTEBOOK, attributed, unused
+from gpuprof_nb._pipeline import cause
+from gpuprof_nb._stream.cluster import ClusterSnapshot
+
+_BY_DEVICE = ("device_names", "counter_devices", "clock_uncertainty_ns", "why_absent", "metric_groups")
+
+
+class Gathering:
+    """Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._common = Common()
+        self._own = Inflow(self._common, 0, NOTEBOOK, platform.node(), None, True)
+        self._inflows = [self._own]
+        self._members: dict[str, Member] = {}  # by the id of Dask's
+        self._origin_ns: int | None = None
+        self._stop_ns: int | None = None
+        self._account: dict[str, Any] | None = None  # None when it must be worked out again
+        self.batches = self.batch_bytes = 0
+
+    def unlock_after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._common.store.unlock_after_fork()
+
+    def note(self, sentence: str) -> None:
+        self._common.store.note(sentence)
+
+    def count(self) -> tuple[int, int]:
+        """How many workers are yet to send a first batch, and how many a last one."""
+        with self._lock:
+            members = self._members.values()
+            return sum(not one.is_ready for one in members), sum(not one.is_done for one in members)
+
+    def begin(self, origin_ns: int) -> None:
+        """The notebook's clock has started."""
+        with self._lock:
+            self._origin_ns = origin_ns
+            for member in sorted(self._members.values(), key=lambda one: (len(one.name), one.name)):
+                member.is_late = not member.is_ready
+                self._pour(member)
+
+    def stop(self, stop_ns: int) -> None:
+        self._stop_ns = stop_ns
+
+    def give_up(self) -> None:
+        """On all that has not come."""
+        with self._lock:
+            for member in self._members.values():
+                self._end(member)
+
+    def take_own(self, batch: bytes) -> None:
+        with self._lock:
+            if self._own.take(batch, 0, 0):
+                self._account = None
+
+    def take_roster(self, names: dict[str, str], now_ns: int) -> None:
+        with self._lock:
+            for identity, name in names.items():
+                self._member(identity, name)
+            for identity, member in self._members.items():
+                if identity not in names and member.left_ns is None:
+                    member.left_ns = 0 if self._origin_ns is None else now_ns - self._origin_ns
+                    self._end(member)
+
+    def take_letter(self, letter: dict[str, Any], arrived_ns: int) -> None:
+        """`arrived_ns` is no earlier than when it reached the scheduler."""
+        with self._lock:
+            member = self._member(letter["id"], letter["name"])
+            if member.problem is None:
+                try:
+                    self._read(member, letter, arrived_ns)
+                except Exception as error:
+                    self._fail(member, f"a batch could not be read, so it ends there ({cause(error)}).")
+
+    def _member(self, identity: str, name: str) -> Member:
+        if identity not in self._members:
+            self._members[identity] = Member(name, is_late=self._origin_ns is not None)
+        return self._members[identity]
+
+    def _read(self, member: Member, letter: dict[str, Any], arrived_ns: int) -> None:
+        if letter.get("is_guest"):
+            self._fail(member, roster.GUEST)
+        elif "problem" in letter:
+            failure = f"profiling failed ({letter['problem'][:300]})."
+            self._fail(member, roster.ABSENT if letter["is_absent"] else failure)
+        elif "hello" in letter:
+            member.hello, member.clock = letter["hello"], WorkerClock(letter["hello"]["machine"] == machine())
+        else:
+            assert member.clock is not None
+            asked_ns, heard_ns, sent_ns = letter["clock"]
+            member.clock.observe(asked_ns, heard_ns, sent_ns, arrived_ns)
+            if "batch" in letter:
+                member.waiting.append(bytes(letter["batch"]))
+                self._pour(member)
+            if letter.get("is_last"):
+                member.has_closed = True
+                self._end(member)
+
+    def _pour(self, member: Member) -> None:
+        hello, clock = member.hello, member.clock
+        if self._origin_ns is None or not member.waiting or hello is None or clock is None:
+            return
+        if member.inflow is None:
+            name = unused(member.name, [inflow.worker.name for inflow in self._inflows])
+            about = hello["host"], hello["threads"], hello["machine"] == machine()
+            member.inflow = Inflow(self._common, len(self._inflows), name, *about)
+            self._inflows.append(member.inflow)
+            if member.is_done:
+                member.inflow.end()
+        shift_ns = hello["origin_ns"] + clock.offset_ns - self._origin_ns
+        while member.waiting:
+            batch = member.waiting.pop(0)
+            self.batches, self.batch_bytes = self.batches + 1, self.batch_bytes + len(batch)
+            if member.inflow.take(batch, shift_ns, clock.uncertainty_ns or 0) or member.is_done:
+                self._account = None
+
+    def _fail(self, member: Member, problem: str) -> None:
+        member.problem = problem
+        member.waiting.clear()
+        self._end(member)
+
+    def _end(self, member: Member) -> None:
+        if not member.is_done and member.inflow is not None:
+            member.inflow.end()
+        member.is_done, self._account = True, None
+
+    def snapshot(self) -> ClusterSnapshot:
+        with self._lock:
+            store, account = self._common.store, self._accounted()
+            living = [inflow for inflow in self._inflows if not inflow.worker.is_over]
+            as_of_ns = min(inflow.worker.end_ns for inflow in living)
+            store.reach(store.origin_ns + as_of_ns)
+            plain = store.snapshot()
+            silences = [] if plain.tables["commands"].size else account["silences"]
+            fields = {
+                **{key: account[key] for key in (*_BY_DEVICE[:3], "host_devices", "unordered_queues")},
+                "polled": list(self._common.polled.values()),
+                "unfinished": [item for inflow in living for item in inflow.unfinished],
+                "dropped": {what: count + account["dropped"][what] for what, count in plain.dropped.items()},
+                "notes": [*plain.notes, *account["notes"], *silences],
+            }
+            return ClusterSnapshot(**vars(plain) | fields, workers=[one.worker for one in self._inflows])
+
+    def run(self, own: Run) -> Run:
+        """The notebook's own, with what the workers add."""
+        with self._lock:
+            account, thread = self._accounted(), self._own.numbering.thread(own.main_thread or 0)
+            keys = {
+                label: {"key": key, "ceilings": None} for label, key in self._common.ceilings_keys.items()
+            }
+        about = {key: value for key, value in own.about.items() if key not in ("counter_devices", "rank")}
+        about |= {key: account[key] for key in ("counter_devices", "metric_groups") if account[key]}
+        # Copies of the texts, so that the roofline goes by the keys and not by this process's labels.
+        about |= {
+            "versions": {k: v.encode().decode() for k, v in about["versions"].items()},
+            "roofline": keys,
+        }
+        known = {"metrics": account["metrics"], "why_absent": account["why_absent"]}
+        return replace(own, about=about, main_thread=thread, **known)
+
+    def _accounted(self) -> dict[str, Any]:
+        if self._account is None:
+            states = [(inflow.worker.name, inflow.state) for inflow in self._inflows]
+            account: dict[str, Any] = {
+                key: {name: value for _, state in states for name, value in state.get(key, {}).items()}
+                for key in _BY_DEVICE
+            }
+            for key in ("host_devices", "unordered_queues"):
+                account[key] = {item for _, state in states for item in state.get(key, ())}
+            metrics = {one[0]: one for _, state in states for one in state.get("metrics", ())}
+            account["metrics"] = [Metric(*one) for one in metrics.values()]
+            account["dropped"] = dropped = Counter[str]()
+            for inflow in self._inflows:
+                dropped.update(inflow.state.get("dropped", {}))
+                dropped.update(inflow.behind if inflow.worker.is_over else {})
+            account["silences"] = [*{one: None for _, state in states for one in state.get("silences", ())}]
+            account["notes"] = [
+                *roster.notes(list(self._members.values()), self._stop_ns),
+                *attributed([(name, state.get("notes", ())) for name, state in states]),
+            ]
+            self._account = account
+        return self._account

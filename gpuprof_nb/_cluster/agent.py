@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import psutil
 
 from gpuprof_nb import _pipeline
-from gpuprof_nb._backends import host
+from gpuprof_nb._backends import callsite, host
 from gpuprof_nb._backends.choosing import choose
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._backends.sampler.process import shut_down
@@ -55,6 +55,7 @@ class Agent:
 
     async def start(self) -> None:
         try:
+            callsite.pickled_for.add(self)
             if not self._is_guest:
                 await self._aside(self._open)
             tasks.watch(self._worker, self._task_keys)
@@ -89,6 +90,7 @@ class Agent:
 
     async def _clean_up(self) -> None:
         tasks.unwatch(self._worker, self._task_keys)
+        callsite.pickled_for.discard(self)
         try:
             await self._aside(self._close)
         finally:

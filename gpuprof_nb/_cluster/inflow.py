@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuprof_nb._backends.callsite import PICKLED
 from gpuprof_nb._cluster.batches import decode
+from gpuprof_nb._cluster.pickled import Origins
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
 from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, Worker, host_label
@@ -29,6 +31,7 @@ class Common:
         self.pollers: dict[tuple[str | None, str], Inflow] = {}
         self.polled: dict[tuple[str | None, str], Series] = {}
         self.departures = 0
+        self.origins = Origins()
 
     def counter_code(self, metric: Metric) -> int:
         known = self.catalog.counters
@@ -97,6 +100,9 @@ class Inflow:
 
     def _site(self, fields: Sequence[Any]) -> Site:
         site = Site._make(tuple(field) if isinstance(field, list) else field for field in fields)
+        if site.file is not None and site.file.startswith(PICKLED):
+            file = self._common.origins.file_of(site.file)
+            site = site._replace(file=file, line=None if file is None else site.line)
         thread, queue = self.numbering.thread, self.numbering.queue
         return site._replace(
             thread=None if site.thread is None else thread(site.thread),

@@ -7,6 +7,7 @@ notebook has collected it. So the scheduler holds one letter for each worker at 
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -38,7 +39,8 @@ class Recorder(WorkerPlugin):
             return None
 
         try:
-            module = await asyncio.to_thread(import_module, "gpuprof_nb._cluster.agent")
+            with ThreadPoolExecutor(1) as thread:  # the loop's own would keep a thread for good
+                module = await asyncio.wrap_future(thread.submit(import_module, "gpuprof_nb._cluster.agent"))
             agent = module.Agent(worker, self.name, self._settings, post)
             await agent.start()
         except Exception as error:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from gpuprof_nb._backends.callsite import is_users, user_place
+from gpuprof_nb._backends.callsite import file_of, is_users, user_place
 from gpuprof_nb._backends.opencl.fast_path import FastPath, plan
 from gpuprof_nb._backends.opencl.native import END, Between
 from gpuprof_nb._backends.opencl.outbox import Outbox
@@ -164,7 +164,7 @@ class Launches:
         )
         if usual is not None and outer and not empty and lane.in_order and not traced.why_untimed:
             key, frame = usual
-            if is_users(frame) and place == (frame.f_code.co_filename, frame.f_lineno):
+            if is_users(frame) and place == (file_of(frame), frame.f_lineno):
                 self._recorder.lane_of_site[site] = lane
                 shadow = 0 if traced.shadow is None else traced.shadow.handle
                 packed = plan(traced.handle.int_ptr, shadow, kernel.int_ptr, outer, inner)

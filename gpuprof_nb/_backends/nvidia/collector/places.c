@@ -67,6 +67,15 @@ static const char *as_utf8(PyObject *text, char scratch[LONGEST_PATH]) {
     return scratch;
 }
 
+#define PICKLED "<dynamic-code>"
+
+/* cloudpickle drops a function's file. The notebook finds it again by this. */
+static const char *pickled_name(PyCodeObject *code, char scratch[LONGEST_PATH]) {
+    char name[LONGEST_PATH];
+    snprintf(scratch, LONGEST_PATH, PICKLED " %d %.900s", code->co_firstlineno, as_utf8(code->co_qualname, name));
+    return scratch;
+}
+
 static bool is_named(PyCodeObject *code, const char *name) {
     return PyUnicode_IS_ASCII(code->co_name) && !strcmp(PyUnicode_DATA(code->co_name), name);
 }
@@ -91,7 +100,10 @@ int64_t users_line(char scratch[LONGEST_PATH], const char **file) {
         /* The interpreter's own frames, which Python hides too. */
         if (frame->owner > FRAME_OWNED_BY_FRAME_OBJECT || _PyFrame_IsIncomplete(frame)) continue;
         PyCodeObject *code = CODE_OF(frame);
-        if (is_users(*file = as_utf8(code->co_filename, scratch))) return line_of(frame) + lines_below;
+        if (is_users(*file = as_utf8(code->co_filename, scratch))) {
+            if (!strcmp(*file, PICKLED)) *file = pickled_name(code, scratch);
+            return line_of(frame) + lines_below;
+        }
         if (timed_line && is_named(code, "run_cell_magic")) {
             lines_below += timed_line;
             timed_line = 0;

@@ -40,7 +40,7 @@ def spread(
 def covered(starts: np.ndarray, ends: np.ndarray, since: np.ndarray, until: np.ndarray) -> np.ndarray:
     """How much of each window from `since` to `until` lies in the intervals, which `union` has made."""
     if not len(starts):
-        return np.zeros(len(since), np.int64)
+        return np.zeros(since.shape, np.int64)
     earlier = np.cumsum(ends - starts) - (ends - starts)
 
     def before(times: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 _CLOCK_ROUNDS = 4
 # A worker that is closing must not wait long for a notebook that is stalled.
 _CLOSING_S = 3.0
+_FORGET_S = 10.0
 
 
 def _descends_from(notebook: dict[str, Any]) -> bool:
@@ -43,6 +44,7 @@ class Agent:
         if settings["version"] != VERSION:
             raise RuntimeError("its gpuprof_nb is of another release than the notebook's")
         self._worker, self._settings, self._post = worker, settings, post
+        self._session = session
         shared = TaskKeys.of_recordings.get((os.getpid(), session))
         self._is_guest = shared is not None
         self._task_keys = shared or TaskKeys(session)
@@ -103,7 +105,8 @@ class Agent:
             elif await self._post(is_guest=True):
                 await self._stopping.wait()
         except ConnectionError:
-            pass  # the notebook is gone
+            # The notebook is gone. The scheduler's removal of the plugin may have overtaken its arrival.
+            asyncio.get_running_loop().call_later(_FORGET_S, self._worker.plugins.pop, self._session, None)
         except Exception as error:
             await self._post(problem=ascii(cause(error))[1:-1], is_absent=False)
         finally:

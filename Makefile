@@ -44,7 +44,7 @@ $(BIN)/python:
 
 $(VENV)/.lab: pyproject.toml | $(BIN)/python
 	@echo "Installing into $(VENV); the first time takes a few minutes."
-	$(INSTALL) --editable '.[cpu,lab]'
+	$(INSTALL) --editable '.[cpu,dask,lab]'
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.lab

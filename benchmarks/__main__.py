@@ -21,6 +21,7 @@ GROUPS = (
     "points",
     "replay",
     "accuracy",
+    "cluster",
     "nvidia",
     "amd",
     "intel",

@@ -4,6 +4,7 @@ channels:
 dependencies:
   - python=3.12
   - jupyterlab>=4.2
+  - distributed>=2024.8
   - pyopencl>=2025.2
   - pocl-cpu
   - binutils  # PoCL links each kernel with `ld`

@@ -29,7 +29,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     copied, shipped = (
         {n.name: n.read_bytes() for n in f.glob("*.ipynb")} for f in (tmp_path / "course", NOTEBOOKS)
     )
-    assert (len(copied), copied) == (9, shipped)
+    assert (len(copied), copied) == (10, shipped)
 
 
 def test_the_demo_prints_the_tours_summaries_and_writes_its_page(any_opencl, tmp_path):

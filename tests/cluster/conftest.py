@@ -17,7 +17,7 @@ def client(any_opencl):
 
 @pytest.fixture(scope="package")
 def profile(client):
-    """`TASKS` steps on each worker, a last one that takes them all as inputs, and a launch in the notebook."""
+    """`TASKS` steps on each worker, a task that takes them all as inputs, and a launch in the notebook."""
     work.launch()
     with gp.Session(cluster=client) as session:
         steps = [

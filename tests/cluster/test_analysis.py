@@ -131,7 +131,7 @@ def test_a_warm_up_other_kinds_of_task_and_a_worker_that_left_are_no_finding():
 
 
 def pipeline(load=40, fit=20, report=10):
-    """Two rounds. In each, `fit` on b needs `load` on a, while c reports; then the notebook thinks for 5 ms."""
+    """Two rounds. In each, `fit` on b needs `load` on a, while c reports; then the notebook takes 5 ms."""
     cluster, now = PaperCluster("abc"), 0
     a, b, c = cluster.workers
     for key in (10, 20):

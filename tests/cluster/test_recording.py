@@ -195,7 +195,12 @@ def test_a_slow_worker_is_a_straggler_and_what_if_follows_it_across_workers(clie
 
 
 def test_the_magic_finds_the_client_and_the_cell_that_defined_the_task(client, tmp_path):
-    definition = "import numpy as np\nfrom tests.cluster import work\ndef task(_):\n    queue, buffer, grind = work._device()\n    with work._launching:\n        grind(queue, (1,), None, buffer, np.uint32({})).wait()"
+    definition = """import numpy as np
+from tests.cluster import work
+def task(_):
+    queue, buffer, grind = work._device()
+    with work._launching:
+        grind(queue, (1,), None, buffer, np.uint32({})).wait()"""
     with running_kernel(tmp_path) as kernel:
         root = str(inspect.getfile(work)).removesuffix("/tests/cluster/work.py")
         kernel.value(f"import sys; sys.path.insert(0, {root!r})\n%load_ext gpuprof_nb")

@@ -4,7 +4,8 @@ from tests.formats.written_traces import cells
 
 
 def test_a_pickled_tasks_kernels_have_their_line_and_the_gpu_is_read_once(profiled):
-    ran = profiled("""
+    ran = profiled(
+        """
         from tests.cluster.clusters import local_cluster, on
         def task():
             cuda, arguments = Cuda(), (ctypes.c_void_p * 1)(ctypes.addressof(length := ctypes.c_uint64(MS)))
@@ -16,7 +17,10 @@ def test_a_pickled_tasks_kernels_have_their_line_and_the_gpu_is_read_once(profil
             with local_cluster(2) as client, gp.Session(cluster=client) as session:
                 client.gather([on(client, name, task) for name in "01"])
                 settle_in(session, "device.power", count=5)
-    """)
+    """,
+        env={"DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "False"},
+    )  # Dask's own, which the stand-in lacks
+    assert ran.profile.notes == []
     profile, line = ran.profile, ran.line("cuLaunchKernel")
     assert sorted(cells(profile.commands, "worker", "device", "line")) == [
         (name, "nvidia:0", line) for name in "01"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuprof_nb._analysis.cluster.busy import task_rows
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, place_of, share
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.intervals import covered, length, union
@@ -82,6 +83,10 @@ def _wait_in_loop(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
     following = gaps.after[gap]
     enqueued = plain(commands["enqueued_ns"])[following]
     stalls = (gaps.since[gap] <= ends) & (ends <= gaps.until[gap]) & (following >= 0) & (enqueued >= ends)
+    if len(recording.workers):  # another thread's command, or another task's, did not wait for this one
+        began = np.sort(plain(task_rows(recording)["start_ns"]))
+        stalls &= plain(commands["thread"])[following] == plain(waits["thread"])
+        stalls &= np.searchsorted(began, ends) == np.searchsorted(began, enqueued, "right")
     lines, _ = codes_of(waits["file"], waits["line"])
     stalls &= np.bincount(lines, stalls)[lines] >= _FEWEST_WAITS
     if stalls.any():

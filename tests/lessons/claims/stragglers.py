@@ -1,0 +1,17 @@
+workers = lockstep.by_worker().set_index("worker").drop("notebook")
+assert list(workers["commands"]) == [STEPS] * 3
+assert workers["busy_ns"].idxmax() == "2"
+[finding] = lockstep.findings().query("kind == 'straggler'").itertuples()
+assert finding.evidence.startswith("On worker 2, the task fit ")
+assert "its device is slower" in finding.advice
+assert "kernel(queue" in lockstep.by_line()["code"][0]
+assert gains["fit"] > gains["combine"]
+shares = shared.by_worker().set_index("worker")["commands"].drop("notebook")
+assert (shares.sum(), shares.idxmin()) == (STEPS * PIECES, "2")
+assert slowest(shared.regions.query("name == 'fit'")) in shares.index
+
+hinted("as text", "straggler", lambda tasks: 1)
+hinted("not the total", "straggler", lambda tasks: tasks["worker"].value_counts().idxmax())
+hinted(
+    "median", "straggler", lambda tasks: (tasks.end_ns - tasks.start_ns).groupby(tasks.worker).mean().idxmax()
+)

@@ -103,9 +103,7 @@ def _counter() -> Plot:
 def _heat() -> Plot:
     panel = _panel(80, None)
     columns = {column: column for column in ("image", "x", "y", "dw", "dh")}
-    image = panel.image_rgba(
-        source=_source("cells", *columns), origin="top_left", anchor="top_left", **columns
-    )
+    image = panel.image_rgba(source=_source("cells", *columns), **columns)
     panel.add_tools(HoverTool(renderers=[image], point_policy="follow_mouse", name="hover"))
     return panel  # type: ignore[no-any-return]
 

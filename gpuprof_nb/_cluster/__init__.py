@@ -1,1 +1,1 @@
-"""Profiling a Dask cluster's workers from the notebook. Only `plugins`, `agent` and `tasks` import Dask."""
+"""Profiling a Dask cluster's workers from the notebook. Only `plugins` and `tasks` import Dask."""

@@ -3,6 +3,8 @@
 import platform
 import threading
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +55,8 @@ class Gathering:
             self._origin_ns = origin_ns
             for member in sorted(self._members.values(), key=lambda one: (len(one.name), one.name)):
                 member.is_late = not member.is_ready
-                self._pour(member)
+                with self._reading(member):
+                    self._pour(member)
 
     def stop(self, stop_ns: int) -> None:
         self._stop_ns = stop_ns
@@ -71,7 +74,8 @@ class Gathering:
 
     def take_roster(self, names: dict[str, str], now_ns: int) -> None:
         with self._lock:
-            for identity, name in names.items():
+            # One that joins after the stop gets no plugin, and is not waited for.
+            for identity, name in names.items() if self._stop_ns is None else ():
                 self._member(identity, name)
             for identity, member in self._members.items():
                 if identity not in names and member.left_ns is None:
@@ -83,10 +87,15 @@ class Gathering:
         with self._lock:
             member = self._member(letter["id"], letter["name"])
             if member.problem is None:
-                try:
+                with self._reading(member):
                     self._read(member, letter, arrived_ns)
-                except Exception as error:
-                    self._fail(member, f"a batch could not be read, so it ends there ({cause(error)}).")
+
+    @contextmanager
+    def _reading(self, member: Member) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fail(member, f"a batch could not be read, so it ends there ({cause(error)}).")
 
     def _member(self, identity: str, name: str) -> Member:
         if identity not in self._members:

@@ -64,6 +64,9 @@ class PaperWorker:
         if end is not None:
             self._rows["timings"].append((own, round(start * MS), round(end * MS)))
 
+    def wait(self, start, end):
+        self._rows["waits"].append((next(self._ids), 0, start * MS, end * MS))
+
     def mark(self, name, time):
         self._rows["marks"].append((time * MS, self._code(name), _THREAD, 1))
 

@@ -130,6 +130,17 @@ def test_a_warm_up_other_kinds_of_task_and_a_worker_that_left_are_no_finding():
     assert found(cluster, 300).empty
 
 
+@pytest.mark.parametrize("tasks", [20, 1])
+def test_only_waits_within_one_task_are_a_wait_in_a_loop(tasks):
+    cluster = PaperCluster("a")
+    [worker] = cluster.workers
+    in_a_row(worker, [200 / tasks] * tasks)
+    for start in range(0, 200, 10):
+        worker.kernel(start + 1, start + 6)
+        worker.wait(start + 1, start + 6)
+    assert ("wait in a loop" in set(cluster.profile(200).findings()["kind"])) == (tasks == 1)
+
+
 def pipeline(load=40, fit=20, report=10):
     """Two rounds. In each, `fit` on b needs `load` on a, while c reports; then the notebook takes 5 ms."""
     cluster, now = PaperCluster("abc"), 0

@@ -14,9 +14,11 @@ def test_a_pickled_tasks_kernels_have_their_line_and_the_gpu_is_read_once(profil
         if __name__ != "__main__":  # a worker, which imports this script
             gp.last = lambda: type("Unsaved", (), {"save": len})
         else:
-            with local_cluster(2) as client, gp.Session(cluster=client) as session:
-                client.gather([on(client, name, task) for name in "01"])
-                settle_in(session, "device.power", count=5)
+            with local_cluster(2) as client:
+                client.run(task)
+                with gp.Session(cluster=client) as session:
+                    client.gather([on(client, name, task) for name in "01"])
+                    settle_in(session, "device.power", count=5)
     """,
         env={"DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "False"},
     )  # Dask's own, which the stand-in lacks

@@ -8,6 +8,8 @@ assert "kernel(queue" in lockstep.by_line()["code"][0]
 assert gains["fit"] > gains["combine"]
 shares = shared.by_worker().set_index("worker")["commands"].drop("notebook")
 assert (shares.sum(), shares.idxmin()) == (STEPS * PIECES, "2")
+totals = [run.by_worker().set_index("worker")["busy_ns"] for run in (lockstep, shared)]
+assert totals[1]["2"] / totals[1]["0"] < totals[0]["2"] / totals[0]["0"]
 assert slowest(shared.regions.query("name == 'fit'")) in shares.index
 
 hinted("as text", "straggler", lambda tasks: 1)

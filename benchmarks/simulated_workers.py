@@ -1,6 +1,7 @@
 """A real scheduler, to whose relay one worker's recorded batches are posted under many names."""
 
 import asyncio
+import logging
 import pickle
 import sys
 import time
@@ -59,4 +60,5 @@ async def _serve(batches: list[bytes], count: int) -> None:
 
 
 def main() -> None:
+    logging.disable(logging.INFO)
     asyncio.run(_serve(pickle.loads(Path(sys.argv[1]).read_bytes()), int(sys.argv[2])))

@@ -9,12 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
-from tests.cluster import work
-from tests.cluster.clusters import ELSEWHERE, ROOT, extra_worker, local_cluster, process_running
-
 import gpuprof_nb as gp
 from benchmarks.measure import Result, interleave, ratio
 from gpuprof_nb._cluster import gathering, link
+from tests.cluster import work
+from tests.cluster.clusters import ELSEWHERE, ROOT, extra_worker, local_cluster, process_running
 from tests.kernel import Kernel, running_kernel
 
 ROUNDS, TASKS, WORKERS, SECONDS = 9, 200, 256, 12

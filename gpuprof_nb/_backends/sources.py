@@ -32,6 +32,12 @@ def _count_in_history(shell: Any, file: str) -> int | None:
     return next((n for n in reversed(range(len(cells))) if cells[n] == text), None) if text else None
 
 
+def cells_newest_first() -> list[str]:
+    """The names under which they were compiled."""
+    counts = {file: count for file in list(linecache.cache) if (count := _execution_count(file)) is not None}
+    return sorted(counts, key=counts.__getitem__, reverse=True)
+
+
 def label_of(file: str) -> str:
     """`In[3]` for a cell, and the last part of a path."""
     count = _execution_count(file)

@@ -53,7 +53,7 @@ class Gathering:
         """The notebook's clock has started."""
         with self._lock:
             self._origin_ns = origin_ns
-            for member in sorted(self._members.values(), key=lambda one: (len(one.name), one.name)):
+            for member in sorted(self._members.values(), key=lambda one: roster.in_order(one.name)):
                 member.is_late = not member.is_ready
                 with self._reading(member):
                     self._pour(member)

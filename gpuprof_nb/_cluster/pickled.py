@@ -8,6 +8,7 @@ from contextlib import suppress
 from types import CodeType
 
 from gpuprof_nb._backends.callsite import pickled_name
+from gpuprof_nb._backends.sources import cells_newest_first
 
 
 class Origins:
@@ -22,11 +23,7 @@ class Origins:
 
 
 def _candidates() -> Iterator[str]:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is not None:
-        counts = {file: shell.compile.format_code_name(file) for file in list(linecache.cache)}
-        cells = {file: int(named[1].strip("In[]")) for file, named in counts.items() if named}
-        yield from sorted(cells, key=cells.__getitem__, reverse=True)
+    yield from cells_newest_first()
     if isinstance(script := getattr(sys.modules["__main__"], "__file__", None), str):
         yield script
 

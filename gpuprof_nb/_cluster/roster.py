@@ -38,6 +38,11 @@ class Member:
         return self.is_done or self.inflow is not None or bool(self.waiting)
 
 
+def in_order(name: str) -> tuple[int, str]:
+    """A key that puts 9 before 10."""
+    return len(name), name
+
+
 def notes(members: list[Member], stop_ns: int | None) -> list[str]:
     """`stop_ns` is when the notebook stopped, once it has."""
     problems, events = defaultdict(list), defaultdict(list)
@@ -51,7 +56,7 @@ def notes(members: list[Member], stop_ns: int | None) -> list[str]:
         for kind, sentence in _events(member, member.name in earlier, stop_ns):
             events[kind].append(capital(sentence))
         earlier.add(member.name)
-    told = [f"{capital(listed(names))}: {problem}" for problem, names in problems.items()]
+    told = [f"{capital(listed(sorted(names, key=in_order)))}: {text}" for text, names in problems.items()]
     for kind, sentences in events.items():
         more = len(sentences) - _MOST_TOLD
         rest = f"{format_count(more, 'more worker')} {kind}; by_worker() has their times."

@@ -216,6 +216,16 @@ def table_of_rows(name: str, rows: list[tuple[Any, ...]]) -> pd.DataFrame:
     )
 
 
+def stacked(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """One below the other. A categorical column stays one."""
+    for column in parts[0].select_dtypes("category"):
+        if any(part[column].dtype != parts[0][column].dtype for part in parts):
+            names = sorted({one for part in parts for one in part[column].cat.categories})
+            dtype = pd.CategoricalDtype(pd.Index(names, dtype="string"))
+            parts = [part.astype({column: dtype}) for part in parts]
+    return pd.concat(parts, ignore_index=True)
+
+
 def rows_of(frame: pd.DataFrame) -> list[tuple[Any, ...]]:
     """The reverse of `table_of_rows`: Python's own values, with None for NA."""
     columns = (column.to_numpy(object, copy=True) for _, column in frame.items())

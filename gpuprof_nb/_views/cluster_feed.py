@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuprof_nb._analysis.cluster.assemble import summed_levels, take
 from gpuprof_nb._analysis.cluster.busy import Stints
+from gpuprof_nb._analysis.cluster.sums import CounterSums
 from gpuprof_nb._analysis.pace import Pace, Passes
 from gpuprof_nb._analysis.regions import rows_by_id
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
@@ -42,6 +43,7 @@ class ClusterFeed(Feed):
         self._untimed["serial"] = np.empty(0, np.int64)
         self._worker_lanes, self._used_lanes = WorkerLanes(), set[int]()
         self._passes = Pace([], interval_ns)
+        self._sums = CounterSums(interval_ns)
         self._region_names: list[str] = []
         self._held: dict[str, Columns] = {}
         self._levels: dict[int, float] = {}
@@ -193,7 +195,8 @@ class ClusterFeed(Feed):
             samples, levels = take(samples, own[samples["series"]]), take(levels, np.empty(0, np.int64))
         points = self._new_points(snapshot, {"samples": samples, "levels": levels})
         if snapshot.point_names or snapshot.counters:
-            points |= self._reported.advance(snapshot, due, until_ns)
+            sums = self._sums.advance(due["counters"], snapshot.counters)
+            points |= self._reported.advance(snapshot, due, until_ns, sums)
         return points
 
     def _sampled(self, snapshot: Snapshot) -> list[tuple[str, Metric]]:

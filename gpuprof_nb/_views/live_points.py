@@ -1,11 +1,12 @@
 """The live view's part for what the user's code reports: lanes of regions, and series."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gpuprof_nb._analysis.pace import DEEPEST, Pace
-from gpuprof_nb._analysis.reported import reported_series
+from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._stream.batch import Columns
 from gpuprof_nb._stream.store import Snapshot
@@ -40,11 +41,11 @@ class LivePoints:
         return labels.region_look(self._point_names[list(self._codes)[position]], position)
 
     def advance(
-        self, snapshot: Snapshot, new: dict[str, Columns], until_ns: int
+        self, snapshot: Snapshot, new: dict[str, Columns], until_ns: int, derived: Iterable[Reported] = ()
     ) -> dict[tuple[str, str], np.ndarray]:
         """The new points of each series."""
         self._point_names += snapshot.point_names[len(self._point_names) :]
-        reported = reported_series(self._pace, new, snapshot.counters, until_ns)
+        reported = [*reported_series(self._pace, new, snapshot.counters, until_ns), *derived]
         self._series |= {one.place: (one.device, one.metric) for one in reported}
         names, firsts = np.unique(new["arrivals"]["name"], return_index=True)
         for name in names[np.argsort(firsts)].tolist():

@@ -1,6 +1,5 @@
 """Jupyter itself gets in the way: its rate limits, a reload and a restart."""
 
-
 import re
 
 import psutil

@@ -27,7 +27,7 @@ class PaperWorker:
     def __init__(self, gathering, name, gpu, threads):
         self._gathering, self.name = gathering, name
         self._ids, self._regions, self._names = count(), count(), []
-        self._rows = defaultdict(list)
+        self._rows, self._has_counter = defaultdict(list), False
         self._facts = {
             "devices": {"gpu:0": (gpu or name, None)},
             "device_names": {"gpu:0": "Paper GPU"},
@@ -69,6 +69,11 @@ class PaperWorker:
 
     def mark(self, name, time):
         self._rows["marks"].append((time * MS, self._code(name), _THREAD, 1))
+
+    def counter(self, time, value):
+        if not self._has_counter:
+            self._facts["counters"], self._has_counter = [("queued", "", "")], True
+        self._rows["counters"].append((time * MS, 0, value))
 
     def power(self, times, watts):
         self._rows["samples"] += [(time * MS, 0, watts) for time in times]

@@ -72,6 +72,7 @@ def test_our_files_join_on_one_clock_with_their_shared_device_once(job):
         (f"rank {rank}/host", f"rank {rank}") for rank in range(3)
     ]
     assert profile.progress().set_index("name").loc["items", "delta"] == 9
+    assert profile.samples.query("metric == 'number.sum'")["value"].iloc[-1] == 0 + 1 + 2
     assert cells(profile.samples.query("metric == 'number'"), "worker", "value") == [
         (f"rank {n}", n) for n in range(3)
     ]

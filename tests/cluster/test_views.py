@@ -60,6 +60,32 @@ def test_a_live_rate_waits_for_the_slowest_worker_and_then_adds_all_up():
         assert rates() == expected
 
 
+def test_a_counter_adds_up_each_workers_latest_value_live_and_at_the_end():
+    cluster, feed = PaperCluster("ab"), ClusterFeed([], INTERVAL_NS)
+    rounds = {
+        200: ([(5, 1e20), (25, 2), (26, 3)], [(15, np.inf), (21, 10)]),
+        400: ([], [(250, 20)]),
+    }
+    for now, given in rounds.items():
+        for worker, values in zip(cluster.workers, given, strict=True):
+            for time, value in values:
+                worker.counter(time, value)
+            worker.send(now)
+        content, buffers = whole(feed, cluster, now)
+    assert [track["label"] for track in content["tracks"]] == ["queued", "queued.sum"]
+    assert np.frombuffer(buffers[1])[-3::2].tolist() == [13, 23]
+    profile = cluster.profile(400)
+    sums = profile.samples.query("metric == 'queued.sum'")
+    assert (list(sums["time_ns"] // MS), list(sums["value"])) == ([5, 15, 26, 250], [1e20, np.inf, 13, 23])
+    assert (sums["worker"].count(), "queued.sum" in profile.timeseries()) == (0, True)
+
+
+def test_one_workers_counter_has_no_sum():
+    cluster = PaperCluster("ab")
+    cluster.workers[0].counter(5, 1)
+    assert list(cluster.profile(10).metrics.query("device == 'user'")["metric"]) == ["queued"]
+
+
 def crowd(count, feed=None, seconds=5):
     """Worker n is busy for n % 10 tenths of every 10 ms, on two kernels at once. The last dies half way."""
     cluster = PaperCluster(range(count))

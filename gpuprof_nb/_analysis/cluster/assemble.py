@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.assemble import Run, assemble
 from gpuprof_nb._analysis.cluster.labelling import NO_WORKER, labelled
+from gpuprof_nb._analysis.cluster.sums import with_counter_sums
 from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER
 from gpuprof_nb._model.records import MISSING
@@ -37,7 +38,8 @@ def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
     recording = replace(recording, samples=_while_watched(recording))
     by_thread = ("regions", "marks", "compilations")
     known = {name: _worker_of(getattr(recording, name)["thread"]) for name in by_thread}
-    return labelled(recording, known | {"samples": _reporters(recording.samples, snapshot)})
+    known["samples"] = _reporters(recording.samples, snapshot)
+    return with_counter_sums(labelled(recording, known))
 
 
 def _worker_of(threads: "pd.Series[int]") -> np.ndarray:

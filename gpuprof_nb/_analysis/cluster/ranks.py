@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.activity import activity, peak_levels
 from gpuprof_nb._analysis.cluster.labelling import NO_WORKER, labelled
+from gpuprof_nb._analysis.cluster.sums import with_counter_sums
 from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
 from gpuprof_nb._analysis.pace import Pace
 from gpuprof_nb._analysis.regions import rows_by_id
@@ -22,6 +23,7 @@ from gpuprof_nb._model.tables import (
     nullable,
     plain,
     rows_of,
+    stacked,
     table,
     table_of_rows,
 )
@@ -70,7 +72,7 @@ def joined(ranks: Sequence[Rank], notes: Sequence[str]) -> Recording:
     for name in ("samples", "metrics"):  # `labelled` knows whose a device's series is
         is_users = (plain_tables[name]["device"] == USER).fillna(False).to_numpy(bool) & (name == "samples")
         known[name] = np.where(is_users, known[name], NO_WORKER)
-    return labelled(replace(recording, **plain_tables), known)
+    return with_counter_sums(labelled(replace(recording, **plain_tables), known))
 
 
 class _Part:
@@ -116,11 +118,7 @@ class _Part:
 
 
 def _stacked(name: str, parts: list[pd.DataFrame]) -> pd.DataFrame:
-    for column in parts[0].select_dtypes("category"):
-        names = sorted({one for part in parts for one in part[column].cat.categories})
-        dtype = pd.CategoricalDtype(pd.Index(names, dtype="string"))
-        parts = [part.astype({column: dtype}) for part in parts]
-    rows = pd.concat(parts, ignore_index=True)
+    rows = stacked(parts)
     by = {"regions": "start_ns", "marks": "time_ns", "allocations": "time_ns"}.get(name)
     return rows if by is None else rows.sort_values(by, kind="stable", ignore_index=True)
 

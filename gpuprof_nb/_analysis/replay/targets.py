@@ -8,13 +8,12 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums, with_descendants
 from gpuprof_nb._analysis.replay.graph import Graph, Work
 from gpuprof_nb._model.names import place_text, short_names
-from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._model.tables import Recording, plain, rows_of, stacked
 
 REGION, LINE = "region", "line"
 _PLACE = re.compile(r"(?:(.+?)\s*(?::|\bline\b)|line)\s*([0-9]{1,9})", re.IGNORECASE)
@@ -47,10 +46,7 @@ class Targets:
         named = enumerate(rows_of(regions[["name"]].iloc[firsts]))
         found += [Target(name or REGION, REGION, code) for code, (name,) in named]
 
-        # In one dtype, or pandas 2 warns when a table's files are all NA.
-        parts = [rows[["file", "line"]] for rows in (timed, recording.compilations)]
-        files = pd.CategoricalDtype(sorted({file for rows in parts for file in rows["file"].cat.categories}))
-        places = pd.concat([rows.astype({"file": files}) for rows in parts])
+        places = stacked([rows[["file", "line"]] for rows in (timed, recording.compilations)])
         codes, firsts = codes_of(places["file"], places["line"])
         self._line_codes, self._build_codes = np.split(codes, [len(timed)])
         self._places = rows_of(places.iloc[firsts])

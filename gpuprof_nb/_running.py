@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -121,9 +121,15 @@ class Running:
         except OSError as error:
             self.store.note(f"{failure} ({cause(error)}).")
         else:
+            self._watchers.callback(self._finish_journal, journal)
             self._repeat(
                 "journal", _JOURNAL_PERIOD_S, failure, lambda now, _: journal.append(now, self._run(now))
             )
+
+    def _finish_journal(self, journal: Journal) -> None:
+        """For when making or saving the tables fails."""
+        with suppress(Exception):
+            journal.append(snapshot := self._snapshot(), self._run(snapshot), is_last=True)
 
     def _repeat(self, name: str, period_s: float, failure: str, act: Callable[[Snapshot, int], None]) -> None:
         stopping = threading.Event()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._model.tables import RECORDED, Recording
-from gpuprof_nb._stream.spill import memory_budget, off_heap
+from gpuprof_nb._stream.spill import off_heap, usable_budget
 
 _MASKED: Any = (pd.arrays.IntegerArray, pd.arrays.FloatingArray)
 
@@ -40,7 +40,7 @@ def _is_in_a_file(table: pd.DataFrame) -> bool:
 
 def spilled_table(table: pd.DataFrame) -> pd.DataFrame:
     """The same table. Past the memory budget, a file holds its columns."""
-    if sum(column.nbytes for _, column in table.items()) <= memory_budget() or _is_in_a_file(table):
+    if sum(column.nbytes for _, column in table.items()) <= usable_budget() or _is_in_a_file(table):
         return table
     buffers = {name: _buffers(table[name]) for name in table.columns}
     moved = iter(off_heap([buffer for own in buffers.values() for buffer in own]))

@@ -30,6 +30,8 @@ def compiled(name: str, source_folder: Path, own_flags: Sequence[str]) -> Path:
             with tempfile.TemporaryDirectory(dir=folder) as private:  # others may be building it too
                 fresh = Path(private, library.name)
                 _compile(name, [*flags, "-shared", "-o", fresh, *(f for f in sources if f.suffix == ".c")])
+                with fresh.open("rb") as written:  # loading one that a power cut left short would crash
+                    os.fsync(written.fileno())
                 fresh.replace(library)
     except OSError as error:
         raise UnavailableError(
@@ -40,8 +42,13 @@ def compiled(name: str, source_folder: Path, own_flags: Sequence[str]) -> Path:
 
 
 def _compile(name: str, arguments: list[str | Path]) -> None:
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     cure = "Install gcc, or name a C compiler in CC."
+    try:
+        compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    except ValueError as error:
+        raise UnavailableError(
+            f"its {name} needs a C compiler, and CC is no command ({error}). {cure}"
+        ) from error
     try:
         subprocess.run([*compiler, *arguments], capture_output=True, text=True, errors="replace", check=True)
     except OSError as error:

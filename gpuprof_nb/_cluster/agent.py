@@ -20,6 +20,7 @@ from gpuprof_nb._cluster import tasks
 from gpuprof_nb._cluster.batches import VERSION, Batcher, TaskKeys
 from gpuprof_nb._pipeline import cause
 from gpuprof_nb._running import Running
+from gpuprof_nb._stream.spill import memory_budget
 
 T = TypeVar("T")
 _CLOCK_ROUNDS = 4
@@ -76,6 +77,7 @@ class Agent:
         return await asyncio.get_running_loop().run_in_executor(self._thread, action)
 
     def _open(self) -> None:
+        memory_budget()  # a bad one becomes a note
         metrics, backends = choose(self._settings["metrics"], self._settings["backends"])
         if _descends_from(self._settings["notebook"]):  # whose own CPU and memory include this process's
             backends = [backend for backend in backends if backend is not host.BACKEND]

@@ -164,7 +164,8 @@ class Gathering:
                 "dropped": {what: count + account["dropped"][what] for what, count in plain.dropped.items()},
                 "notes": [*plain.notes, *account["notes"], *silences],
             }
-            return ClusterSnapshot(**vars(plain) | fields, workers=[one.worker for one in self._inflows])
+            workers = [one.worker for one in self._inflows]
+            return ClusterSnapshot(**vars(plain) | fields, workers=workers, is_partial=account["is_partial"])
 
     def run(self, own: Run) -> Run:
         """The notebook's own, with what the workers add."""
@@ -203,5 +204,6 @@ class Gathering:
                 *roster.notes(list(self._members.values()), self._stop_ns),
                 *attributed([(name, state.get("notes", ())) for name, state in states]),
             ]
+            account["is_partial"] = any(member.is_cut_short for member in self._members.values())
             self._account = account
         return self._account

@@ -84,6 +84,7 @@ class Inflow:
             end_ns = max(worker.end_ns, facts["as_of_ns"] + shift_ns)
             running = [one.since_ns for one in self.unfinished if one.may_be_running and one.site.device]
             worker = worker._replace(end_ns=end_ns, settled_ns=min([end_ns, *running]))
+        self._common.store.cut_if_full(worker.end_ns)
         self.worker = worker._replace(
             clock_uncertainty_ns=max(uncertainty_ns, worker.clock_uncertainty_ns or 0)
         )

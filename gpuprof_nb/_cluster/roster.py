@@ -37,6 +37,10 @@ class Member:
     def is_ready(self) -> bool:
         return self.is_done or self.inflow is not None or bool(self.waiting)
 
+    @property
+    def is_cut_short(self) -> bool:
+        return self.is_done and not self.has_closed and self.problem != GUEST
+
 
 def in_order(name: str) -> tuple[int, str]:
     """A key that puts 9 before 10."""

@@ -24,6 +24,11 @@ def load_any(path: str | os.PathLike[str]) -> Recording:
             if not found.is_file():
                 raise
             return _with_note(_read(found), f"This may be an earlier run's profile: {error}.")
+        if not found.exists():
+            raise FileNotFoundError(
+                f"there is no file {os.fspath(path)!r} yet, as its session is still running; "
+                f"load {journal_of(found).name} for the run so far"
+            )
     if not os.fspath(path) or not found.exists():  # Path("") is the current folder
         raise FileNotFoundError(f"there is no file or folder {os.fspath(path)!r}")
     return _read(found)

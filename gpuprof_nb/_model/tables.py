@@ -176,6 +176,7 @@ SCHEMAS: dict[str, dict[str, str]] = {
 }
 
 # The tables that a recording holds. The rest follow from them.
+PARTIAL = "partial"  # a key of stats: some work is unknown, and so is not in `dropped`
 RECORDED = (
     *("samples", "metrics", "commands", "waits", "dependencies"),
     *("regions", "marks", "command_counters", "compilations", "allocations", "cells"),

@@ -37,6 +37,14 @@ def memory_budget() -> int:
     return int(Fraction(number) * (1024 if binary else 1000) ** "bkmgt".index(prefix or "b"))
 
 
+def usable_budget() -> int:
+    """For work that must not fail: a value that went bad after the session's start counts as the default."""
+    try:
+        return memory_budget()
+    except ValueError:
+        return _DEFAULT_BUDGET
+
+
 def machine_memory() -> int:
     """In bytes; a container's limit if that is less."""
     limits = [psutil.virtual_memory().total]
@@ -62,7 +70,7 @@ class Shelf:
     """Holds blocks in memory up to the budget, and any more on disk."""
 
     def __init__(self) -> None:
-        self._budget = memory_budget()
+        self._budget = usable_budget()
         self._file: FileIO | None = None
         self.in_memory = self.on_disk = 0
         self.failure: str | None = None  # why the disk took no more
@@ -96,7 +104,7 @@ def off_heap(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     Where the disk has no room, they stay as they are.
     """
     with suppress(OSError, ValueError):
-        if sum(array.nbytes for array in arrays) > memory_budget():
+        if sum(array.nbytes for array in arrays) > usable_budget():
             return _mapped(arrays)
     return arrays
 

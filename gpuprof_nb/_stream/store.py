@@ -140,6 +140,7 @@ class Store:
     def reach(self, as_of_ns: int) -> None:
         """All that was reported before this time of the host's clock is here."""
         self._as_of_ns = as_of_ns - self.origin_ns
+        self.cut_if_full(self._as_of_ns)
 
     def add_samples(self, device: str, metric: str, times: np.ndarray, values: np.ndarray) -> None:
         series = np.full(len(times), self._catalog.series.code((device, metric)))
@@ -226,22 +227,32 @@ class Store:
             self._room_rows -= len(next(iter(rows.values())))
             if name in ("commands", "waits"):
                 self._next_id = max(self._next_id, 1 + int(rows["id"].max(initial=-1)))
+
+    def cut_if_full(self, at_ns: int) -> None:
+        """Call it between passes, so that all tables end together."""
+        if self._cut_ns is not None:
+            return
         if self._shelf.failure is not None:
             self._cut(
+                at_ns,
                 f"its memory was used up, and {tempfile.tempdir or 'the temporary folder'} took no more "
                 f"({self._shelf.failure})",
                 f"Free that disk, set TMPDIR to another, or raise {BUDGET_VARIABLE}.",
             )
         elif self._room_rows < 0:
             self._cut(
+                at_ns,
                 "making the tables of a longer run would take over half of this machine's memory",
                 "Use a longer interval, or one session for each part of the work.",
             )
 
-    def _cut(self, cause: str, cure: str) -> None:
-        self._cut_ns = max(1, self._as_of_ns)
-        when = format_duration(self._cut_ns)
-        self.note(f"Recording stopped at {when}: {cause}. What came later is counted as lost. {cure}")
+    def _cut(self, at_ns: int, cause: str, cure: str) -> None:
+        with self._lock:
+            self._cut_ns = max(1, at_ns)
+            self.note(
+                f"Recording stopped at {format_duration(self._cut_ns)}: {cause}. "
+                f"Later commands, waits and samples are counted as lost. {cure}"
+            )
 
     def _turn_away(self, tables: dict[str, Columns]) -> None:
         """All but the times of the commands that are here already."""

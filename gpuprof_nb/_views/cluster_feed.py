@@ -74,7 +74,9 @@ class ClusterFeed(Feed):
         heat = self._heat(snapshot, names) if is_whole or self._number % _HEAT_EVERY == 0 else None
         scene = Scene(
             elapsed_ns=elapsed_ns,
-            headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped, names),
+            headline=labels.headline(
+                elapsed_ns, self._command_count, snapshot.dropped, names, snapshot.is_partial
+            ),
             lanes=lanes,
             look_of=self._look_of,
             site_text=lambda code: feed._site_text(snapshot.sites[code]),

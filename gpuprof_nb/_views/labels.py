@@ -71,9 +71,19 @@ def devices_text(device_names: dict[str, str]) -> str:
     return " · ".join(name[:200] if count == 1 else f"{count} × {name[:200]}" for name, count in kinds)
 
 
-def headline(elapsed_ns: int, commands: int, dropped: dict[str, int], workers: Sequence[str] = ()) -> str:
+def headline(
+    elapsed_ns: int,
+    commands: int,
+    dropped: dict[str, int],
+    workers: Sequence[str] = (),
+    is_partial: bool = False,
+) -> str:
     lost = ", ".join(format_count(count, what.removesuffix("s")) for what, count in dropped.items() if count)
-    parts = [format_duration(elapsed_ns), format_count(commands, "command"), f"{lost or 'nothing'} lost"]
+    parts = [format_duration(elapsed_ns), format_count(commands, "command")]
+    if lost or not is_partial:
+        parts.append(f"{lost or 'nothing'} lost")
+    if is_partial:
+        parts.append("partial")
     if workers:
         parts.insert(1, format_count(len(workers) - (workers[0] == NOTEBOOK), "worker"))
     return " · ".join(parts)

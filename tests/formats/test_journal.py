@@ -147,10 +147,27 @@ def test_a_full_disk_ends_the_journal_and_not_the_profile(path, monkeypatch):
 
 
 def test_a_save_that_fails_keeps_the_journal(path, monkeypatch):
+    file.save(full(), path)
     monkeypatch.setattr(file, "atomically", lambda _: FileIO("/dev/full", "w"))
     with pytest.warns(RuntimeWarning, match="not saved"), gp.Session(save=path):
-        pass
-    assert has_note(gp.load(frames.journal_of(path)), "is partial")
+        gp.counter("loss", 7)
+    profile = gp.load(path)
+    assert values(profile, "loss").tolist() == [7] and has_note(profile, "is partial")
+    assert repr(profile).splitlines()[0].endswith("0 commands · partial")
+
+
+def test_a_journal_that_is_deleted_or_taken_over_is_written_anew(path):
+    journal = frames.journal_of(path)
+    with gp.Session(save=path):
+        gp.counter("loss", 1)
+        eventually(lambda: len(values(gp.load(journal), "loss")))
+        with pytest.raises(FileNotFoundError, match="still running"):
+            gp.load(path)
+        for disturb in (journal.unlink, lambda: gp.Session(save=path).start().stop()):
+            disturb()
+            eventually(journal.exists)
+            assert values(gp.load(journal), "loss").tolist() == [1]
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_version_1_still_opens(journal, path):
@@ -168,8 +185,8 @@ def test_a_later_save_wins_over_the_journal(journal, path):
 
 
 def test_a_journal_that_cannot_be_read_does_not_hide_the_file(journal, path):
-    journal.write_bytes(frames.SIGNATURE + b"2\n")
-    with pytest.raises(ValueError, match="its version, 2, is newer"):
+    journal.write_bytes(frames.SIGNATURE + b"99\n")
+    with pytest.raises(ValueError, match="its version, 99, is newer"):
         gp.load(path)
     file.save(full(), path)
     profile = gp.load(path)

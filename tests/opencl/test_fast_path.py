@@ -82,13 +82,20 @@ def test_offsets_and_sizes_that_change_in_place(gpu, slow_launches):
     assert session.profile.commands["global_size"].tolist() == [(1,), (2,)] * (ITEMS // 4)
 
 
-@pytest.mark.parametrize("offset", [(0, 0), (-1,), ("0",), 0, ()])
-def test_a_bad_repeat_raises_what_pyopencl_raises(gpu, slow_launches, offset):
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *({"global_offset": offset} for offset in [(0, 0), (-1,), ("0",), 0, ()]),
+        {"allow_empty_ndrange": None},
+        {"local": ()},
+    ],
+)
+def test_a_bad_repeat_raises_what_pyopencl_raises(gpu, slow_launches, bad):
     def launch_all():
         with pytest.raises(Exception) as raised:
-            for given in (None, None, None, offset):
-                gpu.step(gpu.queue, (ITEMS,), None, gpu.buffer, ONE, global_offset=given)
-        return raised.type, str(raised.value)
+            for given in ({}, {}, {}, dict(bad)):
+                gpu.step(gpu.queue, (ITEMS,), given.pop("local", None), gpu.buffer, ONE, **given)
+        return raised.type, str(raised.value).partition("Invoked with")[0]
 
     expected = launch_all()
     with gp.Session() as session:
@@ -163,7 +170,10 @@ def test_another_tools_patch_sees_every_launch(gpu, monkeypatch):
     assert len(seen) == len(session.profile.commands) == 100
 
 
-def test_without_a_compiler_the_profile_says_so(any_opencl, tmp_path):
+@pytest.mark.parametrize(
+    ("compiler", "words"), [("no-such-cc", "no-such-cc does not run"), ('gcc "', "no command")]
+)
+def test_without_a_compiler_the_profile_says_so(any_opencl, tmp_path, compiler, words):
     script = """
         import gpuprof_nb as gp, pyopencl as cl
         queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
@@ -171,5 +181,5 @@ def test_without_a_compiler_the_profile_says_so(any_opencl, tmp_path):
             cl.enqueue_marker(queue).wait()
         print(len(session.profile.commands), session.profile.stats["opencl_slow_path"])
     """
-    printed = python(script, env={**os.environ, "CC": "no-such-cc", "XDG_CACHE_HOME": str(tmp_path)})
-    assert printed.startswith("1 ") and "no-such-cc does not run. Install gcc" in printed
+    printed = python(script, env={**os.environ, "CC": compiler, "XDG_CACHE_HOME": str(tmp_path)})
+    assert printed.startswith("1 ") and words in printed and "Install gcc" in printed

@@ -87,6 +87,13 @@ def test_the_files_go_with_the_profile(gpu, monkeypatch):
     assert max(descriptors_after_a_profile() for _ in range(3)) <= first
 
 
+def test_a_budget_that_goes_bad_in_mid_run_fails_nothing(gpu, monkeypatch, tmp_path):
+    with gp.Session(save=tmp_path / "run"):
+        monkeypatch.setenv("GPUPROF_MEMORY", "512")
+        work(gpu)
+    assert len(gp.load(tmp_path / "run").commands) == STEPS
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in", "words"),
     [

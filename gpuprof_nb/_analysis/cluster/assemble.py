@@ -11,7 +11,7 @@ from gpuprof_nb._analysis.cluster.sums import with_counter_sums
 from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import SCHEMAS, Recording, nullable, plain, table, table_of_rows
+from gpuprof_nb._model.tables import PARTIAL, SCHEMAS, Recording, nullable, plain, table, table_of_rows
 from gpuprof_nb._model.workers import ID_BITS, STRIDE
 from gpuprof_nb._stream.batch import Columns
 from gpuprof_nb._stream.cluster import ClusterSnapshot
@@ -33,7 +33,7 @@ def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
         tasks=_tasks(snapshot),
         # A clock fit may have moved between the two ends.
         regions=regions.assign(end_ns=regions["end_ns"].clip(lower=regions["start_ns"])),
-        stats=stats,
+        stats=stats | ({PARTIAL: True} if snapshot.is_partial else {}),
     )
     recording = replace(recording, samples=_while_watched(recording))
     by_thread = ("regions", "marks", "compilations")

@@ -17,6 +17,7 @@ from gpuprof_nb._analysis.regions import rows_by_id
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, PROGRESS, USER
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import (
+    PARTIAL,
     RECORDED,
     Recording,
     categories,
@@ -61,7 +62,8 @@ def joined(ranks: Sequence[Rank], notes: Sequence[str]) -> Recording:
         duration_ns=duration_ns,
         dropped=dict(dropped),
         notes=[*notes, *attributed([(rank.name, rank.recording.notes) for rank in ranks])],
-        stats={"duration_ns": duration_ns, "interval_ns": interval_ns},
+        stats={"duration_ns": duration_ns, "interval_ns": interval_ns}
+        | ({PARTIAL: True} if any(PARTIAL in part.stats for part in parts) else {}),
         sources={file: source for rank in ranks for file, source in rank.recording.sources.items()},
         main_thread=_JOB_THREAD,
         **_about_devices(parts, ranks[0].recording.about, origin_ns),

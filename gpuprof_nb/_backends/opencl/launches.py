@@ -118,7 +118,8 @@ class Launches:
             site, _, traced, _, _ = repeated
             before = perf_counter_ns()
             if traced.shadow is None:
-                result = event = original(queue, kernel, outer, inner, offset, None, g_times_l, False)
+                event = original(queue, kernel, outer, inner, offset, None, g_times_l, allow_empty_ndrange)
+                result = event
             else:
                 arguments = (queue, kernel, outer, inner, offset, None, g_times_l, allow_empty_ndrange)
                 event, result = _launch_on_shadow(original, traced, arguments)

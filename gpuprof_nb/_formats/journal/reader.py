@@ -17,7 +17,7 @@ from gpuprof_nb._formats.journal.writer import GROWING
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import Site, Source, Unfinished
-from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.tables import PARTIAL, Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import Worker
 from gpuprof_nb._stream.batch import LAYOUT
@@ -73,6 +73,8 @@ class Journalled:
         self._rows += entry.rows
 
     def is_being_written(self) -> bool:
+        if self._state.get("has_stopped"):
+            return False
         with suppress(psutil.Error, *_NONSENSE):
             pid, created = self._lists["process"]
             process = psutil.Process(pid)
@@ -89,7 +91,7 @@ class Journalled:
             snapshot, state = self._snapshot(), self._state
             metrics = [Metric(*metric) for metric in state["metrics"]]
             known = {field: state[field] for field in ("why_absent", "about", "main_thread", "file")}
-            run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={}, **known)
+            run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={PARTIAL: True}, **known)
             self._check_span(snapshot, run)
             recording = with_sources(assemble_any(snapshot, run), run, self._sources.__getitem__)
             file.check_fields(recording)

@@ -43,6 +43,10 @@ class Journal:
         self._target = target
         self._file: FileIO | None = None
         self._identity: os.stat_result | None = None
+        self._is_whole = False
+        self._rewind()
+
+    def _rewind(self) -> None:
         self._rows_written: Counter[str] = Counter()
         self._items_written: Counter[str] = Counter()
         self._state: dict[str, Any] = {}
@@ -53,19 +57,31 @@ class Journal:
         """It takes the place of an earlier run's journal, but of no other file."""
         if self.path.exists() and not is_journal(self.path):
             raise FileExistsError(f"{self.path} is there already, and is no journal")
+        self._rewind()
         first = self._entry(snapshot, run)
         first.facts["process"] = [os.getpid(), psutil.Process().create_time()]
         with atomically(self.path, durable=False) as file:
             file.write(CLUSTER_FIRST_LINE if isinstance(snapshot, ClusterSnapshot) else FIRST_LINE)
             file.write(encode(first))
+        self.close()
         self._file = FileIO(self.path, "a")
-        self._identity = os.fstat(self._file.fileno())
+        self._identity, self._is_whole = os.fstat(self._file.fileno()), True
         with suppress(OSError):  # it holds the cells' text, so it is as private as the profile
             shutil.copymode(self._target, self.path)
 
-    def append(self, snapshot: Snapshot, run: Run) -> None:
+    def append(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> None:
+        if not self._is_whole:  # nothing after a failed write could be read
+            return
+        # The cell may have emptied the folder, or another session may have come and gone.
+        if not self.path.exists() and self.path.parent.is_dir():
+            self.open(snapshot, run)
         assert self._file is not None
-        write_all(self._file, encode(self._entry(snapshot, run)))
+        self._is_whole = False
+        entry = self._entry(snapshot, run)
+        if is_last:
+            entry.facts.setdefault("state", {})["has_stopped"] = True
+        write_all(self._file, encode(entry))
+        self._is_whole = True
 
     def close(self) -> None:
         if self._file is not None:

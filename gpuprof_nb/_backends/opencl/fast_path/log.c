@@ -108,12 +108,13 @@ static bool read_sizes(PyObject *given, Sizes *sizes) {
         }
         sizes->along[sizes->rank++] = (size_t)size;
     }
-    return true;
+    return sizes->rank > 0; /* () is not None */
 }
 
 /* NULL for a launch that has no plain repeat, and on an error. */
 static PyObject *key_of(PyObject *const *args, PyFrameObject *caller) {
-    if (!caller || args[WAIT_FOR] != Py_None || !PyBool_Check(args[IN_GROUPS])) return NULL;
+    if (!caller || args[WAIT_FOR] != Py_None) return NULL;
+    if (!PyBool_Check(args[IN_GROUPS]) || !PyBool_Check(args[ALLOW_EMPTY])) return NULL;
     PyCodeObject *code = PyFrame_GetCode(caller);
     Key key = {.queue = args[QUEUE], .kernel = args[KERNEL], .code = code};
     Py_DECREF(code);

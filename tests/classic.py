@@ -1,6 +1,7 @@
 """The classic notebook, on JupyterLab's server. It draws ipywidgets 7's controls, and JupyterLab 4 cannot."""
 
 from contextlib import contextmanager
+from importlib.util import find_spec
 from uuid import uuid4
 
 import nbformat
@@ -17,7 +18,8 @@ class Classic:
         nbformat.write(notebook, self.folder / name)
         with lab.browser.new_context(viewport={"width": 1280, "height": height}) as context:
             tab = ClassicTab(context.new_page())
-            tab.page.goto(f"{lab.url}nbclassic/notebooks/{name}?token={lab.token}")
+            prefix = "nbclassic/" if find_spec("notebook") else ""  # it gives way to Notebook 7
+            tab.page.goto(f"{lab.url}{prefix}notebooks/{name}?token={lab.token}")
             tab.page.wait_for_function(
                 "(k => k?.info_reply.status && !!k.widget_manager)(window.Jupyter?.notebook?.kernel)"
             )

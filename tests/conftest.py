@@ -25,6 +25,8 @@ elif cpu_runtime() is not None:
     Path(_vendors.name, "cpu-extra.icd").write_text(f"{cpu_runtime()}\n")
     os.environ["OCL_ICD_VENDORS"] = _vendors.name
 os.environ["JUPYTER_PLATFORM_DIRS"] = "1"
+# From Python 3.12 a fork beside any thread warns, and scripts that the tests run must print no warning.
+os.environ["PYTHONWARNINGS"] = "ignore:This process (pid=:DeprecationWarning"
 
 RUNTIMES = {"pocl": "Portable Computing Language"}
 if platform.machine() == "x86_64":

@@ -33,7 +33,9 @@ def run(arguments: argparse.Namespace) -> None:
         else:
             check_output(path := expanded(arguments.save).absolute(), Path(words[0]))
 
-        import_module("gpuprof_nb._formats.file")  # now, since not every module can be imported during exit
+        # Now, since not every module can be imported during exit. Older pyarrow needs the second to save.
+        for module in ("gpuprof_nb._formats.file", "concurrent.futures.thread"):
+            import_module(module)
         from gpuprof_nb._session import Session
 
         session = Session(arguments.interval, arguments.metrics, arguments.backends)

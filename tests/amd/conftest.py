@@ -1,4 +1,5 @@
 import textwrap
+from importlib.util import find_spec
 
 import pytest
 
@@ -15,6 +16,18 @@ from hip import hip, hiprtc
 from tests.amd.scripts import *
 from tests.helpers import eventually
 """
+
+
+def has_recent_bindings():
+    """Before 7.14, hip-python hides a structure's pointers, lacks some calls, and blocks with the GIL."""
+    pytest.importorskip("hip")
+    return find_spec("rocm") is not None
+
+
+@pytest.fixture
+def recent_bindings():
+    if not has_recent_bindings():
+        pytest.skip("needs hip-python 7.14 or later")
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from gpuprof_nb._backends.amd.hip.calls import ENQUEUES, UNTRACEABLE, Blocks, Ca
 from gpuprof_nb._backends.amd.hip.observers import Observers
 from gpuprof_nb._model.records import MISSING
 from tests.amd.building import compile_c
+from tests.amd.conftest import has_recent_bindings
 
 hip = pytest.importorskip("hip").hip
 FUNCTIONS = {name: value for name, value in vars(hip).items() if inspect.isroutine(value)}
@@ -72,7 +73,7 @@ def test_sizes_and_directions():
         (work("hipMemcpyPeer", sizeBytes=7), "copy between devices", 7),
         (work("hipMemcpy", sizeBytes=7, kind=kinds.hipMemcpyDefault), "copy", 7),
         (work("hipMemcpy", sizeBytes=7, kind=kinds.hipMemcpyHostToHost), "copy on host", 7),
-        (work("hipMemcpy3D", p=box), "copy to host", 6000),
+        (work("hipMemcpy3D", p=box), "copy to host", 6000 if has_recent_bindings() else MISSING),
         (work("hipMemcpyParam2DAsync", pCopy=rows), "copy to device", 24),
     ]
     assert [(found.name, found.size) for found, *_ in cases] == [case[1:] for case in cases]
@@ -80,6 +81,7 @@ def test_sizes_and_directions():
     assert work("hipMemcpyPeerAsync", sizeBytes=7).blocks is Blocks.NEVER
 
 
+@pytest.mark.skipif("hipDrvLaunchKernelEx" not in FUNCTIONS, reason="needs hip-python 7")
 def test_a_launch_by_configuration_has_its_sizes_and_stream():
     config = hip.HIP_LAUNCH_CONFIG_st(
         gridDimX=3, gridDimY=1, gridDimZ=1, blockDimX=64, blockDimY=1, blockDimZ=1
@@ -88,9 +90,16 @@ def test_a_launch_by_configuration_has_its_sizes_and_stream():
     raw = bytearray(config.c_sizeof())
     raw[32] = 48
     assert Calls(hip).stream("hipDrvLaunchKernelEx", {"config": raw}) == 48
+    assert Calls(hip).stream("hipDrvLaunchKernelEx", {"config": None}) == 0
 
 
-def test_every_observed_function_exists():
+def test_both_configurations_have_their_stream_where_it_is_read(recent_bindings):
+    raw = bytearray(range(128))
+    streams = hip.HIP_LAUNCH_CONFIG_st.fromObj(raw).hStream, hip.hipLaunchConfig_st.fromObj(raw).stream
+    assert set(map(int, streams)) == {Calls(hip).stream("hipLaunchKernelExC", {"config": raw})}
+
+
+def test_every_observed_function_exists(recent_bindings):
     known = {*FUNCTIONS, *vars(pytest.importorskip("hip").hiprtc)}
     assert set(Observers(None, None).by_name()) <= known
 

@@ -51,7 +51,7 @@ def test_a_wait_for_an_event_is_not_timed_with_another_threads_kernel(traced):
 
 
 @pytest.mark.parametrize("stream", ["None", "new_stream(blocking=True)"])
-def test_a_launch_does_not_wait_for_another_threads_blocking_copy(traced, stream):
+def test_a_launch_does_not_wait_for_another_threads_blocking_copy(traced, recent_bindings, stream):
     ran = traced(f"""{PATIENT}
         memory, stream = ok(hip.hipMalloc(8)), {stream}
         with session():
@@ -71,7 +71,7 @@ def test_a_launch_does_not_wait_for_another_threads_blocking_copy(traced, stream
     assert ran.noted("another thread put work on their stream")
 
 
-def test_a_thread_waits_only_briefly_for_a_repeated_launch_that_is_stuck(traced):
+def test_a_thread_waits_only_briefly_for_a_repeated_launch_that_is_stuck(traced, recent_bindings):
     ran = traced("""
         kernel = function("stuck")
 

@@ -31,7 +31,8 @@ def test_launches_have_names_sizes_streams_lines_and_regions(traced):
                 function("by_keyword"), *(1, 1, 1), *(32, 1, 1),
                 sharedMemBytes=0, stream=None, kernelParams=None, extra=lasting(MS))
             length = lasting(MS)
-            pointers, grid, block = [ctypes.addressof(length[0])], hip.dim3(2, 3, 4), hip.dim3(8, 1, 1)
+            pointers = (ctypes.c_void_p * 1)(ctypes.addressof(length[0]))
+            grid, block = hip.dim3(2, 3, 4), hip.dim3(8, 1, 1)
             together = function("together")
             hip.hipModuleLaunchCooperativeKernel(together, 2, 1, 1, 8, 1, 1, 0, int(stream), pointers)
             hip.hipLaunchKernel(b"_Z4hostv", grid, block, pointers, 0, ctypes.c_void_p(int(stream)))
@@ -84,7 +85,7 @@ def test_a_float_of_milliseconds_loses_no_precision_after_a_pause(traced):
     assert short["start_ns"].diff().median() == 1003  # measured from afar, steps would be 244 ns
 
 
-def test_commands_and_the_wait_for_them_show_while_they_run(traced):
+def test_commands_and_the_wait_for_them_show_while_they_run(traced, recent_bindings):
     ran = traced("""
         with session() as running:
             launch("first", MS), launch("slow", 3000 * MS)

@@ -86,7 +86,7 @@ def full():
 
 def assert_same(found, expected):
     for name, value in vars(expected).items():
-        if name in RECORDED:
+        if isinstance(value, pd.DataFrame):
             pd.testing.assert_frame_equal(getattr(found, name), value, check_exact=True)
         else:
             assert getattr(found, name) == value, name

@@ -5,6 +5,7 @@ There are some eighty copies and fills, and each release adds more; their names 
 
 import re
 from collections.abc import Mapping
+from ctypes import c_void_p
 from enum import Enum, auto
 from math import prod
 from types import ModuleType
@@ -60,6 +61,7 @@ _STRUCTURES = {
     "hipLaunchKernelExC": "hipLaunchConfig_st",
     "hipDrvLaunchKernelEx": "HIP_LAUNCH_CONFIG_st",
 }
+_STREAM_IN_CONFIG = 32  # its offset, in both kinds
 
 
 def _first(arguments: Arguments, *names: str) -> Any:
@@ -91,8 +93,9 @@ class Calls:
 
     def stream(self, function: str, arguments: Arguments) -> int:
         if "config" in arguments:
-            config = self._structure(function, arguments["config"])
-            return self.address(config.stream if hasattr(config, "stream") else config.hStream)
+            # hip-python 7 hides a structure's pointers. HIP itself refuses a null configuration.
+            config = self.address(arguments["config"])
+            return (config and c_void_p.from_address(config + _STREAM_IN_CONFIG).value) or NULL_STREAM
         stream = self.address(_first(arguments, "stream", "hStream"))
         if function.endswith("_spt") and stream in (NULL_STREAM, LEGACY_STREAM):
             return PER_THREAD_STREAM

@@ -3,8 +3,8 @@
 import gc
 from collections import Counter
 
-import comm
 import psutil
+from IPython import get_ipython
 
 from gpuprof_nb._backends.sampler.process import warm_process
 
@@ -30,4 +30,4 @@ def objects():
     gc.collect()
     kinds = Counter(map(type, gc.get_objects()))
     found = {kind.__name__: count for kind, count in kinds.items() if str(kind.__module__).startswith(_OURS)}
-    return found | {"comms": len(comm.get_comm_manager().comms)}
+    return found | {"comms": len(get_ipython().kernel.comm_manager.comms)}

@@ -85,7 +85,7 @@ def test_offsets_and_sizes_that_change_in_place(gpu, slow_launches):
 @pytest.mark.parametrize(
     "bad",
     [
-        *({"global_offset": offset} for offset in [(0, 0), (-1,), ("0",), 0, ()]),
+        *({"global_offset": offset} for offset in [(0, 0), (-1,), ("x",), 0, ()]),
         {"allow_empty_ndrange": None},
         {"local": ()},
     ],

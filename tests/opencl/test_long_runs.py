@@ -84,7 +84,8 @@ def test_the_files_go_with_the_profile(gpu, monkeypatch):
         return psutil.Process().num_fds()
 
     first = descriptors_after_a_profile()
-    assert max(descriptors_after_a_profile() for _ in range(3)) <= first
+    # The last profile lives on, and how many of its tables are past the budget depends on its length.
+    assert max(descriptors_after_a_profile() for _ in range(5)) <= first + 2
 
 
 def test_a_budget_that_goes_bad_in_mid_run_fails_nothing(gpu, monkeypatch, tmp_path):

@@ -58,11 +58,11 @@ def test_launch_bound(warm):
 
 def test_wait_in_a_loop(warm):
     def steps(read_each):
-        for _ in range(40):
-            warm.slow(rounds=3_000_000)
+        for _ in range(20):
+            warm.slow(rounds=20_000_000)  # longer than a time slice, or it may end before the wait begins
             if read_each:
                 cl.enqueue_copy(warm.queue, warm.host, warm.buffer)  # here
-            time.sleep(0.003)
+            time.sleep(0.015)
         cl.enqueue_copy(warm.queue, warm.host, warm.buffer)
 
     assert "The host waited" in check("wait in a loop", lambda: steps(True), lambda: steps(False))

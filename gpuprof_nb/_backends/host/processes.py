@@ -10,8 +10,8 @@ import psutil
 
 LINUX = sys.platform == "linux"
 GONE = (OSError, psutil.Error)
-# Listing processes may take a hundredth of the time, however many the machine has.
-_REST_PER_SCAN = 100
+# Listing processes may take a twentieth of the time, however many the machine has.
+_REST_PER_SCAN = 20
 
 
 class Usage(NamedTuple):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+import gpuprof_nb as gp
 from gpuprof_nb._model.records import Source
 from gpuprof_nb._model.tables import RECORDED, SCHEMAS, Recording, table_of_rows
 
@@ -90,3 +91,11 @@ def assert_same(found, expected):
             pd.testing.assert_frame_equal(getattr(found, name), value, check_exact=True)
         else:
             assert getattr(found, name) == value, name
+
+
+def assert_saved(profile, path):
+    """The file holds the whole profile, and also says which devices the labels stood for."""
+    loaded = gp.load(path)._recording
+    about = dict(loaded.about)
+    assert set(about.pop("device_identities")) == set(loaded.device_names)
+    assert_same(replace(loaded, about=about), profile._recording)

@@ -18,7 +18,7 @@ from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal import frames, writer
 from gpuprof_nb._stream.packing import pack, unpack
 from tests.faults.fuzzing import SCALE, SEED
-from tests.formats.example import assert_same, full
+from tests.formats.example import assert_same, assert_saved, full
 from tests.helpers import eventually, our_threads, values
 
 VERSION_1 = Path(__file__).with_name("data") / "version1.journal"
@@ -102,7 +102,7 @@ def test_a_session_that_ends_leaves_only_its_file(path):
         assert journal.stat().st_mode & 0o777 == 0o600
         assert_same(gp.load(path)._recording, full())  # its process lives, so this is no crash
     assert list(path.parent.iterdir()) == [path] and not our_threads()
-    assert_same(gp.load(path)._recording, session.profile._recording)
+    assert_saved(session.profile, path)
 
 
 def test_a_session_leaves_the_journal_of_a_later_one_alone(path):

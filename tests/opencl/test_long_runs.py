@@ -12,7 +12,7 @@ import gpuprof_nb as gp
 from gpuprof_nb._stream import spill, store, table
 from gpuprof_nb._views.explorer import Explorer
 from gpuprof_nb._views.feed import Feed
-from tests.formats.example import assert_same
+from tests.formats.example import assert_same, assert_saved
 from tests.helpers import eventually, our_threads, values
 
 STEPS = 600
@@ -59,7 +59,7 @@ def test_tables_zoom_and_summaries_are_whole_after_spilling(gpu, monkeypatch, tm
     monkeypatch.delenv("GPUPROF_MEMORY")
     assert_same(profile._recording, running.profile()._recording)
     profile.save(tmp_path / "long.gpuprof")
-    assert_same(profile._recording, gp.load(tmp_path / "long.gpuprof")._recording)
+    assert_saved(profile, tmp_path / "long.gpuprof")
 
 
 def test_the_tables_are_in_a_file_and_can_be_edited(gpu):

@@ -18,8 +18,8 @@ from gpuprof_nb._stream.table import Frozen, Table
 
 # What a row of each table is counted as when it is lost.
 _COUNTED = {"commands": "commands", "waits": "waits", "samples": "samples", "counters": "samples"}
-# While the public tables are being made. A command has two rows.
-_PEAK_BYTES_A_ROW = 90
+# While the public tables and their view are being made. A command has a row of timings too.
+_PEAK_BYTES_A_ROW, _PEAK_BYTES_A_COMMAND = 90, 180
 
 
 def _where(rows: Columns, chosen: np.ndarray) -> Columns:
@@ -65,7 +65,7 @@ class Store:
         self._lock = threading.RLock()
         self._shelf = Shelf()
         self._tables = {name: Table(dtypes, self._shelf) for name, dtypes in LAYOUT.items()}
-        self._room_rows = machine_memory() // 2 // _PEAK_BYTES_A_ROW
+        self._room_bytes = machine_memory() // 2
         self._next_id = 0
         self._cut_ns: int | None = None
         self._first_id = self._end_id = np.iinfo(np.int64).max
@@ -224,7 +224,8 @@ class Store:
             return
         for name, rows in tables.items():
             self._tables[name].append(rows)
-            self._room_rows -= len(next(iter(rows.values())))
+            each = _PEAK_BYTES_A_COMMAND if name == "commands" else _PEAK_BYTES_A_ROW
+            self._room_bytes -= each * len(next(iter(rows.values())))
             if name in ("commands", "waits"):
                 self._next_id = max(self._next_id, 1 + int(rows["id"].max(initial=-1)))
 
@@ -239,7 +240,7 @@ class Store:
                 f"({self._shelf.failure})",
                 f"Free that disk, set TMPDIR to another, or raise {BUDGET_VARIABLE}.",
             )
-        elif self._room_rows < 0:
+        elif self._room_bytes < 0:
             self._cut(
                 at_ns,
                 "making the tables of a longer run would take over half of this machine's memory",

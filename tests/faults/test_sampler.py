@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -77,6 +78,34 @@ def test_a_sampler_that_stands_still_and_goes_on_counts_the_gap(work):
     profile = session.profile
     assert ("stood still" in profile.notes[0], timed_kernels(profile)) == (True, 5)
     assert 200 <= profile.dropped["samples"] <= profile.stats["sampler"]["missed_deadlines"]
+
+
+@pytest.mark.parametrize("buffers", [4, 4096], ids=["reader held up", "answer read"])
+def test_a_slow_consumer_is_not_blamed_on_the_sampler(work, monkeypatch, buffers):
+    monkeypatch.setattr(client, "_MOST_BUFFERS", buffers)
+    unsubscribe = client.SamplerClient.unsubscribe
+
+    def behind(self, subscription):
+        stalled = threading.Event()
+
+        def stall():
+            with self._ring.paused():
+                stalled.set()
+                time.sleep(client.SILENCE_TIMEOUT_S + 1)
+
+        (thread := threading.Thread(target=stall)).start()
+        stalled.wait()
+        time.sleep(0.5)  # for samples to pile up
+        unsubscribe(self, subscription)
+        thread.join()
+
+    monkeypatch.setattr(client.SamplerClient, "unsubscribe", behind)
+    with gp.Session() as session:
+        sampler = process.warm_process().pid
+        work.launch(5)
+        await_samples(session)
+    profile = session.profile
+    assert (profile.notes, profile.dropped["samples"], has_ended(sampler)) == ([], 0, False)
 
 
 def test_a_sampler_that_hung_between_cells_is_replaced(work, monkeypatch):

@@ -25,6 +25,7 @@ START_TIMEOUT_S = 10.0
 SILENCE_TIMEOUT_S = 2.0
 _SAMPLE = np.dtype([("time_ns", np.int64), ("value", np.float64)])
 _MOST_NAMED = 8
+_MOST_BUFFERS = 64
 _ids = count(1)
 
 
@@ -68,14 +69,14 @@ class SamplerClient:
     def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
         self._ring = ring
         self._process = warm_process()
-        self._buffers = Pool(lambda: bytearray(LARGEST_PAYLOAD), batch=4, limit=64)
+        self._buffers = Pool(lambda: bytearray(LARGEST_PAYLOAD), batch=4, limit=_MOST_BUFFERS)
         self._subscriptions: dict[int, Subscription] = {}
         self._handlers = catalog.handlers
         self._on_frames = self._handlers.code(Handler(self._take_frames))
         self._reader = self._new_reader()
         self._replacing = threading.Lock()
         self._awake = threading.Event()
-        self._frames_read = 0
+        self._silent_since: float | None = None  # None unless the reader is waiting for the sampler
         self._failure: str | None = None
 
     def start(self) -> None:
@@ -141,7 +142,7 @@ class SamplerClient:
         end_ns = time.perf_counter_ns()
         self._process.request(do="stop", id=subscription.id)
         self._await(subscription.stopped, SILENCE_TIMEOUT_S)
-        self._ring.flush(SILENCE_TIMEOUT_S)
+        self._ring.flush()
         self._subscriptions.pop(subscription.id, None)
         if not subscription.costs:
             subscription.broken.update(range(len(subscription.series)))
@@ -149,14 +150,11 @@ class SamplerClient:
         subscription.count_missing_samples(end_ns)
 
     def _await(self, answer: threading.Event, timeout_s: float) -> None:
-        # A backlog may be ahead of the answer, so only silence counts as a hang.
-        frames_read = -1
-        while self._failure is None and not answer.is_set():
-            if frames_read == self._frames_read:
+        # A backlog or a slow consumer may delay the answer, so only silence counts as a hang.
+        while self._failure is None and not answer.wait(timeout_s):
+            since = self._silent_since
+            if (since is not None and time.monotonic() - since >= timeout_s) or not self._reader.is_alive():
                 self._give_up()
-                return
-            frames_read = self._frames_read
-            answer.wait(timeout_s)
 
     def _give_up(self) -> None:
         self._failure = "stopped answering and was ended"
@@ -174,16 +172,15 @@ class SamplerClient:
         header = bytearray(HEADER.size)
         try:
             while True:
-                self._process.read_exactly(memoryview(header))
+                self._receive(memoryview(header))
                 kind, subscription_id, series, size = HEADER.unpack(header)
-                self._frames_read += 1
                 if kind == Kind.RESTING:
                     return
                 if kind == Kind.AWAKE:
                     self._awake.set()
                     continue
                 buffer = self._free_buffer() if kind == Kind.SAMPLES else bytearray(size)
-                self._process.read_exactly(memoryview(buffer)[:size])
+                self._receive(memoryview(buffer)[:size])
                 subscription = self._subscriptions[subscription_id]
                 self._ring.add((self._on_frames, kind, subscription, series, buffer, size))
                 if kind == Kind.STARTED:
@@ -198,6 +195,11 @@ class SamplerClient:
                 self._report_failure(subscription)
                 subscription.started.set()
                 subscription.stopped.set()
+
+    def _receive(self, into: memoryview) -> None:
+        self._silent_since = time.monotonic()
+        self._process.read_exactly(into)
+        self._silent_since = None
 
     def _free_buffer(self) -> bytearray:
         while True:

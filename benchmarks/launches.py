@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from unittest import mock
 
@@ -14,12 +14,14 @@ from benchmarks.measure import Result, interleave, ratio
 
 ROUNDS = 41
 BURSTS, BURST = 10, 2000
+Loop = Callable[[cl.Kernel, cl.CommandQueue, cl.Buffer], float]
 COMPARISONS = (
     ("profiling queue, against reading `.profile` by hand", "profiled", "by hand", 1),
     ("profiling queue, against no profiling", "profiled", "plain", 1.5),
     ("queue without profiling, against no profiling", "shadowed", "ordinary", 2.5),
     ("profiling queue, with no C compiler", "profiled in Python", "plain", None),
     ("queue without profiling, with no C compiler", "shadowed in Python", "ordinary", None),
+    ("profiling queue, with a wait after each", "profiled waiting", "waiting", None),
 )
 
 
@@ -29,6 +31,13 @@ def _plain(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> floa
         for _ in range(BURST):
             kernel(queue, (1,), None, buffer)
         queue.finish()
+    return time.perf_counter() - began
+
+
+def _waiting(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
+    began = time.perf_counter()
+    for _ in range(BURSTS * BURST):
+        kernel(queue, (1,), None, buffer).wait()
     return time.perf_counter() - began
 
 
@@ -43,11 +52,11 @@ def _by_hand(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> fl
     return time.perf_counter() - began
 
 
-def _profiled(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
+def _profiled(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer, loop: Loop = _plain) -> float:
     """Until every timestamp is in the store, so that no cost hides on another thread."""
     with gp.Session() as session:
         began = time.perf_counter()
-        _plain(kernel, queue, buffer)
+        loop(kernel, queue, buffer)
         timed = session._running._snapshot().tables["timings"].size
         elapsed = time.perf_counter() - began
     if timed != BURSTS * BURST:
@@ -76,6 +85,8 @@ def run() -> Iterator[Result]:
             "shadowed": partial(_profiled, kernel, ordinary, buffer),
             "profiled in Python": partial(_in_python, kernel, profiling, buffer),
             "shadowed in Python": partial(_in_python, kernel, ordinary, buffer),
+            "waiting": partial(_waiting, kernel, profiling, buffer),
+            "profiled waiting": partial(_profiled, kernel, profiling, buffer, _waiting),
         }
         seconds = interleave(variants, ROUNDS)
         each = {

@@ -15,6 +15,7 @@ import gpuprof_nb as gp
 from gpuprof_nb._backends.compiling import FLAGS
 from gpuprof_nb._backends.opencl import hooks, launches
 from gpuprof_nb._backends.opencl.fast_path import SOURCES
+from gpuprof_nb._stream.clock import ClockFit
 from tests.helpers import python
 from tests.nvidia.building import STRICT, run
 from tests.opencl.conftest import COMPLETE, ITEMS, edges
@@ -183,3 +184,19 @@ def test_without_a_compiler_the_profile_says_so(any_opencl, tmp_path, compiler, 
     """
     printed = python(script, env={**os.environ, "CC": compiler, "XDG_CACHE_HOME": str(tmp_path)})
     assert printed.startswith("1 ") and words in printed and "Install gcc" in printed
+
+
+def test_launches_between_waits_are_fitted_to_the_clock_together(gpu, slow_launches, monkeypatch):
+    fits, observe = [], ClockFit.observe
+    monkeypatch.setattr(ClockFit, "observe", lambda *given: fits.append(observe(*given)))
+    with gp.Session(backends="opencl") as session, session._running._pipeline.ring.paused():
+        for _ in range(300):
+            gpu.launch().wait()
+    profile = session.profile
+    commands, waits = profile.commands, profile.waits
+    assert 0 < len(fits) < 10
+    assert edges(profile) == list(zip(waits["id"], commands["id"], strict=True))
+    assert (commands["duration_ns"].count(), profile.notes) == (300, [])
+    assert (commands["enqueued_ns"] <= commands["start_ns"]).all()
+    assert (commands["start_ns"].to_numpy() < waits["end_ns"].to_numpy()).all()
+    assert (on_host(gpu) == stepped(300)).all()

@@ -86,6 +86,7 @@ class Hooks:
         now = time.perf_counter_ns()
         if closing:
             self._recorder.end_poll_runs()
+        self._recorder.place_stamped()
         batch = self._recorder.batch
         for lane in list(self._queues.lanes.values()):
             batch.device_names[lane.device] = lane.device_name

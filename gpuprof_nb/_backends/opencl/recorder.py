@@ -4,6 +4,8 @@ Records name events by their handles' addresses. An address may be used again on
 the ring keeps records in order, so the newest owner is always the one that is meant.
 """
 
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
@@ -18,7 +20,7 @@ from gpuprof_nb._backends.callsite import Place
 from gpuprof_nb._backends.opencl.calls import BARRIER, MARKER, Call
 from gpuprof_nb._backends.opencl.native import Between, Timer
 from gpuprof_nb._backends.opencl.queues import Lane, TracedQueue
-from gpuprof_nb._backends.opencl.stamps import LOGGED, stamps_in
+from gpuprof_nb._backends.opencl.stamps import LOGGED, LOGGED_ROW, stamps_in
 from gpuprof_nb._backends.opencl.timing import Calls, Timing
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
@@ -26,6 +28,8 @@ from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
 # Of a plain launch: its event, its site, the address of the user's event, the clock before and after,
 # and its region.
 LAUNCH_FIELDS = 6
+# Fewer logged launches than this, as between two waits, cost less one by one than NumPy's set-up does.
+_FEW = 100
 Integers = list[int] | np.ndarray
 
 _UNTIMED_UNMAP = (
@@ -73,6 +77,8 @@ class Recorder:
         self.lane_of_site: dict[int, Lane] = {}
         self._ids: dict[int, int] = {}  # by event address
         self._polls: dict[int | None, _PollRun] = {}  # by thread
+        # Finished launches that await the end of the pass: their ids, and their rows.
+        self._stamped: defaultdict[Lane, tuple[list[int], array[int]]] = defaultdict(lambda: ([], array("q")))
         code = catalog.handlers.code
         self.on_launches = code(
             Handler(self._take_launches, "opencl", "commands", lambda record: len(record[1]) // LAUNCH_FIELDS)
@@ -89,6 +95,11 @@ class Recorder:
     def end_poll_runs(self) -> None:
         for thread in list(self._polls):
             self._end_poll_run(thread)
+
+    def place_stamped(self) -> None:
+        while self._stamped:
+            lane, (ids, rows) = self._stamped.popitem()
+            self._place_logged(lane, np.array(ids), np.frombuffer(rows, LOGGED))
 
     def _take_launches(self, records: list[Record]) -> None:
         """Launches with no wait list, on in-order queues: `_take_commands`, a column at a time."""
@@ -111,7 +122,12 @@ class Recorder:
 
     def _take_logged(self, records: list[Record]) -> None:
         """The same, where most come with their timestamps."""
-        logged = np.frombuffer(b"".join(rows for _, rows in records), LOGGED)
+        packed = b"".join(rows for _, rows in records)
+        if len(packed) < _FEW * LOGGED.itemsize:
+            for row in LOGGED_ROW.iter_unpack(packed):
+                self._add_logged_row(row)
+            return
+        logged = np.frombuffer(packed, LOGGED)
         sites = np.flatnonzero(np.bincount(logged["site"])).tolist()
         ids = self._add_launches(sites, logged["site"], logged["before"], logged["region"])
         named = np.flatnonzero(logged["address"])
@@ -123,6 +139,22 @@ class Recorder:
             mine = np.isin(logged["site"], own) if len(lanes) > 1 else slice(None)
             self._add_to_lane(lane, ids[mine], logged[mine])
 
+    def _add_logged_row(self, row: tuple[int, ...]) -> None:
+        site, address, before, after, region, _, _, _, handle = row
+        lane = self.lane_of_site[site]
+        self._end_poll_run(self._catalog.sites.values[site].thread)
+        (command,) = self._catalog.take_ids(1)
+        self.batch.commands.add(command, site, before, MISSING, region)
+        if address:
+            self._ids[address] = command
+        lane.tail, lane.last_used_ns = [command], after
+        if handle:
+            lane.pending.extend([command], [site], [cl.Event.from_int_ptr(handle, False)], [before], [after])
+        else:
+            ids, rows = self._stamped[lane]
+            ids.append(command)
+            rows.extend(row)
+
     def _add_to_lane(self, lane: Lane, ids: np.ndarray, logged: np.ndarray) -> None:
         lane.tail, lane.last_used_ns = [int(ids[-1])], int(logged["after"][-1])
         if (running := logged["event"] != 0).any():
@@ -133,9 +165,10 @@ class Recorder:
             lane.pending.extend(ids[running].tolist(), sites, events, *clock)
             ids, logged = ids[~running], logged[~running]
         if len(ids):
-            self._timing.place(
-                lane, Calls(ids, logged["before"], logged["after"]), stamps_in(logged), self.batch
-            )
+            self._place_logged(lane, ids, logged)
+
+    def _place_logged(self, lane: Lane, ids: np.ndarray, logged: np.ndarray) -> None:
+        self._timing.place(lane, Calls(ids, logged["before"], logged["after"]), stamps_in(logged), self.batch)
 
     def _add_launches(
         self, distinct: Iterable[int], sites: Integers, before_ns: Integers, regions: Integers

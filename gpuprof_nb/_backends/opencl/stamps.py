@@ -1,6 +1,7 @@
 """Reading timestamps from many events at once."""
 
 from itertools import repeat
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ LOGGED = np.dtype(
         for f in ("site", "address", "before", "after", "region", "start", "end", "queued", "event")
     ]
 )
+LOGGED_ROW = Struct(f"{LOGGED.itemsize // 8}q")
 
 
 class Stamps(NamedTuple):

@@ -84,8 +84,9 @@ def headline(
         parts.append(f"{lost or 'nothing'} lost")
     if is_partial:
         parts.append("partial")
-    if workers:
-        parts.insert(1, format_count(len(workers) - (workers[0] == NOTEBOOK), "worker"))
+    # Workers that are threads of the notebook are listed under it, and "0 workers" would be wrong.
+    if workers and (others := len(workers) - (workers[0] == NOTEBOOK)):
+        parts.insert(1, format_count(others, "worker"))
     return " · ".join(parts)
 
 

@@ -13,6 +13,7 @@ from distributed import Client
 import gpuprof_nb as gp
 from gpuprof_nb._cluster import link
 from gpuprof_nb._model.tables import SCHEMAS
+from gpuprof_nb._views.explorer import Explorer
 from tests.cluster import work
 from tests.cluster.clusters import is_clean, local_cluster, on
 from tests.cluster.conftest import NAMES, TASKS
@@ -234,6 +235,7 @@ def test_workers_that_are_threads_of_the_notebook_count_once(any_opencl):
     profile = session.profile
     assert (counts(profile.commands), profile.by_worker()["tasks"].tolist()) == ({"notebook": 12}, [6])
     assert noted(profile, "Workers 0 and 1: a thread of another's process")
+    assert " · 12 commands" in (shown := Explorer(profile._recording).headline) and "worker" not in shown
 
 
 def test_what_is_no_running_plain_client_is_refused(client):

@@ -2,8 +2,8 @@
 
 from itertools import count
 from typing import NamedTuple, Protocol
-from weakref import WeakSet
 
+from gpuprof_nb._model.living import Living
 from gpuprof_nb._model.recent import Recent
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._profile import Profile
@@ -18,7 +18,7 @@ class Listener(Protocol):
     def _history_changed(self) -> None: ...
 
 
-listeners: WeakSet[Listener] = WeakSet()
+listeners: Living[Listener] = Living()
 entries: Recent[Entry] = Recent(most=20, most_bytes=500_000_000)
 _numbers = count(1)
 
@@ -27,5 +27,5 @@ def remember(profile: Profile, origin: str) -> None:
     recording = profile._recording
     size = (format_duration(recording.duration_ns), format_count(len(recording.commands), "command"))
     entries.add(Entry(" · ".join([f"{next(_numbers)}. {origin}", *size]), profile), recording.size_bytes)
-    for listener in list(listeners):
+    for listener in listeners:
         listener._history_changed()

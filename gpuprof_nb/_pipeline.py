@@ -69,7 +69,7 @@ class Pipeline:
         """From here on, `store` gets no new commands, waits or points."""
 
         def close() -> None:
-            for name, collector in list(self._tracers.items()):
+            for name, collector in self._tracers.copy().items():
                 if collector.running is not None and self._listeners(name) == [store]:
                     collector.running.wind_up()
             self._deliver(closing=True)
@@ -79,7 +79,7 @@ class Pipeline:
 
     def detach(self, store: Store) -> None:
         self._on_consumer(lambda: self._stores.pop(store, None))
-        for name, tracer in list(self._tracers.items()):
+        for name, tracer in self._tracers.copy().items():
             codes = self.catalog.handlers.codes_of(name)  # first, or they could be a newer tracer's
             try:
                 # Not in the middle of a pass, which may be using what the tracer lets go of.
@@ -126,7 +126,7 @@ class Pipeline:
         if any(news := self._points.poll()):
             for store in self._listeners(None):
                 store.add_points(*news)
-        for name, collector in list(self._tracers.items()):
+        for name, collector in self._tracers.copy().items():
             if (tracer := collector.running) is None:
                 continue
             try:
@@ -138,7 +138,7 @@ class Pipeline:
                 self._report(name, error)
 
     def _listeners(self, backend: str | None) -> list[Store]:
-        return [store for store, names in list(self._stores.items()) if backend is None or backend in names]
+        return [store for store, names in self._stores.copy().items() if backend is None or backend in names]
 
     def _report(self, backend: str | None, error: Exception) -> None:
         who = "The profiler" if backend is None else f"The {backend} back end"

@@ -19,7 +19,7 @@ def _rebind(swaps: list[tuple[object, object]]) -> None:
         # Ordinary attribute access would make a lazy module load.
         names = object.__getattribute__(module, "__dict__")
         if not ids.isdisjoint(map(id, names.values())):
-            for name, value in list(names.items()):
+            for name, value in names.copy().items():
                 if id(value) in ids:
                     names[name] = new_by_id[id(value)]
 

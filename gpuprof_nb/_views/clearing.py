@@ -1,9 +1,10 @@
 """Noticing `clear_output()`. Early releases of ipykernel 6 do not show it to their display hooks."""
 
 from typing import Any
-from weakref import WeakSet
 
-_watches: "WeakSet[ClearingWatch]" = WeakSet()
+from gpuprof_nb._model.living import Living
+
+_watches: "Living[ClearingWatch]" = Living()
 
 
 class ClearingWatch:
@@ -30,7 +31,7 @@ class _Wrapper:
         self._was_patched = "clear_output" in vars(publisher)
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        for watch in list(_watches):
+        for watch in _watches:
             watch.cleared = True
         return self._clear(*args, **options)
 

@@ -135,7 +135,7 @@ class Queues:
     def let_go_of_idle(self, now_ns: int) -> None:
         """So that a queue which the user has dropped, and its context, are not kept alive."""
         with self._lock:
-            for key, traced in list(self.by_id.items()):
+            for key, traced in self.by_id.copy().items():
                 if not traced.lane.pending and now_ns - traced.lane.last_used_ns > _IDLE_NS:
                     del self.by_id[key]
                     traced.lane.queue = None

@@ -1,7 +1,6 @@
 """Wrappers for the calls in which the host waits for the device."""
 
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import wraps
@@ -17,6 +16,7 @@ from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native, status
 from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Lane, Queues
 from gpuprof_nb._backends.opencl.recorder import Recorder
+from gpuprof_nb._model.living import Living
 from gpuprof_nb._model.records import Site, Unfinished
 
 Function = Callable[..., Any]
@@ -51,13 +51,13 @@ class Waits:
         self._outbox = outbox
         self._recorder = recorder
         self._queues = queues
-        self._watches: weakref.WeakSet[_DropWatch] = weakref.WeakSet()
+        self._watches: Living[_DropWatch] = Living()
         self.active = True
         # By thread: since when, where, and the command if the wait is a blocking one.
         self.under_way: dict[int, tuple[int, Place, tuple[Lane, Call] | None]] = {}
 
     def unfinished(self) -> Iterator[Unfinished]:
-        for thread, (since_ns, place, command) in list(self.under_way.items()):
+        for thread, (since_ns, place, command) in self.under_way.copy().items():
             yield Unfinished(Site(thread, *place), since_ns)
             if command is not None:
                 # It has no record until it returns, but the device may be at work on it.
@@ -67,7 +67,7 @@ class Waits:
                     yield Unfinished(site, max(since_ns, lane.last_end_ns) if lane.in_order else since_ns)
 
     def disarm_watches(self) -> None:
-        for watch in list(self._watches):
+        for watch in self._watches:
             watch.armed = None
 
     def watch_drop(self, event: cl.Event, own: cl.Event) -> None:

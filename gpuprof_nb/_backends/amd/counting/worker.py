@@ -74,7 +74,7 @@ def _count(request: dict[str, Any], send: Callable[..., None], ending: threading
         send(period_ns=period_ns, plans=plans)
         due_ns = time.perf_counter_ns() + period_ns
         while not ending.wait(max(0, due_ns - time.perf_counter_ns()) / 1e9):
-            for label, meter in list(working.items()):
+            for label, meter in working.copy().items():
                 try:
                     send(card=label, row=meter.read())
                 except UnavailableError as error:

@@ -72,7 +72,7 @@ class Hooks:
     def poll(self) -> Batch:
         self.shared.recent.clear()  # so that none of the user's objects is held for long
         batch = self._recorder.poll(time.perf_counter_ns())
-        for thread, (since_ns, place, lane) in list(self.shared.under_way.items()):
+        for thread, (since_ns, place, lane) in self.shared.under_way.copy().items():
             batch.unfinished.append(Unfinished(Site(thread, *place), since_ns))
             # A blocking copy has no record until it returns, but the device may be at work on it.
             if lane is not None and not self._recorder.timing.is_busy(lane):

@@ -93,7 +93,7 @@ class Recorder:
     def reset(self, gpu: Gpu, time_ns: int) -> None:
         """The device is about to lose its streams, events and memory."""
         self.timing.let_go(gpu, self.batch)
-        for address, (_, _, own) in list(self._buffers.items()):
+        for address, (_, _, own) in self._buffers.copy().items():
             if own is gpu:
                 self.free(address, time_ns)
 

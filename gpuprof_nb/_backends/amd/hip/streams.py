@@ -120,7 +120,7 @@ class Streams:
     def forget_gpu(self, gpu: Gpu) -> None:
         with self._lock:
             self.gpus.pop(gpu.ordinal, None)
-            for key, lane in list(self._lanes.items()):
+            for key, lane in self._lanes.copy().items():
                 if lane.gpu is gpu:
                     del self._lanes[key]
 

@@ -67,7 +67,7 @@ class Timing:
 
     def resolve(self, batch: Batch) -> None:
         ended_after, self._ended_after = self._ended_after, {}
-        for lane, pending in list(self._pending.items()):
+        for lane, pending in self._pending.copy().items():
             if None in pending.timers:
                 self._give_up(lane, pending.where(timer is None for timer in pending.timers), batch)
                 pending = self._pending[lane] = pending.where(pending.timers)

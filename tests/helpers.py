@@ -4,6 +4,9 @@ import textwrap
 import threading
 import time
 
+# Intel's CPU runtime prints this by itself on a processor that is newer than it is.
+UNKNOWN_CPU = "SYCL CPU RT Warning: Unknown host CPU.\n"
+
 
 def eventually(condition, timeout=30):
     """Wait until `condition()` is true, and return it. The timeout only ends a test that is failing."""
@@ -39,11 +42,16 @@ def race(*functions):
         raise errors[0]
 
 
+def assert_clean(done):
+    """A finished process must have succeeded, and printed no warning."""
+    assert (done.returncode, done.stderr.replace(UNKNOWN_CPU, "")) == (0, ""), done.stderr
+
+
 def python(script, **options):
-    """What a script prints in a fresh interpreter. It must succeed, and print no warning."""
+    """What a script prints in a fresh interpreter."""
     command = [sys.executable, "-c", textwrap.dedent(script)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
-    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    assert_clean(done)
     return done.stdout.strip()
 
 

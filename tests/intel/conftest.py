@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 import gpuprof_nb as gp
+from tests.helpers import assert_clean
 from tests.intel.building import build_stand_ins, environment, what_is_missing
 
 PRELUDE = """\
@@ -50,7 +51,7 @@ def ran(machine, tmp_path):
         done = subprocess.run(
             command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=150
         )
-        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+        assert_clean(done)
         log = [line.split(" ", 1) for line in (tmp_path / "log").read_text().splitlines()]
         return Ran(
             {file.stem: gp.load(file) for file in tmp_path.glob("*.gpuprof")},

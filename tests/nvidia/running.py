@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from tests.helpers import eventually
+from tests.helpers import assert_clean, eventually
 
 
 def run_file(path, source, environment):
@@ -13,7 +13,7 @@ def run_file(path, source, environment):
     done = subprocess.run(
         [sys.executable, path], cwd=path.parent, env=environment, capture_output=True, text=True, timeout=120
     )
-    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    assert_clean(done)
     return done.stdout.strip()
 
 

@@ -23,7 +23,7 @@ def _measure() -> None:
     """In a process that has the stand-in."""
     from hip import hip
 
-    from tests.amd.scripts import function, lasting, new_stream
+    from tests.backends.amd.scripts import function, lasting, new_stream
 
     kernel, stream, extra = function("empty"), new_stream(), lasting(0)
 
@@ -51,8 +51,8 @@ def _measure() -> None:
 
 
 def run() -> Iterator[Result]:
-    from tests.amd.building import build_rocm, environment
-    from tests.amd.sysfs import write_cards
+    from tests.backends.amd.building import build_rocm, environment
+    from tests.backends.amd.sysfs import write_cards
 
     with TemporaryDirectory() as folder:
         build_rocm(rocm := Path(folder))

@@ -11,17 +11,18 @@ from unittest import mock
 
 import gpuprof_nb as gp
 from benchmarks.measure import Result, interleave, ratio
-from gpuprof_nb._cluster import gathering, link
-from tests.cluster import work
-from tests.cluster.clusters import ELSEWHERE, ROOT, extra_worker, local_cluster, process_running
+from gpuprof_nb._processes import aggregator
+from gpuprof_nb._processes.dask import receiver
 from tests.kernel import Kernel, running_kernel
+from tests.processes import work
+from tests.processes.clusters import ELSEWHERE, ROOT, extra_worker, local_cluster, process_running
 
 ROUNDS, TASKS, WORKERS, SECONDS = 9, 200, 256, 12
 SET_UP = f"""import sys, time
 sys.path.insert(0, {str(ROOT)!r})
 %load_ext gpuprof_nb
 import distributed, gpuprof_nb as gp
-from tests.cluster import clusters, work"""
+from tests.processes import clusters, work"""
 TWO_WORKERS = """client = distributed.Client(n_workers=2, threads_per_worker=1, **clusters.LOOPBACK)
 client.run(work.launch)
 work.launch()
@@ -62,17 +63,17 @@ def _task(_: int) -> None:
 
 def record(path: Path) -> None:
     """A real worker's batches, with its own sampler, at the pace that is asked of each of so many."""
-    batches, take_letter = [], gathering.Gathering.take_letter
+    batches, take_letter = [], aggregator.Aggregator.take_letter
 
-    def keeping(self: gathering.Gathering, letter: dict[str, object], arrived_ns: int) -> None:
-        batches.extend([letter["batch"]] if "batch" in letter else [])
-        take_letter(self, letter, arrived_ns)
+    def keeping(self: aggregator.Aggregator, message: dict[str, object], arrived_ns: int) -> None:
+        batches.extend([message["batch"]] if "batch" in message else [])
+        take_letter(self, message, arrived_ns)
 
     with (
         local_cluster(0) as client,
         extra_worker(client, "real", ELSEWHERE),
-        mock.patch.object(gathering.Gathering, "take_letter", keeping),
-        mock.patch.object(link, "pace", lambda _, pace=link.pace: pace(WORKERS)),
+        mock.patch.object(aggregator.Aggregator, "take_letter", keeping),
+        mock.patch.object(receiver, "pace", lambda _, pace=receiver.pace: pace(WORKERS)),
     ):
         client.run(work.launch)
         with gp.Session(cluster=client):

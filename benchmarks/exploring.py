@@ -7,7 +7,7 @@ from functools import partial
 import gpuprof_nb as gp
 from benchmarks import million
 from benchmarks.measure import Result, median_seconds
-from gpuprof_nb._views.explorer import Explorer
+from gpuprof_nb._views.result.explorer import Explorer
 
 ROUNDS = 5
 

@@ -14,15 +14,15 @@ TRACE_BYTES = 500 * 10**6
 _LOAD = """
 import json, sys, time
 from pathlib import Path
-import gpuprof_nb._profile
-from gpuprof_nb._formats.imports import read
+import gpuprof_nb._api.profile
+from gpuprof_nb._api.readers import read_trace
 
 def status(key):
     # ru_maxrss would start from the parent's peak.
     return 1024 * int(Path("/proc/self/status").read_text().split(key + ":")[1].split()[0])
 
 before, began = status("VmRSS"), time.perf_counter()
-recording = read(Path(sys.argv[1]))
+recording = read_trace(Path(sys.argv[1]))
 print(json.dumps([time.perf_counter() - began, status("VmHWM") - before, len(recording.commands)]))
 """
 

@@ -13,9 +13,9 @@ import numpy as np
 
 import gpuprof_nb as gp
 from benchmarks.measure import Result
-from gpuprof_nb._stream.store import Snapshot
-from gpuprof_nb._views.feed import Feed
-from tests.intel.building import build_stand_ins, environment, what_is_missing
+from gpuprof_nb._store.store import Snapshot
+from gpuprof_nb._views.live.feed import Feed
+from tests.backends.intel.building import build_stand_ins, environment, what_is_missing
 
 SECONDS, BUSY_SECONDS, REPORTS_A_SECOND = 60, 10, 10_000
 LABEL = "Intel's stream, against a stand-in"

@@ -15,10 +15,10 @@ from benchmarks.measure import Result, interleave, ratio
 from benchmarks.overhead import LOAD, SET_UP
 from gpuprof_nb._model.metrics import FROM_COMMANDS
 from gpuprof_nb._model.records import MISSING, Site
-from gpuprof_nb._stream.batch import Batch, Catalog
-from gpuprof_nb._stream.store import Store
-from gpuprof_nb._stream.table import BLOCK_ROWS
-from gpuprof_nb._views.feed import Feed
+from gpuprof_nb._store.batch import Batch, Catalog
+from gpuprof_nb._store.store import Store
+from gpuprof_nb._store.table import BLOCK_ROWS
+from gpuprof_nb._views.live.feed import Feed
 from tests.helpers import eventually
 from tests.lab import Tab, find_chromium, notebook_of, running_lab
 

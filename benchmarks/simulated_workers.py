@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Scheduler
 
-from gpuprof_nb._cluster.batches import decode, encode
+from gpuprof_nb._processes.batches import decode, encode
 
 
 def _as_of_another(batch: bytes, number: int) -> bytes:
@@ -26,10 +26,10 @@ async def _worker(
 ) -> None:
     answer, heard_ns = None, 0
 
-    async def send(**letter: Any) -> None:
+    async def send(**message: Any) -> None:
         nonlocal answer, heard_ns
         clock = {"clock": (answer["asked_ns"], heard_ns, time.perf_counter_ns())} if answer else {}
-        answer = await post(letter={"id": str(number), "name": str(number), **clock, **letter})
+        answer = await post(message={"id": str(number), "name": str(number), **clock, **message})
         heard_ns = time.perf_counter_ns()
 
     origin_ns = time.perf_counter_ns()

@@ -3,17 +3,17 @@
 import typing as _typing
 from importlib import import_module as _import_module
 
-from gpuprof_nb._backends import registry as _registry
+from gpuprof_nb._session import registry as _registry
 
 if _typing.TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from gpuprof_nb._backends.points.calls import counter, progress, region
-    from gpuprof_nb._comparison import compare
-    from gpuprof_nb._dashboard import dashboard
-    from gpuprof_nb._opening import load
-    from gpuprof_nb._profile import Profile
-    from gpuprof_nb._session import Session, devices, last, metrics
+    from gpuprof_nb._api.comparison import compare
+    from gpuprof_nb._api.loading import load
+    from gpuprof_nb._api.profile import Profile
+    from gpuprof_nb._api.session import Session, devices, last, metrics
+    from gpuprof_nb._capture.points.calls import counter, progress, region
+    from gpuprof_nb._frontends.dashboard import dashboard
 
 __all__ = [
     "Profile",
@@ -31,15 +31,15 @@ __all__ = [
 
 # Loaded on first use: `%load_ext` and the sampler process must not pay for pandas.
 _HOMES = {
-    "Profile": "_profile",
-    "Session": "_session",
-    "devices": "_session",
-    "last": "_session",
-    "metrics": "_session",
-    "load": "_opening",
-    "compare": "_comparison",
-    "dashboard": "_dashboard",
-    **dict.fromkeys(("counter", "progress", "region"), "_backends.points.calls"),
+    "Profile": "_api.profile",
+    "Session": "_api.session",
+    "devices": "_api.session",
+    "last": "_api.session",
+    "metrics": "_api.session",
+    "load": "_api.loading",
+    "compare": "_api.comparison",
+    "dashboard": "_frontends.dashboard",
+    **dict.fromkeys(("counter", "progress", "region"), "_capture.points.calls"),
 }
 
 _registry.prepare_all()
@@ -57,12 +57,12 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
-    from gpuprof_nb import _magic
+    from gpuprof_nb._frontends.magic import extension
 
-    _magic.load(shell)
+    extension.load(shell)
 
 
 def unload_ipython_extension(shell: "InteractiveShell") -> None:
-    from gpuprof_nb import _magic
+    from gpuprof_nb._frontends.magic import extension
 
-    _magic.unload(shell)
+    extension.unload(shell)

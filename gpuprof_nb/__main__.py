@@ -2,7 +2,7 @@
 
 import sys
 
-from gpuprof_nb._cli import main
+from gpuprof_nb._frontends.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -4,11 +4,11 @@ import numpy as np
 
 from gpuprof_nb import Profile
 from gpuprof_nb._analysis.assemble import Run, assemble
-from gpuprof_nb._backends.registry import BACKENDS
 from gpuprof_nb._model.metrics import Series
 from gpuprof_nb._model.records import MISSING, Site
-from gpuprof_nb._stream.batch import Batch, Catalog
-from gpuprof_nb._stream.store import Store
+from gpuprof_nb._session.registry import BACKENDS
+from gpuprof_nb._store.batch import Batch, Catalog
+from gpuprof_nb._store.store import Store
 
 MS = 1_000_000
 METRICS = [*BACKENDS["opencl"].metrics, *BACKENDS["host"].metrics]

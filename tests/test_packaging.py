@@ -25,7 +25,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     """
     there = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")}}
     assert python(script, **there) == f"{tmp_path / 'site/gpuprof_nb/__init__.py'} True"
-    python("from gpuprof_nb._cli import main; main(['lessons', 'course'])", **there)
+    python("from gpuprof_nb._frontends.cli import main; main(['lessons', 'course'])", **there)
     copied, shipped = (
         {n.name: n.read_bytes() for n in f.glob("*.ipynb")} for f in (tmp_path / "course", NOTEBOOKS)
     )

@@ -17,15 +17,15 @@ from gpuprof_nb._analysis.activity import (
     peak_levels,
 )
 from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
-from gpuprof_nb._analysis.pace import Pace
+from gpuprof_nb._analysis.progress_series import ProgressSeries
 from gpuprof_nb._analysis.regions import RecordedRegions, named
 from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._analysis.spilling import spilled_table
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Source
 from gpuprof_nb._model.tables import SCHEMAS, Recording, categories, nullable, plain, table, table_of_rows
-from gpuprof_nb._stream.batch import Columns
-from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._store.batch import Columns
+from gpuprof_nb._store.store import Snapshot
 
 _POINTS = ("marks", "arrivals", "departures", "counters")
 _TOO_SHORT = "The profile is shorter than one sample of this metric."
@@ -55,7 +55,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
     times += [one.times for one in polled]
     duration_ns = max(1, snapshot.cut_ns or run.duration_ns, *(int(own.max(initial=0)) for own in times))
     known_ns = snapshot.cut_ns or duration_ns  # past a cut, no rows does not mean no work
-    pace = Pace(snapshot.point_names, run.interval_ns)
+    pace = ProgressSeries(snapshot.point_names, run.interval_ns)
     reported = reported_series(pace, tables, snapshot.counters, known_ns)
     own = [Values(one.device, one.metric.name, one.times, one.values) for one in reported]
     described, derived = _derived(snapshot, run, commands, in_flight, known_ns)

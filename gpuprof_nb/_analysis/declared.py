@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis import intervals
 from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums, with_descendants
-from gpuprof_nb._backends.points.calls import cut_short_note
+from gpuprof_nb._capture.points.calls import cut_short_note
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count

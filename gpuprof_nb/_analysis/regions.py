@@ -8,7 +8,7 @@ import pandas as pd
 from gpuprof_nb._analysis import nesting
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import categories, nullable, plain, table
-from gpuprof_nb._stream.batch import Columns
+from gpuprof_nb._store.batch import Columns
 
 NO_REGION = -1
 _OPEN = np.iinfo(np.int64).max

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.pace import KINDS, Pace
+from gpuprof_nb._analysis.progress_series import KINDS, ProgressSeries
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
-from gpuprof_nb._stream.batch import Columns
+from gpuprof_nb._store.batch import Columns
 
 
 class Reported(NamedTuple):
@@ -18,7 +18,7 @@ class Reported(NamedTuple):
 
 
 def reported_series(
-    pace: Pace, new: dict[str, Columns], counters: list[Metric], until_ns: int
+    pace: ProgressSeries, new: dict[str, Columns], counters: list[Metric], until_ns: int
 ) -> list[Reported]:
     """From the rows that `pace` has not seen yet."""
     series = [

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gpuprof_nb._analysis.declared import Work, declared_work
-from gpuprof_nb._backends.ceilings.lookup import Found
-from gpuprof_nb._backends.ceilings.record import HIGHEST_PEAK
+from gpuprof_nb._model.ceilings import HIGHEST_PEAK, Found
 from gpuprof_nb._model.tables import Recording
 
 Peak = float | Mapping[str, float] | None

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._model.tables import RECORDED, Recording
-from gpuprof_nb._stream.spill import off_heap, usable_budget
+from gpuprof_nb._store.spill import off_heap, usable_budget
 
 _MASKED: Any = (pd.arrays.IntegerArray, pd.arrays.FloatingArray)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from gpuprof_nb._backends.ceilings import keys
+from gpuprof_nb._backends import device_keys
 
 # Of torchrun, Open MPI, MPICH and Intel MPI, PMIx, and Slurm's srun.
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
@@ -14,17 +14,17 @@ _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLU
 
 @cache
 def machine() -> str:
-    return keys.digest()
+    return device_keys.digest()
 
 
 def device_identity(label: str) -> str:
     """Equal in all processes that see the same device. A UUID holds across containers too."""
     with suppress(Exception):  # a back end that cannot tell has labels that are the machine's own
-        address = keys.hardware_of(label).address
+        address = device_keys.hardware_of(label).address
         if address.startswith("uuid:"):
             return hashlib.sha256(address.encode()).hexdigest()[:32]
-        return keys.digest(address)
-    return keys.digest(label)
+        return device_keys.digest(address)
+    return device_keys.digest(label)
 
 
 def rank() -> dict[str, Any]:

@@ -11,17 +11,21 @@ from gpuprof_nb._model.records import Site
 if TYPE_CHECKING:
     import numpy as np
 
-    from gpuprof_nb._stream.batch import Batch, Catalog, Record
-    from gpuprof_nb._stream.ring import ConsumerRing
+    from gpuprof_nb._capture.ring import ConsumerRing
+    from gpuprof_nb._store.batch import Batch, Catalog, Record
 
 
 class UnavailableError(Exception):
     """A fault that was foreseen. Its text follows a colon, and gives the cause and any cure."""
 
 
+def cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
 def explain(error: BaseException) -> str:
     """The end of a sentence about something that failed."""
-    return str(error) if isinstance(error, UnavailableError) else f"{type(error).__name__}: {error}."
+    return str(error) if isinstance(error, UnavailableError) else f"{cause(error)}."
 
 
 class CounterSource(Protocol):
@@ -156,7 +160,7 @@ class Tracer(Protocol):
     def poll(self, closing: bool) -> "Batch":
         """On the consumer: all news since the last call. When `closing`, hold nothing back."""
 
-    def explain_silence(self) -> str:
+    def empty_reason(self) -> str:
         """Why no command may have been seen, and the cure if there is one."""
 
 
@@ -169,7 +173,7 @@ class Trace(NamedTuple):
     name_device: Callable[[str], tuple[str, str] | None]
 
 
-class Driven(Protocol):
+class ExternalProfiler(Protocol):
     """Another profiler, run for one session on its thread. Its records are merged at the end."""
 
     notes: list[str]
@@ -213,7 +217,7 @@ class Backend:
     settings: Callable[[list[str]], object] = lambda _: None
     tracer: "Callable[[ConsumerRing[Record], Catalog], Tracer] | None" = None
     # It is given a test of whether some tracer has an interface already.
-    driven: Callable[[Callable[[str], bool]], Driven] | None = None
+    external: Callable[[Callable[[str], bool]], ExternalProfiler] | None = None
     # "module:function", from a device's label to a context manager of `KnownWork`, for `gpuprof check`.
     workload: str | None = None
     # Runs when the package is imported, ahead of the vendor's library. It must be quick.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.cluster.busy import Busy, Stints, task_rows
+from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.workers import NOTEBOOK, titled
 from gpuprof_nb._views.labels import DEVICE_COLOUR
@@ -68,7 +68,7 @@ class RecordedHeat:
             self._what, rows = OF_REGIONS, task_rows(recording) if len(recording.tasks) else regions
             ends = self._until[rows["worker"].cat.codes.to_numpy(), 0]
             rows = rows.assign(end_ns=np.where(rows["end_ns"].isna(), ends, plain(rows["end_ns"])))
-        self._busy = Busy(Stints.of(rows))
+        self._busy = Busy(BusyIntervals.of(rows))
 
     def telling(self) -> list[int]:
         """The workers that keep their lanes: the notebook, the two busiest and the least busy."""
@@ -90,12 +90,14 @@ class LiveHeat:
         self._step_ns = _FIRST_STEP_NS
         self._busy_ns = np.zeros((0, COLUMNS), np.int64)
         self._done_ns = np.zeros(0, np.int64)
-        self._pending = Stints.none()
+        self._pending = BusyIntervals.none()
 
-    def add(self, ended: Stints) -> None:
+    def add(self, ended: BusyIntervals) -> None:
         self._pending = self._pending.joined(ended)
 
-    def advance(self, names: Sequence[str], since: np.ndarray, until: np.ndarray, going: Stints) -> Heat:
+    def advance(
+        self, names: Sequence[str], since: np.ndarray, until: np.ndarray, going: BusyIntervals
+    ) -> Heat:
         """Each worker's work is known from `since` to `until`. What is `going` has not ended yet."""
         joined = len(names) - len(self._done_ns)
         self._busy_ns = np.pad(self._busy_ns, ((0, joined), (0, 0)))

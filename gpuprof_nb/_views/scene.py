@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.pace import DEPARTURES, IN_FLIGHT, LATENCY, RATE
+from gpuprof_nb._analysis.progress_series import DEPARTURES, IN_FLIGHT, LATENCY, RATE
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from gpuprof_nb._backends.points.calls import counter, progress
+from gpuprof_nb._capture.points.calls import counter, progress
 
 HEADER = files("gpuprof_nb.lessons").joinpath("spin.h").read_text("utf-8")
 MOST = 2**31 - 1

@@ -6,7 +6,7 @@ from collections import Counter
 import psutil
 from IPython import get_ipython
 
-from gpuprof_nb._backends.sampler.process import warm_process
+from gpuprof_nb._sampler.process import warm_process
 
 _OURS = ("gpuprof_nb", "anywidget", "ipywidgets", "ipykernel.comm", "pyopencl", "pandas.core.frame")
 

@@ -9,9 +9,9 @@ import psutil
 import pyopencl as cl
 from pyopencl import _cl
 
-from gpuprof_nb import _pipeline
-from gpuprof_nb._backends.points import calls
-from gpuprof_nb._backends.sampler import process
+from gpuprof_nb._capture.points import calls
+from gpuprof_nb._sampler import process
+from gpuprof_nb._session import pipeline
 from tests.helpers import our_threads
 
 _PATCHED = (cl, _cl, cl.Event, cl.CommandQueue, cl.MemoryMap, cl.Kernel, cl.MemoryObject, cl.Program)
@@ -46,7 +46,7 @@ def leftovers(processes=True):
         "patches": wrappers(),
         "import hooks": [hook for hook in sys.meta_path if type(hook).__module__.startswith("gpuprof_nb")],
         "processes": processes and stray_samplers(),
-        "pipeline": _pipeline.shared.running or calls.inbox,
+        "pipeline": pipeline.shared_pipeline().running or calls.inbox,
         "SIGINT": type(signal.getsignal(signal.SIGINT)).__module__.startswith("gpuprof_nb"),
     }
     return {kind: left for kind, left in found.items() if left}

@@ -8,10 +8,10 @@ import re
 import pytest
 
 import gpuprof_nb as gp
-from gpuprof_nb._formats.imports import read
+from gpuprof_nb._api.readers import read_trace
 from tests.faults.fuzzing import SCALE, SEED
-from tests.formats.test_torch import STEP
-from tests.formats.written_traces import csv_run, json_run, kernel, load, torch_text, torch_trace
+from tests.importers.test_torch import STEP
+from tests.importers.written_traces import csv_run, json_run, kernel, load, torch_text, torch_trace
 
 ROUNDS = 150 * SCALE
 USED_EVERY = 8  # using a profile takes far longer than reading it
@@ -77,7 +77,7 @@ def use(profile, folder):
 
 def outcome(path, folder, round_):
     try:
-        profile = gp.Profile(read(path))
+        profile = gp.Profile(read_trace(path))
     except ValueError as error:
         assert str(error).startswith(f"cannot load {path}") and "\n" not in str(error)
         return "refused"

@@ -9,9 +9,9 @@ import pytest
 from IPython.core.error import UsageError
 
 import gpuprof_nb as gp
-from gpuprof_nb._flags import Flags, parse, parse_cell_line
+from gpuprof_nb._frontends.magic.flags import Flags, parse, parse_cell_line
 from gpuprof_nb._model.units import LONGEST_INTERVAL_NS, NS_PER_UNIT, SHORTEST_INTERVAL_NS, parse_interval
-from gpuprof_nb._stream.spill import memory_budget
+from gpuprof_nb._store.spill import memory_budget
 from tests.faults.fuzzing import SCALE, SEED
 
 # No slash and no tilde, so that --save stays in the test's folder.

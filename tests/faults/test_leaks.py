@@ -11,11 +11,11 @@ SET_UP = """%load_ext gpuprof_nb
 import sys, time, warnings; sys.path.append({root!r})
 warnings.simplefilter("ignore")
 import gpuprof_nb as gp
-from gpuprof_nb import _history
-from gpuprof_nb._views import output
+from gpuprof_nb._api import history
+from gpuprof_nb._views.live import output
 from tests.faults import census
 from tests.faults.work import Work, build
-_history.entries._most = output._interactive._most = 2
+history.entries._most = output._interactive._most = 2
 work = Work(build())"""
 # Long enough for a live update.
 CELL = """%%gpuprof -o p --save run.gpuprof

@@ -5,10 +5,10 @@ from threading import Event
 from types import SimpleNamespace
 
 import gpuprof_nb as gp
-from gpuprof_nb import _history
+from gpuprof_nb._api import history
 from gpuprof_nb._backends.opencl.waits import Waits
 from gpuprof_nb._model.recent import Recent
-from gpuprof_nb._views.clearing import ClearingWatch
+from gpuprof_nb._views.live.clear_output_hook import ClearingWatch
 from tests.helpers import race
 
 
@@ -56,16 +56,16 @@ def test_a_profile_ending_while_another_thread_opens_dashboards(monkeypatch):
         was_told = False
 
         def __init__(self):
-            _history.listeners.add(self)
+            history.listeners.add(self)
 
         def _history_changed(self):
             self.was_told = True
 
-    monkeypatch.setattr(_history, "listeners", type(_history.listeners)())
-    monkeypatch.setattr(_history, "entries", Recent(most=1, most_bytes=10**9))
+    monkeypatch.setattr(history, "listeners", type(history.listeners)())
+    monkeypatch.setattr(history, "entries", Recent(most=1, most_bytes=10**9))
     with gp.Session() as session:
         pass
-    listeners = walk_while_adding(lambda: _history.remember(session.profile, "Session"), Listener)
+    listeners = walk_while_adding(lambda: history.remember(session.profile, "Session"), Listener)
     assert all(listener.was_told for listener in listeners)
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import gpuprof_nb as gp
-from gpuprof_nb._backends import registry
 from gpuprof_nb._backends.protocols import Backend
-from gpuprof_nb._backends.sampler import client, process
+from gpuprof_nb._sampler import client, process
+from gpuprof_nb._session import registry
 from tests.faults.leftovers import has_ended, suspended
 from tests.faults.sources import TICKS
 from tests.faults.work import timed_kernels
@@ -188,7 +188,7 @@ def test_a_source_that_hangs_does_not_hang_the_cell(work, with_source, monkeypat
 def test_a_sampler_stuck_in_a_source_ends_with_its_parent(tmp_path):
     script = f"""
 import sys; sys.path.append({str(Path(__file__).parents[2])!r})
-from gpuprof_nb._backends.sampler.process import warm_process
+from gpuprof_nb._sampler.process import warm_process
 sources = {{"stuck": ["tests.faults.sources:never_opening", "opening"]}}
 warm_process().request(do="open", id=1, pid=0, interval_ns=1, metrics=[], sources=sources)
 print(warm_process().pid, flush=True)

@@ -10,7 +10,6 @@ import pyopencl as cl
 import pytest
 
 import gpuprof_nb as gp
-from gpuprof_nb import _session
 from tests.faults.leftovers import leftovers
 from tests.faults.work import Work, timed_kernels
 from tests.helpers import eventually, python, race
@@ -93,7 +92,7 @@ def test_sixteen_threads_launch_across_starts_and_stops(work, built, properties)
 
 @both_queues
 def test_a_user_event_that_never_completes(work, built, properties, monkeypatch):
-    monkeypatch.setattr(_session, "IN_FLIGHT_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("gpuprof_nb._api.session.IN_FLIGHT_TIMEOUT_S", 0.1)
     stuck, gate = (
         Work(built, cl.CommandQueue(work.context, properties=properties)),
         cl.UserEvent(work.context),

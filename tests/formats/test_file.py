@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import gpuprof_nb as gp
 from benchmarks import million
+from gpuprof_nb._api.readers import load_any
 from gpuprof_nb._formats import file
-from gpuprof_nb._formats.loading import load_any
 from gpuprof_nb._model.records import KINDS, Source
 from gpuprof_nb._model.tables import SCHEMAS
 from tests.formats.example import assert_same, command, full, recording
@@ -332,7 +332,7 @@ def test_load_goes_by_content_and_expands_the_home_folder(saved, monkeypatch):
 
 
 def test_other_files_and_folders_go_to_the_importers(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuprof_nb._formats.imports.read", lambda path: ("imported", path))
+    monkeypatch.setattr("gpuprof_nb._api.readers.read_trace", lambda path: ("imported", path))
     (tmp_path / "trace.json").write_text("{}")
     assert load_any(str(tmp_path / "trace.json")) == ("imported", tmp_path / "trace.json")
     assert load_any(tmp_path) == ("imported", tmp_path)

@@ -16,7 +16,7 @@ import pytest
 import gpuprof_nb as gp
 from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal import frames, writer
-from gpuprof_nb._stream.packing import pack, unpack
+from gpuprof_nb._store.codec import pack, unpack
 from tests.faults.fuzzing import SCALE, SEED
 from tests.formats.example import assert_same, assert_saved, full
 from tests.helpers import eventually, our_threads, values

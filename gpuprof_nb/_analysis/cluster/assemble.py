@@ -13,10 +13,10 @@ from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import PARTIAL, SCHEMAS, Recording, nullable, plain, table, table_of_rows
 from gpuprof_nb._model.workers import ID_BITS, STRIDE
-from gpuprof_nb._stream.batch import Columns
-from gpuprof_nb._stream.cluster import ClusterSnapshot
-from gpuprof_nb._stream.store import Snapshot
-from gpuprof_nb._stream.table import Frozen
+from gpuprof_nb._store.batch import Columns
+from gpuprof_nb._store.cluster import ClusterSnapshot
+from gpuprof_nb._store.store import Snapshot
+from gpuprof_nb._store.table import Frozen
 
 
 def assemble_any(snapshot: Snapshot, run: Run) -> Recording:

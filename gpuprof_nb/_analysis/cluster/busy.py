@@ -10,7 +10,7 @@ from gpuprof_nb._analysis.intervals import covered, union
 from gpuprof_nb._model.tables import SCHEMAS, Recording, plain, table
 
 
-class Stints(NamedTuple):
+class BusyIntervals(NamedTuple):
     """Spans of time, each of one worker."""
 
     worker: np.ndarray
@@ -18,20 +18,20 @@ class Stints(NamedTuple):
     end: np.ndarray
 
     @classmethod
-    def none(cls) -> "Stints":
+    def none(cls) -> "BusyIntervals":
         return cls(*np.empty((len(cls._fields), 0), np.int64))
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> "Stints":
+    def of(cls, rows: pd.DataFrame) -> "BusyIntervals":
         """Of the rows that have ended."""
         known = np.asarray(rows["end_ns"].notna() & rows["worker"].notna())
         return cls(positions(rows), plain(rows["start_ns"]), plain(rows["end_ns"])).take(known)
 
-    def take(self, rows: np.ndarray) -> "Stints":
-        return Stints(*(column[rows] for column in self))
+    def take(self, rows: np.ndarray) -> "BusyIntervals":
+        return BusyIntervals(*(column[rows] for column in self))
 
-    def joined(self, other: "Stints") -> "Stints":
-        return Stints(*map(np.concatenate, zip(self, other, strict=True)))
+    def joined(self, other: "BusyIntervals") -> "BusyIntervals":
+        return BusyIntervals(*map(np.concatenate, zip(self, other, strict=True)))
 
     def totals(self, count: int) -> np.ndarray:
         return np.bincount(self.worker, self.end - self.start, count).round().astype(np.int64)
@@ -40,10 +40,10 @@ class Stints(NamedTuple):
 class Busy:
     """Each worker's union of spans. They are laid end to end on one axis, so one search serves all."""
 
-    def __init__(self, stints: Stints) -> None:
-        self._width = int(stints.end.max(initial=0)) + 1
-        offsets = stints.worker * self._width
-        self._union = union(offsets + np.maximum(stints.start, 0), offsets + np.maximum(stints.end, 0))
+    def __init__(self, intervals: BusyIntervals) -> None:
+        self._width = int(intervals.end.max(initial=0)) + 1
+        offsets = intervals.worker * self._width
+        self._union = union(offsets + np.maximum(intervals.start, 0), offsets + np.maximum(intervals.end, 0))
 
     def between(self, edges: np.ndarray) -> np.ndarray:
         """With a row of `edges` for each worker: the nanoseconds between each one and the next."""
@@ -64,13 +64,13 @@ def by_worker(recording: Recording) -> pd.DataFrame:
     if not count:
         return table("by_worker", {column: [] for column in SCHEMAS["by_worker"]})
     tasks, commands = task_rows(recording), recording.commands
-    launched, timed = np.bincount(positions(commands), None, count), Stints.of(commands)
+    launched, timed = np.bincount(positions(commands), None, count), BusyIntervals.of(commands)
     untimed = (launched > 0) & (np.bincount(timed.worker, None, count) == 0)
     columns = {
         "tasks": np.bincount(positions(tasks), None, count),
-        "task_ns": Stints.of(tasks).totals(count),
+        "task_ns": BusyIntervals.of(tasks).totals(count),
         "commands": launched,
         "busy_ns": pd.arrays.IntegerArray(Busy(timed).totals(count), untimed),
-        "wait_ns": Stints.of(recording.waits).totals(count),
+        "wait_ns": BusyIntervals.of(recording.waits).totals(count),
     }
     return table("by_worker", {**{str(name): column for name, column in workers.items()}, **columns})

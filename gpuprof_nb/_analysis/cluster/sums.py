@@ -10,7 +10,7 @@ from gpuprof_nb._analysis.counters import Values, samples_table
 from gpuprof_nb._analysis.reported import Reported
 from gpuprof_nb._model.metrics import USER, Metric
 from gpuprof_nb._model.tables import Recording, stacked, table_of_rows
-from gpuprof_nb._stream.batch import Columns
+from gpuprof_nb._store.batch import Columns
 
 
 class CounterSums:

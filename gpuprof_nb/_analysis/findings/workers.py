@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.cluster.busy import Busy, Stints, task_rows
+from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_place, least_stake_ns, share
 from gpuprof_nb._analysis.grouping import codes_of
@@ -63,15 +63,15 @@ def _paces(rows: pd.DataFrame) -> pd.DataFrame:
 class _Workers:
     def __init__(self, recording: Recording, work: pd.DataFrame, noun: str, kernels: pd.DataFrame) -> None:
         self._recording, self._work, self._noun, self._kernels = recording, work, noun, kernels
-        workers, self._stints = recording.workers, Stints.of(work)
+        workers, self._intervals = recording.workers, BusyIntervals.of(work)
         self._names: list[str] = workers["worker"].tolist()
         count = len(workers)
         self._slots = np.maximum(plain(workers["threads"]), 1)
         # How long each was occupied: its tasks share its threads, and its kernels may overlap.
-        self._load = self._stints.totals(count) / self._slots
+        self._load = self._intervals.totals(count) / self._slots
         if noun != "task":
-            self._load = Busy(self._stints).totals(count).astype(float)
-        first, last = self._stints.start.min(), self._stints.end.max()
+            self._load = Busy(self._intervals).totals(count).astype(float)
+        first, last = self._intervals.start.min(), self._intervals.end.max()
         there = np.minimum(plain(workers["end_ns"]), last) - np.maximum(plain(workers["start_ns"]), first)
         is_worker = np.asarray(workers["worker"] != NOTEBOOK)
         self._present = np.flatnonzero(is_worker & (there >= _PRESENT * (last - first)))
@@ -123,8 +123,8 @@ class _Workers:
         mean = float(np.average(load[among], weights=self._slots[among]))
         if load[most] < _UNEVEN * mean:
             return
-        counts = np.bincount(self._stints.worker, None, len(load))
-        lengths = np.where(self._stints.worker == most, self._stints.end - self._stints.start, 0)
+        counts = np.bincount(self._intervals.worker, None, len(load))
+        lengths = np.where(self._intervals.worker == most, self._intervals.end - self._intervals.start, 0)
         evidence = (
             f"{capital(titled(self._names[most]))} worked for {format_duration(load[most])}, "
             f"{share(load[most], self._recording)} of the time, on {format_count(counts[most], self._noun)}. "

@@ -4,8 +4,8 @@ import platform
 from pathlib import Path
 
 from gpuprof_nb._backends.amd import cards
-from gpuprof_nb._backends.ceilings.record import Hardware
 from gpuprof_nb._backends.protocols import UnavailableError
+from gpuprof_nb._model.ceilings import Hardware
 
 
 def hardware_of(label: str) -> Hardware:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuprof_nb._backends.intel.loader import CoreDevice, LevelZero
 from gpuprof_nb._backends.protocols import UnavailableError
-from gpuprof_nb._stream.clock import ClockFit
+from gpuprof_nb._capture.clock import ClockFit
 
 _SECOND = 10**9
 _READINGS = 3

@@ -6,12 +6,12 @@ import subprocess
 from functools import cache
 from typing import Any, NamedTuple
 
-from gpuprof_nb._backends.children import python_running
 from gpuprof_nb._backends.intel.abi import Result
 from gpuprof_nb._backends.intel.libraries import absence, loader_file
 from gpuprof_nb._backends.intel.loader import Mode
 from gpuprof_nb._backends.intel.permission import LIBRARIES, sysctl_values
 from gpuprof_nb._backends.protocols import Device, UnavailableError
+from gpuprof_nb._capture.subprocesses import python_running
 from gpuprof_nb._model.metrics import Metric
 
 _TIMEOUT_S = 60

@@ -12,7 +12,7 @@ from gpuprof_nb._backends.intel.inventory import machine
 from gpuprof_nb._backends.intel.metrics import UNIT_STATES
 from gpuprof_nb._backends.known_work import BUSY_REGION, SETTLE_S, KnownWork, Truth
 from gpuprof_nb._backends.opencl.devices import all_devices, label, uuid_of
-from gpuprof_nb._backends.points.calls import region
+from gpuprof_nb._capture.points.calls import region
 from gpuprof_nb._model.metrics import MEMORY
 
 _ITEMS, _BUSY_S, _BUFFER_BYTES = 2**20, 0.5, 2**29

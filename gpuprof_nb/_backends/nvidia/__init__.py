@@ -7,8 +7,8 @@ from gpuprof_nb._backends.protocols import Backend, Device, Tracer
 from gpuprof_nb._model.metrics import FROM_COMMANDS
 
 if TYPE_CHECKING:
-    from gpuprof_nb._stream.batch import Catalog, Record
-    from gpuprof_nb._stream.ring import ConsumerRing
+    from gpuprof_nb._capture.ring import ConsumerRing
+    from gpuprof_nb._store.batch import Catalog, Record
 
 
 def _absence() -> str | None:

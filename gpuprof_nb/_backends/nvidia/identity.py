@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
-from gpuprof_nb._backends.ceilings.record import Hardware
 from gpuprof_nb._backends.nvidia.inventory import all_gpus
 from gpuprof_nb._backends.protocols import UnavailableError
+from gpuprof_nb._model.ceilings import Hardware
 
 _DRIVER_VERSION = Path("/proc/driver/nvidia/version")
 

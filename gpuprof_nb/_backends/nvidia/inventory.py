@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from gpuprof_nb._backends.children import python_running
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, absence, cupti_candidates, device_uuids, loaded
 from gpuprof_nb._backends.nvidia.metrics import HARDWARE
 from gpuprof_nb._backends.protocols import Device, UnavailableError
+from gpuprof_nb._capture.subprocesses import python_running
 
 _TIMEOUT_S = 30
 

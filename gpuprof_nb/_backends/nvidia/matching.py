@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuprof_nb._backends.nvidia.call_kinds import MAKE_WORK, Role
 from gpuprof_nb._backends.nvidia.collector import CALL, WORK
-from gpuprof_nb._backends.nvidia.roles import MAKE_WORK, Role
 
 NO_CALL = -1
 # How long a call or a record waits for its other half, once CUPTI holds nothing that old.

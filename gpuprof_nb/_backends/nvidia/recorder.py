@@ -4,17 +4,17 @@ import time
 
 import numpy as np
 
+from gpuprof_nb._backends.nvidia.call_kinds import MAKE_WORK, SYNCS, Role
 from gpuprof_nb._backends.nvidia.collector import UNKNOWN
 from gpuprof_nb._backends.nvidia.cupti import CuptiError
 from gpuprof_nb._backends.nvidia.matching import Matcher
-from gpuprof_nb._backends.nvidia.roles import MAKE_WORK, SYNCS, Role
 from gpuprof_nb._backends.nvidia.rows import RowWriter
 from gpuprof_nb._backends.nvidia.sites import Sites
 from gpuprof_nb._backends.nvidia.subscription import Subscription
+from gpuprof_nb._capture.clock import ClockFit
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
 from gpuprof_nb._model.units import format_count
-from gpuprof_nb._stream.batch import Batch, Catalog
-from gpuprof_nb._stream.clock import ClockFit
+from gpuprof_nb._store.batch import Batch, Catalog
 
 _CLOCK_SLACK_NS = 10**9
 _LONG_CALL_NS = 1_000_000

@@ -4,12 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 
+from gpuprof_nb._backends.nvidia.call_kinds import SYNCS, Role
 from gpuprof_nb._backends.nvidia.matching import NO_CALL, Settled
 from gpuprof_nb._backends.nvidia.ordering import Command, Order
-from gpuprof_nb._backends.nvidia.roles import SYNCS, Role
 from gpuprof_nb._backends.nvidia.sites import TO_DEVICE, TO_HOST, Sites, is_pageable
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._stream.batch import Batch, Catalog
+from gpuprof_nb._store.batch import Batch, Catalog
 
 _ORDERING = (*SYNCS, Role.FREE, Role.GRAPH, Role.RECORD, Role.STREAM_WAIT)
 Runs = defaultdict[int, list[tuple[Command, Command]]]
@@ -37,9 +37,9 @@ class RowWriter:
         ids = first_id + np.arange(len(work)) + _of_calls(waits_before, rows, 0)
         wait_ids = first_id + np.searchsorted(rows, np.arange(len(calls)), "right") + waits_before
 
-        lenders = self._sites.lenders(calls["caller"])
+        fallback_callers = self._sites.fallback_callers(calls["caller"])
         sites = self._sites.codes(
-            _of_calls(calls["caller"], rows, 0), _of_calls(lenders, rows, 0), work["shape"]
+            _of_calls(calls["caller"], rows, 0), _of_calls(fallback_callers, rows, 0), work["shape"]
         )
         enqueued = _of_calls(calls["start_ns"], rows, MISSING)
         batch.commands.extend(ids, sites, enqueued, work["bytes"], np.full(len(ids), MISSING))
@@ -51,7 +51,7 @@ class RowWriter:
             (batch.waits, waited, [wait_ids[waited]]),
             (batch.compilations, loads, []),
         ):
-            places = self._sites.codes(calls["caller"][chosen], lenders[chosen])
+            places = self._sites.codes(calls["caller"][chosen], fallback_callers[chosen])
             table.extend(*first, places, calls["start_ns"][chosen], calls["end_ns"][chosen])
         batch.dependencies.extend(*np.array(self._order.pairs, np.int64).reshape(-1, 2).T)
         self._order.pairs.clear()

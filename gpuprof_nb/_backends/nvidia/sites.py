@@ -9,7 +9,7 @@ from gpuprof_nb._backends.nvidia import subscription as kinds
 from gpuprof_nb._backends.nvidia.collector import KEY_BITS, Caller, NativeCollector, Shape
 from gpuprof_nb._backends.nvidia.inventory import identify
 from gpuprof_nb._model.records import Site
-from gpuprof_nb._stream.batch import Catalog
+from gpuprof_nb._store.batch import Catalog
 
 # CUPTI's kinds of copy, where an array is device memory too.
 TO_DEVICE, TO_HOST, PAGEABLE = (1, 3), (2, 4), 1
@@ -36,7 +36,7 @@ class Sites:
         self._latest: list[int] = []  # each thread's last caller that had a line, oldest first
         self.has_inferred = False
 
-    def lenders(self, callers: np.ndarray) -> np.ndarray:
+    def fallback_callers(self, callers: np.ndarray) -> np.ndarray:
         """For each call in order, the caller whose line it gets.
 
         A library's own thread, such as PyTorch's for backward passes, has none of the user's frames. It gets
@@ -48,22 +48,26 @@ class Sites:
         known: list[Caller] = [self.caller(number) for number in distinct.tolist()]
         threads = np.array([one.thread or 0 for one in known], np.uint64)[rows]
         has_line = np.array([one.file is not None for one in known], bool)[rows]
-        lenders = every.copy()
+        fallback_callers = every.copy()
         for thread in np.unique(threads[~has_line]):
             latest = np.maximum.accumulate(
                 np.where(has_line & (threads != thread), np.arange(len(every)), -1)
             )
             borrows = ~has_line & (threads == thread) & (latest >= 0)
-            lenders[borrows] = every[latest[borrows]]
+            fallback_callers[borrows] = every[latest[borrows]]
         lasts = [
             np.flatnonzero(has_line & (threads == thread))[-1] for thread in np.unique(threads[has_line])
         ]
         self._latest = [int(every[row]) for row in sorted(lasts)]
-        return lenders[len(earlier) :]
+        return fallback_callers[len(earlier) :]
 
-    def codes(self, callers: np.ndarray, lenders: np.ndarray, shapes: np.ndarray | int = 0) -> np.ndarray:
+    def codes(
+        self, callers: np.ndarray, fallback_callers: np.ndarray, shapes: np.ndarray | int = 0
+    ) -> np.ndarray:
         """With no shape, those of waits."""
-        keys, rows = np.unique((callers << KEY_BITS | lenders) << KEY_BITS | shapes, return_inverse=True)
+        keys, rows = np.unique(
+            (callers << KEY_BITS | fallback_callers) << KEY_BITS | shapes, return_inverse=True
+        )
         return np.asarray(np.array([self._code(key) for key in keys.tolist()], np.int64)[rows])
 
     def _new_code(self, key: int) -> int:

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from gpuprof_nb._backends.nvidia import roles
+from gpuprof_nb._backends.nvidia import call_kinds
 from gpuprof_nb._backends.nvidia.collector import MOST_CALLBACKS, SIGNATURE, native_collector
 from gpuprof_nb._backends.nvidia.cupti import CUDA_12_6, Cupti
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, cupti_candidates
@@ -23,7 +23,7 @@ def _cupti() -> tuple[Cupti, np.ndarray]:
     signatures = np.zeros(MOST_CALLBACKS, SIGNATURE)
     for callback in range(1, MOST_CALLBACKS):
         known = not cupti.attempt("cuptiGetCallbackName", DRIVER_DOMAIN, callback, ctypes.byref(name))
-        if known and name.value and (signature := roles.signature(name.value.decode())):
+        if known and name.value and (signature := call_kinds.signature(name.value.decode())):
             signatures[callback] = signature
     return cupti, signatures
 

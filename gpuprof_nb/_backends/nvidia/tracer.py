@@ -8,11 +8,11 @@ from gpuprof_nb._backends.nvidia.inventory import all_gpus
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, loaded
 from gpuprof_nb._backends.nvidia.recorder import Recorder
 from gpuprof_nb._backends.nvidia.subscription import Subscription
-from gpuprof_nb._backends.patching import OnImport
 from gpuprof_nb._backends.protocols import Tracer, UnavailableError, explain
-from gpuprof_nb._backends.rivals import JAX_PROFILER, PROTON, TORCH_PROFILER, OnRival
-from gpuprof_nb._stream.batch import Batch, Catalog, Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._capture.patching import OnImport
+from gpuprof_nb._capture.profiler_conflicts import JAX_PROFILER, PROTON, TORCH_PROFILER, OnOtherProfiler
+from gpuprof_nb._capture.ring import ConsumerRing
+from gpuprof_nb._store.batch import Batch, Catalog, Record
 
 # Attaching only after these have loaded their own libcupti keeps the process to one.
 _FRAMEWORKS = (
@@ -28,7 +28,7 @@ class CudaTracer(Tracer):
         self._ring = ring
         self._catalog = catalog
         self._imports = [OnImport(name, self._attach) for name in _FRAMEWORKS]
-        self._rivals = OnRival((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
+        self._conflicts = OnOtherProfiler((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
         self._attached: tuple[Subscription, Recorder] | None = None
         self._is_started = self._has_tried = self._winding_up = self._began_late = False
         self._failure: str | None = None
@@ -40,7 +40,7 @@ class CudaTracer(Tracer):
     def start(self) -> None:
         with suppress(UnavailableError):  # now, so that the consumer need not wait for it
             all_gpus()
-        self._rivals.start()
+        self._conflicts.start()
         if loaded(DRIVER):
             self._attach()
         for watcher in self._imports:
@@ -53,7 +53,7 @@ class CudaTracer(Tracer):
 
     def abandon(self) -> None:
         self._has_tried = True
-        self._rivals.cancel()
+        self._conflicts.cancel()
         for watcher in self._imports:
             watcher.cancel()
 
@@ -77,7 +77,7 @@ class CudaTracer(Tracer):
             batch.notes.append(self._failure)
         return batch
 
-    def explain_silence(self) -> str:
+    def empty_reason(self) -> str:
         return self._failure or "No CUDA command was seen; only this process is traced, not its children."
 
     def _attach(self) -> None:
@@ -102,7 +102,7 @@ class CudaTracer(Tracer):
             if attached is not None:
                 attached[0].close(detach=attached[1].is_quiet())
 
-    def _yield_to(self, rival: str) -> None:
+    def _yield_to(self, other: str) -> None:
         """The cell must get what it asks for, and a refused torch.profiler stays blind until a restart."""
         self._has_tried = True
         if self._attached is not None:
@@ -112,7 +112,7 @@ class CudaTracer(Tracer):
             self._flush_while(lambda: self._winding_up)
             self._detach()
         self._failure = (
-            self._failure or f"CUDA tracing stopped when {rival} started: CUPTI serves one at a time."
+            self._failure or f"CUDA tracing stopped when {other} started: CUPTI serves one at a time."
         )
 
     def _flush_while(self, condition: Callable[[], bool]) -> None:

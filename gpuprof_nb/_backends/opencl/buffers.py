@@ -12,11 +12,11 @@ from typing import Any
 
 import pyopencl as cl
 
-from gpuprof_nb._backends.callsite import Place, user_place
 from gpuprof_nb._backends.opencl.devices import label
+from gpuprof_nb._capture.callsite import Place, user_place
 from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._model.records import Site
-from gpuprof_nb._stream.batch import Batch, Catalog
+from gpuprof_nb._store.batch import Batch, Catalog
 
 _TAG = "_gpuprof_buffer"
 

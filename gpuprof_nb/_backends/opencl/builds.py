@@ -6,10 +6,10 @@ from threading import get_ident
 from time import perf_counter_ns
 from typing import Any
 
-from gpuprof_nb._backends.callsite import user_place
 from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.recorder import Recorder
 from gpuprof_nb._backends.opencl.waits import Function
+from gpuprof_nb._capture.callsite import user_place
 
 
 class Builds:

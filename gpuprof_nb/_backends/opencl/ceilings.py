@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from gpuprof_nb._backends.ceilings.host_memory import last_level_cache_bytes, spare_bytes
-from gpuprof_nb._backends.ceilings.record import Ceilings
 from gpuprof_nb._backends.opencl.devices import all_devices, full_name
+from gpuprof_nb._backends.opencl.host_memory import last_level_cache_bytes, spare_bytes
 from gpuprof_nb._backends.opencl.identity import addresses_of
 from gpuprof_nb._backends.protocols import UnavailableError, explain
+from gpuprof_nb._model.ceilings import Ceilings
 
 _MIB = 2**20
 _FLOAT_BYTES = 4

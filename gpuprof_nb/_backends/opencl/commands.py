@@ -8,7 +8,6 @@ from typing import Any
 
 import pyopencl as cl
 
-from gpuprof_nb._backends.callsite import user_place
 from gpuprof_nb._backends.opencl.buffers import BufferLedger
 from gpuprof_nb._backends.opencl.calls import BARRIER, MAPS_TO_ARRAY, MARKER, UNMAP, Arguments, Call
 from gpuprof_nb._backends.opencl.native import END, Between, Native, Timer, own_handle
@@ -16,9 +15,10 @@ from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
 from gpuprof_nb._backends.opencl.recorder import Enqueued, Recorder
 from gpuprof_nb._backends.opencl.waits import Function, Waits, addresses, as_list
-from gpuprof_nb._backends.points.calls import current_region
+from gpuprof_nb._capture.callsite import user_place
+from gpuprof_nb._capture.points.calls import current_region
 from gpuprof_nb._model.records import MISSING, Site
-from gpuprof_nb._stream.batch import Codes
+from gpuprof_nb._store.batch import Codes
 
 _MAPPING = "_gpuprof_mapping"
 

@@ -18,9 +18,9 @@ from gpuprof_nb._backends.opencl.queues import Queues
 from gpuprof_nb._backends.opencl.recorder import Recorder
 from gpuprof_nb._backends.opencl.timing import Timing
 from gpuprof_nb._backends.opencl.waits import Function, Waits
-from gpuprof_nb._backends.patching import Patches
-from gpuprof_nb._stream.batch import Batch, Catalog, Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._capture.patching import Patches
+from gpuprof_nb._capture.ring import ConsumerRing
+from gpuprof_nb._store.batch import Batch, Catalog, Record
 
 
 class Hooks:

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import pyopencl as cl
 
-from gpuprof_nb._backends.ceilings.record import Hardware
 from gpuprof_nb._backends.opencl.devices import all_devices, full_name, label, uuid_of
 from gpuprof_nb._backends.protocols import UnavailableError
+from gpuprof_nb._model.ceilings import Hardware
 
 
 def _physical_addresses(device: cl.Device) -> list[str]:

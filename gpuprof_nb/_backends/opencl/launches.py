@@ -10,16 +10,16 @@ from typing import Any
 
 import pyopencl as cl
 
-from gpuprof_nb._backends.callsite import file_of, is_users, user_place
 from gpuprof_nb._backends.opencl.fast_path import FastPath, plan
 from gpuprof_nb._backends.opencl.native import END, Between
 from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Queues, TracedQueue
 from gpuprof_nb._backends.opencl.recorder import Enqueued, Recorder
 from gpuprof_nb._backends.opencl.waits import Function, addresses, as_list
-from gpuprof_nb._backends.points.calls import current_region
+from gpuprof_nb._capture.callsite import file_of, is_users, user_place
+from gpuprof_nb._capture.points.calls import current_region
 from gpuprof_nb._model.records import Site, Sizes
-from gpuprof_nb._stream.batch import Codes
+from gpuprof_nb._store.batch import Codes
 
 # A launch that may well be repeated: its site, its `plan`, and the objects whose id() is in its key.
 _Recent = tuple[int, bytes, TracedQueue, cl.Kernel, CodeType]

@@ -12,8 +12,8 @@ from gpuprof_nb._backends.opencl.fast_path import Log
 from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native
 from gpuprof_nb._backends.opencl.recorder import LAUNCH_FIELDS, Recorder
 from gpuprof_nb._backends.opencl.stamps import logged_if_complete
-from gpuprof_nb._stream.batch import Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._capture.ring import ConsumerRing
+from gpuprof_nb._store.batch import Record
 
 _STEP = 192 * LAUNCH_FIELDS
 _LIKELY_RUNNING = 32 * LAUNCH_FIELDS

@@ -9,10 +9,10 @@ from typing import Any
 
 import pyopencl as cl
 
-from gpuprof_nb._backends.callsite import Place
 from gpuprof_nb._backends.opencl.devices import full_name, label, uuid_of
 from gpuprof_nb._backends.opencl.native import Timer
 from gpuprof_nb._backends.opencl.shadow import OUT_OF_ORDER, PROFILING, Shadow
+from gpuprof_nb._capture.callsite import Place
 from gpuprof_nb._model.records import Site, Sizes
 
 _IDLE_NS = 500_000_000

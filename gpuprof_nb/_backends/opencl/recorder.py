@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from gpuprof_nb._backends.callsite import Place
 from gpuprof_nb._backends.opencl.calls import BARRIER, MARKER, Call
 from gpuprof_nb._backends.opencl.native import Between, Timer
 from gpuprof_nb._backends.opencl.queues import Lane, TracedQueue
 from gpuprof_nb._backends.opencl.stamps import LOGGED, LOGGED_ROW, stamps_in
 from gpuprof_nb._backends.opencl.timing import Calls, Timing
+from gpuprof_nb._capture.callsite import Place
 from gpuprof_nb._model.records import MISSING, Site
-from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
+from gpuprof_nb._store.batch import Batch, Catalog, Handler, Record
 
 # Of a plain launch: its event, its site, the address of the user's event, the clock before and after,
 # and its region.

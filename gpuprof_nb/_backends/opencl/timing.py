@@ -12,9 +12,9 @@ import pyopencl as cl
 from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native, Timer, status
 from gpuprof_nb._backends.opencl.queues import Lane
 from gpuprof_nb._backends.opencl.stamps import Stamps, stamps_of
+from gpuprof_nb._capture.clock import ClockFit
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
-from gpuprof_nb._stream.batch import Batch
-from gpuprof_nb._stream.clock import ClockFit
+from gpuprof_nb._store.batch import Batch
 
 _FAILED = "Commands that ended with an error status have NA times."
 _UNSTAMPED = "The runtime gave no timestamps for some commands, so their times are NA."

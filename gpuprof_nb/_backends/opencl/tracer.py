@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from gpuprof_nb._backends.opencl import runtime
-from gpuprof_nb._backends.patching import OnImport
 from gpuprof_nb._backends.protocols import Tracer
-from gpuprof_nb._stream.batch import Batch, Catalog, Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._capture.patching import OnImport
+from gpuprof_nb._capture.ring import ConsumerRing
+from gpuprof_nb._store.batch import Batch, Catalog, Record
 
 if TYPE_CHECKING:
     from gpuprof_nb._backends.opencl.hooks import Hooks
@@ -53,7 +53,7 @@ class OpenCLTracer(Tracer):
     def stats(self) -> dict[str, Any]:
         return {} if self._hooks is None else self._hooks.stats
 
-    def explain_silence(self) -> str:
+    def empty_reason(self) -> str:
         if self._failure:
             return self._failure
         if runtime.seems_absent():

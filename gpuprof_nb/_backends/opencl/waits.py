@@ -10,14 +10,14 @@ from typing import Any
 
 import pyopencl as cl
 
-from gpuprof_nb._backends.callsite import Place, user_place
 from gpuprof_nb._backends.opencl.calls import Call
 from gpuprof_nb._backends.opencl.native import COMPLETE, STATUS, Native, status
 from gpuprof_nb._backends.opencl.outbox import Outbox
 from gpuprof_nb._backends.opencl.queues import Lane, Queues
 from gpuprof_nb._backends.opencl.recorder import Recorder
-from gpuprof_nb._model.living import Living
+from gpuprof_nb._capture.callsite import Place, user_place
 from gpuprof_nb._model.records import Site, Unfinished
+from gpuprof_nb._model.weak_set import WeakSet
 
 Function = Callable[..., Any]
 
@@ -51,7 +51,7 @@ class Waits:
         self._outbox = outbox
         self._recorder = recorder
         self._queues = queues
-        self._watches: Living[_DropWatch] = Living()
+        self._watches: WeakSet[_DropWatch] = WeakSet()
         self.active = True
         # By thread: since when, where, and the command if the wait is a blocking one.
         self.under_way: dict[int, tuple[int, Place, tuple[Lane, Call] | None]] = {}

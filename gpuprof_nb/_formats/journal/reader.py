@@ -20,12 +20,12 @@ from gpuprof_nb._model.records import Site, Source, Unfinished
 from gpuprof_nb._model.tables import PARTIAL, Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import Worker
-from gpuprof_nb._stream.batch import LAYOUT
-from gpuprof_nb._stream.cluster import CLUSTER_LAYOUT, ClusterSnapshot
-from gpuprof_nb._stream.packing import unpack
-from gpuprof_nb._stream.spill import Shelf
-from gpuprof_nb._stream.store import Snapshot
-from gpuprof_nb._stream.table import Table
+from gpuprof_nb._store.batch import LAYOUT
+from gpuprof_nb._store.cluster import CLUSTER_LAYOUT, ClusterSnapshot
+from gpuprof_nb._store.codec import unpack
+from gpuprof_nb._store.spill import BlockStore
+from gpuprof_nb._store.store import Snapshot
+from gpuprof_nb._store.table import Table
 
 # What an entry that passes its checksum, and was not written by us, can bring about.
 _NONSENSE = (*file.DAMAGE, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError)
@@ -100,9 +100,9 @@ class Journalled:
             raise self._refusal(error) from None
 
     def _tables(self) -> dict[str, Table]:
-        shelf, values = Shelf(), 0
+        block_store, values = BlockStore(), 0
         layout = CLUSTER_LAYOUT if "workers" in self._state else LAYOUT
-        tables = {name: Table(dtypes, shelf) for name, dtypes in layout.items()}
+        tables = {name: Table(dtypes, block_store) for name, dtypes in layout.items()}
         for name, packed in self._rows:
             rows = unpack(packed)
             if {field: column.dtype for field, column in rows.items()} != layout[name]:

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from gpuprof_nb._analysis.assemble import Run
-from gpuprof_nb._backends.sources import source_of
+from gpuprof_nb._capture.sources import source_of
 from gpuprof_nb._formats.journal.frames import (
     CLUSTER_FIRST_LINE,
     FIRST_LINE,
@@ -24,10 +24,10 @@ from gpuprof_nb._formats.journal.frames import (
     journal_of,
 )
 from gpuprof_nb._formats.writing import atomically
-from gpuprof_nb._stream.cluster import ClusterSnapshot
-from gpuprof_nb._stream.packing import pack
-from gpuprof_nb._stream.spill import write_all
-from gpuprof_nb._stream.store import Snapshot
+from gpuprof_nb._store.cluster import ClusterSnapshot
+from gpuprof_nb._store.codec import pack
+from gpuprof_nb._store.spill import write_all
+from gpuprof_nb._store.store import Snapshot
 
 # Fields of a snapshot: those that are written again when they change, and the lists that only grow.
 _CHANGING = (

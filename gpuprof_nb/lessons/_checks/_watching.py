@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpuprof_nb._backends.registry import select_backends
-from gpuprof_nb._profile import Profile
-from gpuprof_nb._running import Running
-from gpuprof_nb._session import IN_FLIGHT_TIMEOUT_S
-from gpuprof_nb._stream.interrupts import Held
+from gpuprof_nb._api.profile import Profile
+from gpuprof_nb._api.session import IN_FLIGHT_TIMEOUT_S
+from gpuprof_nb._capture.interrupts import Held
+from gpuprof_nb._session.registry import select_backends
+from gpuprof_nb._session.running import Running
 
 _INTERVAL_NS = 10_000_000
 
@@ -23,7 +23,7 @@ def profiled(answer: Callable[[], Any]) -> tuple[Any, Profile]:
     finally:
         with Held():
             running.release()
-    return result, running.profile()
+    return result, Profile(running.recording())
 
 
 def followed(profile: Profile) -> dict[int, set[int]]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl.array as cla
 
-from gpuprof_nb._profile import Profile
+from gpuprof_nb._api.profile import Profile
 from gpuprof_nb.lessons import _device
 from gpuprof_nb.lessons._checks import require
 from gpuprof_nb.lessons._checks._watching import profiled

@@ -8,8 +8,8 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 
-from gpuprof_nb._backends.points.calls import region
-from gpuprof_nb._profile import Profile
+from gpuprof_nb._api.profile import Profile
+from gpuprof_nb._capture.points.calls import region
 from gpuprof_nb.lessons import _device
 from gpuprof_nb.lessons._checks import require
 from gpuprof_nb.lessons._checks._watching import profiled

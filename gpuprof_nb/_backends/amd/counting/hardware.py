@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuprof_nb._backends.amd.cards import Card, text_of
+from gpuprof_nb._backends.amd.counting.counter_process import CounterProcess
 from gpuprof_nb._backends.amd.counting.libraries import worker_environment
-from gpuprof_nb._backends.amd.counting.link import Link
 from gpuprof_nb._backends.amd.counting.meter import CROWDED
 from gpuprof_nb._backends.amd.counting.sdk import PERMISSION_CURE
 from gpuprof_nb._backends.amd.metrics import HARDWARE
@@ -24,7 +24,7 @@ _GATED_FROM = 110000  # RDNA3
 _UNLOCKED = "PMC Counters may be inaccurate"
 _TAKEN = "A profile that is already running has the counters, and does not count this one."
 
-_link: Link | None = None
+_link: CounterProcess | None = None
 
 
 def _names(metrics: tuple[Metric, ...]) -> str:
@@ -34,7 +34,7 @@ def _names(metrics: tuple[Metric, ...]) -> str:
 class Counting:
     """A counter that is switched off reads zero, so zeros are held back until it is seen to count."""
 
-    def __init__(self, link: Link, card: Card, metrics: tuple[Metric, ...]) -> None:
+    def __init__(self, link: CounterProcess, card: Card, metrics: tuple[Metric, ...]) -> None:
         self.device, self.metrics, self.resolution_ns = card.label, metrics, link.period_ns
         self._link, self._plan = link, link.plans[card.label]
         self._level = Path(card.folder, "power_dpm_force_performance_level")
@@ -126,7 +126,7 @@ def _unavailable(card: Card, metrics: tuple[Metric, ...], cause: str) -> Absent:
     return Absent(card.label, metrics, reason, note=reason)
 
 
-def _of_card(link: Link, card: Card, metrics: tuple[Metric, ...]) -> Iterator[Opened]:
+def _of_card(link: CounterProcess, card: Card, metrics: tuple[Metric, ...]) -> Iterator[Opened]:
     if (plan := link.plans.get(card.label)) is None:
         yield Absent(card.label, metrics, _TAKEN, note=_TAKEN)
         return
@@ -156,7 +156,7 @@ def open_sources(
     hold = object()
     if _link is None or _link.end is not None or _link.listen(hold) is None:
         nodes = {card.label: own for card, own in cards.items()}
-        _link = Link(
+        _link = CounterProcess(
             {"cards": nodes, "metrics": metrics, "libraries": libraries}, worker_environment(variables)
         )
         _link.listen(hold)

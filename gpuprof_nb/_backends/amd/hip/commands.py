@@ -12,13 +12,13 @@ from gpuprof_nb._backends.amd.hip.calls import Arguments, Blocks, Work
 from gpuprof_nb._backends.amd.hip.recorder import Recorder
 from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, handle_of
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
-from gpuprof_nb._backends.amd.hip.streams import MOST_TIMERS, Lane, Timer
-from gpuprof_nb._backends.amd.hip.turns import Held
-from gpuprof_nb._backends.callsite import Place, file_of, is_users, user_place
-from gpuprof_nb._backends.points.calls import current_region
+from gpuprof_nb._backends.amd.hip.stream_locks import Held
+from gpuprof_nb._backends.amd.hip.streams import MOST_TIMERS, QueueState, Timer
+from gpuprof_nb._capture.callsite import Place, file_of, is_users, user_place
+from gpuprof_nb._capture.points.calls import current_region
+from gpuprof_nb._capture.pool import PoolExhaustedError
 from gpuprof_nb._model.records import MISSING, Site
-from gpuprof_nb._stream.batch import Codes
-from gpuprof_nb._stream.pool import PoolExhaustedError
+from gpuprof_nb._store.batch import Codes
 
 _TOO_MANY = f"More than {MOST_TIMERS:,} HIP commands were in flight at once; the others have NA times."
 _UNRECORDED = "HIP refused to record an event on a stream (error {}), so some commands have NA times."
@@ -129,7 +129,7 @@ class Commands:
         return launch
 
     def _remember(
-        self, key: Any, lane: Lane, site: int, function: Any, stream: Any, frame: FrameType
+        self, key: Any, lane: QueueState, site: int, function: Any, stream: Any, frame: FrameType
     ) -> None:
         shared, (_, file, line, *_) = self._shared, self._sites.values[site]
         address = shared.calls.address(stream)
@@ -151,7 +151,7 @@ class Commands:
 
     def _enqueue(
         self, call: Function, function: str, arguments: Arguments, frame: FrameType
-    ) -> tuple[Any, tuple[Lane, int] | None]:
+    ) -> tuple[Any, tuple[QueueState, int] | None]:
         """HIP's own result; and the command's lane and site, if there is a command."""
         __tracebackhide__ = True
         if (lane := self._shared.lane_for(function, arguments)) is None:
@@ -164,8 +164,8 @@ class Commands:
             held.leave()
 
     def _time(
-        self, call: Function, function: str, arguments: Arguments, lane: Lane, place: Place, held: Held
-    ) -> tuple[Any, tuple[Lane, int] | None]:
+        self, call: Function, function: str, arguments: Arguments, lane: QueueState, place: Place, held: Held
+    ) -> tuple[Any, tuple[QueueState, int] | None]:
         __tracebackhide__ = True
         shared, timer, handle = self._shared, self._take_timer(lane), handle_of(lane.stream)
         before = perf_counter_ns()
@@ -216,11 +216,11 @@ class Commands:
             self._shared.report(f"The arguments of {function} could not be read", error)
             return Work(function, "other")
 
-    def _site(self, lane: Lane, place: Place, work: Work) -> int:
+    def _site(self, lane: QueueState, place: Place, work: Work) -> int:
         site = Site(get_ident(), *place, work.name, work.kind, "amd", lane.gpu.label, lane.number)
         return self._sites.code(site._replace(global_size=work.global_size, local_size=work.local_size))
 
-    def _take_timer(self, lane: Lane) -> Timer | None:
+    def _take_timer(self, lane: QueueState) -> Timer | None:
         try:
             return lane.gpu.timers.acquire()
         except PoolExhaustedError:
@@ -229,12 +229,12 @@ class Commands:
             self._shared.report("Some HIP commands have NA times", error)
         return None
 
-    def _mixed(self, lane: Lane, timer: Timer) -> Timer | None:
+    def _mixed(self, lane: QueueState, timer: Timer) -> Timer | None:
         lane.gpu.timers.release(timer)
         self._shared.add(Recorder.note, _MIXED)
         return None
 
-    def _refused(self, lane: Lane, timer: Timer, status: int) -> Timer | None:
+    def _refused(self, lane: QueueState, timer: Timer, status: int) -> Timer | None:
         """Most likely another library destroyed the stream, and its handle is now on another device."""
         lane.gpu.timers.release(timer)
         self._shared.forget_stream(lane.stream)

@@ -11,10 +11,10 @@ from gpuprof_nb._backends.amd.hip.commands import Commands
 from gpuprof_nb._backends.amd.hip.observers import Observers
 from gpuprof_nb._backends.amd.hip.recorder import Recorder
 from gpuprof_nb._backends.amd.hip.shared import Shared
-from gpuprof_nb._backends.patching import Patches
+from gpuprof_nb._capture.patching import Patches
+from gpuprof_nb._capture.ring import ConsumerRing
 from gpuprof_nb._model.records import Site, Unfinished
-from gpuprof_nb._stream.batch import Batch, Catalog, Handler, Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._store.batch import Batch, Catalog, Handler, Record
 
 _FLUSH_TIMEOUT_S = 5.0
 

@@ -12,8 +12,8 @@ from gpuprof_nb._backends.amd.hip.calls import Arguments
 from gpuprof_nb._backends.amd.hip.recorder import Awaited, Freed, Recorder
 from gpuprof_nb._backends.amd.hip.runtime import NOT_READY
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
-from gpuprof_nb._backends.amd.hip.turns import Held
-from gpuprof_nb._backends.callsite import user_place
+from gpuprof_nb._backends.amd.hip.stream_locks import Held
+from gpuprof_nb._capture.callsite import user_place
 from gpuprof_nb._model.records import Site
 
 

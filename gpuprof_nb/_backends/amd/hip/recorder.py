@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from gpuprof_nb._backends.amd.hip.calls import Blocks
 from gpuprof_nb._backends.amd.hip.columns import WIDTH, Columns
-from gpuprof_nb._backends.amd.hip.streams import Frontier, Gpu, Lane
+from gpuprof_nb._backends.amd.hip.streams import Frontier, Gpu, QueueState
 from gpuprof_nb._backends.amd.hip.timing import Timing
-from gpuprof_nb._backends.callsite import Place
+from gpuprof_nb._capture.callsite import Place
 from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._model.records import Site
-from gpuprof_nb._stream.batch import Batch, Catalog, Record
+from gpuprof_nb._store.batch import Batch, Catalog, Record
 
 
 class Freed(NamedTuple):
@@ -23,7 +23,7 @@ class Freed(NamedTuple):
 
 
 # What a wait is for: a stream, a whole device, an event by its handle, or the device of some memory.
-Awaited = Lane | Gpu | int | Freed
+Awaited = QueueState | Gpu | int | Freed
 
 
 class _Entered(NamedTuple):
@@ -33,7 +33,7 @@ class _Entered(NamedTuple):
     commands: list[int]
 
 
-def _tails(lanes: Iterable[Lane], newer_than: int) -> Frontier:
+def _tails(lanes: Iterable[QueueState], newer_than: int) -> Frontier:
     return {lane: lane.tail for lane in lanes if lane.tail is not None and lane.tail > newer_than}
 
 
@@ -42,8 +42,8 @@ class Recorder:
         self._catalog = catalog
         self.batch = Batch()
         self.timing = Timing(catalog.sites.values, self._add_wait)
-        self._lanes: defaultdict[Gpu, dict[Lane, None]] = defaultdict(dict)
-        self._null: dict[Gpu, Lane] = {}
+        self._lanes: defaultdict[Gpu, dict[QueueState, None]] = defaultdict(dict)
+        self._null: dict[Gpu, QueueState] = {}
         self._events: dict[int, Frontier] = {}
         self._entered: dict[int | None, _Entered] = {}  # by thread
         self._synchronised: dict[tuple[int | None, Gpu], int] = {}  # the newest wait, by thread and device
@@ -77,17 +77,17 @@ class Recorder:
         self.note(sentence)
         self.batch.lost["commands"] = self.batch.lost.get("commands", 0) + 1
 
-    def record_event(self, lane: Lane, event: int) -> None:
+    def record_event(self, lane: QueueState, event: int) -> None:
         self._follow_null(lane)
         self._events[event] = lane.ahead()
 
-    def wait_for_event(self, lane: Lane, event: int) -> None:
+    def wait_for_event(self, lane: QueueState, event: int) -> None:
         lane.hold(self._events.get(event, {}))
 
     def forget_event(self, event: int) -> None:
         self._events.pop(event, None)
 
-    def forget_lane(self, lane: Lane) -> None:
+    def forget_lane(self, lane: QueueState) -> None:
         self._lanes[lane.gpu].pop(lane, None)
 
     def reset(self, gpu: Gpu, time_ns: int) -> None:
@@ -133,7 +133,7 @@ class Recorder:
         self.batch.levels.add(time_ns, series, self._live_bytes[gpu.label])
         self.batch.allocations.add(self._catalog.sites.code(site), time_ns, change)
 
-    def _add_commands(self, lane: Lane, commands: Columns) -> None:
+    def _add_commands(self, lane: QueueState, commands: Columns) -> None:
         ids, sites, regions, sizes, blocks, _, _, called, returned = commands
         ids[:] = self._catalog.take_ids(len(ids))
         self.batch.commands.extend(ids, sites, called, sizes, regions)
@@ -149,7 +149,7 @@ class Recorder:
             if blocks[row] is Blocks.ALWAYS:
                 self._add_wait(self._catalog.sites.values[sites[row]], called[row], returned[row], [ids[row]])
 
-    def _follow_null(self, lane: Lane) -> None:
+    def _follow_null(self, lane: QueueState) -> None:
         """The null stream and the streams made without hipStreamNonBlocking take turns."""
         if lane.number == 0:
             self._null[lane.gpu] = lane
@@ -166,7 +166,7 @@ class Recorder:
             return {} if owner is None else self._ahead_of(owner, thread)
         if isinstance(awaited, Gpu):
             return _tails(self._lanes[awaited], self._synchronised.get((thread, awaited), -1))
-        if isinstance(awaited, Lane):
+        if isinstance(awaited, QueueState):
             if awaited.number == 0:
                 self._follow_null(awaited)
             return awaited.ahead()

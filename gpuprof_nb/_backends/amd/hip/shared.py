@@ -12,9 +12,9 @@ from gpuprof_nb._backends.amd.hip.calls import Arguments, Calls
 from gpuprof_nb._backends.amd.hip.columns import WIDTH
 from gpuprof_nb._backends.amd.hip.recorder import Recorder
 from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, Runtime
-from gpuprof_nb._backends.amd.hip.streams import Lane, Streams
-from gpuprof_nb._backends.callsite import Place
+from gpuprof_nb._backends.amd.hip.streams import QueueState, Streams
 from gpuprof_nb._backends.protocols import UnavailableError, explain
+from gpuprof_nb._capture.callsite import Place
 
 Function = Callable[..., Any]
 _PADDING = (None,) * (WIDTH - 3)
@@ -41,7 +41,7 @@ class Shared:
         self.records: list[Any] = []  # flat; see `Recorder.take`
         self.recent: dict[Any, tuple[Any, ...]] = {}  # launches that may well be repeated
         # By thread: since when it has waited, where, and the lane if that is for a blocking copy.
-        self.under_way: dict[int, tuple[int, Place, Lane | None]] = {}
+        self.under_way: dict[int, tuple[int, Place, QueueState | None]] = {}
 
     def is_ready(self) -> bool:
         """Only for a call that is about to initialise HIP anyway."""
@@ -67,7 +67,7 @@ class Shared:
         if (lane := self.streams.forget(stream)) is not None:
             self.add(Recorder.forget_lane, lane)
 
-    def lane_for(self, function: str, arguments: Arguments) -> Lane | None:
+    def lane_for(self, function: str, arguments: Arguments) -> QueueState | None:
         """None while the stream is being captured, and for arguments that the call itself will refuse."""
         try:
             stream, capturing = self.calls.stream(function, arguments), c_int()

@@ -11,10 +11,10 @@ from gpuprof_nb._backends.amd.hip.runtime import (
     Handle,
     Runtime,
 )
-from gpuprof_nb._backends.amd.hip.turns import Held, Turn, Turns
+from gpuprof_nb._backends.amd.hip.stream_locks import Held, StreamLocks, Turn
 from gpuprof_nb._backends.amd.inventory import identify
 from gpuprof_nb._backends.protocols import UnavailableError
-from gpuprof_nb._stream.pool import Pool
+from gpuprof_nb._capture.pool import Pool
 
 # The events before and after a command.
 Timer = tuple[Handle, Handle]
@@ -26,7 +26,7 @@ class Gpu:
     def __init__(self, runtime: Runtime, ordinal: int) -> None:
         self.ordinal, addresses = ordinal, runtime.pci_addresses()
         self.label, self.name = identify(ordinal, addresses, runtime.device_name(ordinal))
-        self.turns = Turns()
+        self.turns = StreamLocks()
 
         def switch_and_create() -> Timer:
             if (current := runtime.current_device()) == ordinal:
@@ -50,7 +50,7 @@ class Gpu:
 
 
 @dataclass(eq=False)
-class Lane:
+class QueueState:
     """One stream."""
 
     gpu: Gpu
@@ -77,7 +77,7 @@ class Lane:
 
 
 # Commands by id, of which each stands for the earlier ones of its lane too.
-Frontier = dict[Lane, int]
+Frontier = dict[QueueState, int]
 
 
 class Streams:
@@ -88,7 +88,7 @@ class Streams:
         self._is_only_device = runtime.device_count() == 1
         self.gpus: dict[int, Gpu] = {}
         # By handle. The streams that have no handle of their own are by device too, and by thread.
-        self._lanes: dict[int | tuple[int, int | None], Lane] = {}
+        self._lanes: dict[int | tuple[int, int | None], QueueState] = {}
 
     def current_gpu(self) -> Gpu:
         return self._gpu(0 if self._is_only_device else self._runtime.current_device())
@@ -100,7 +100,7 @@ class Streams:
         """Whether the handle means one lane for a thread, whichever device is current."""
         return stream > PER_THREAD_STREAM or self._is_only_device
 
-    def lane(self, stream: int) -> Lane:
+    def lane(self, stream: int) -> QueueState:
         if stream > PER_THREAD_STREAM:
             return self._lanes.get(stream) or self._adopt(stream)
         gpu, is_null = self.current_gpu(), stream in (NULL_STREAM, LEGACY_STREAM)
@@ -108,10 +108,10 @@ class Streams:
         if key not in self._lanes:
             handle, number = (NULL_STREAM, 0) if is_null else (stream, next(self._numbers))
             turn = gpu.turns.null if is_null else Turn()
-            self._lanes.setdefault(key, Lane(gpu, handle, number, follows_null=not is_null, turn=turn))
+            self._lanes.setdefault(key, QueueState(gpu, handle, number, follows_null=not is_null, turn=turn))
         return self._lanes[key]
 
-    def forget(self, stream: int) -> Lane | None:
+    def forget(self, stream: int) -> QueueState | None:
         """HIP may give its handle to the next stream."""
         if (lane := self._lanes.pop(stream, None)) is not None:
             lane.gpu.turns.forget(lane.turn)
@@ -124,11 +124,11 @@ class Streams:
                 if lane.gpu is gpu:
                     del self._lanes[key]
 
-    def _adopt(self, stream: int) -> Lane:
+    def _adopt(self, stream: int) -> QueueState:
         if (ordinal := self._runtime.device_of(stream)) < 0:
             raise UnavailableError("HIP does not know the stream.")
         follows_null = self._runtime.follows_null_stream(stream)
-        lane = Lane(self._gpu(ordinal), stream, next(self._numbers), follows_null)
+        lane = QueueState(self._gpu(ordinal), stream, next(self._numbers), follows_null)
         return self._lanes.setdefault(stream, lane)
 
     def _gpu(self, ordinal: int) -> Gpu:

@@ -17,10 +17,10 @@ import numpy as np
 from gpuprof_nb._backends.amd.hip.calls import Blocks
 from gpuprof_nb._backends.amd.hip.columns import Columns
 from gpuprof_nb._backends.amd.hip.runtime import NOT_READY, Handle
-from gpuprof_nb._backends.amd.hip.streams import Gpu, Lane, Timer
+from gpuprof_nb._backends.amd.hip.streams import Gpu, QueueState, Timer
+from gpuprof_nb._capture.clock import ClockFit
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
-from gpuprof_nb._stream.batch import Batch
-from gpuprof_nb._stream.clock import ClockFit
+from gpuprof_nb._store.batch import Batch
 
 _STEP = 256  # commands that are read at a time
 _SLOW_CALL_NS = 500_000
@@ -48,17 +48,17 @@ class Timing:
         answers = (c_float * _STEP)()
         self._answers = np.ctypeslib.as_array(answers)
         self._into = [byref(answers, row * sizeof(c_float)) for row in range(_STEP)]
-        self._pending: dict[Lane, Columns] = {}
+        self._pending: dict[QueueState, Columns] = {}
         self._clocks: dict[Gpu, _Clock] = {}
         self._ended_by: dict[int, int] = {}  # by command
         self._ended_after: dict[int, int] = {}
         self._launched: set[tuple[str | None, str | None]] = set()  # device and kernel
 
-    def add(self, lane: Lane, commands: Columns) -> None:
+    def add(self, lane: QueueState, commands: Columns) -> None:
         if (pending := self._pending.setdefault(lane, commands)) is not commands:
             pending.extend(commands)
 
-    def is_busy(self, lane: Lane) -> bool:
+    def is_busy(self, lane: QueueState) -> bool:
         return lane in self._pending
 
     def had_ended(self, commands: Iterable[int], time_ns: int) -> None:
@@ -95,7 +95,7 @@ class Timing:
         gpu.timers.clear()
 
     @staticmethod
-    def _give_up(lane: Lane, commands: Columns, batch: Batch) -> None:
+    def _give_up(lane: QueueState, commands: Columns, batch: Batch) -> None:
         batch.timings.extend(commands.ids, *[[MISSING] * len(commands.ids)] * 2)
         lane.gpu.timers.release_all(filter(None, commands.timers))
 
@@ -129,7 +129,7 @@ class Timing:
 
     def _place(
         self,
-        lane: Lane,
+        lane: QueueState,
         ended: Columns,
         starts: np.ndarray,
         ends: np.ndarray,

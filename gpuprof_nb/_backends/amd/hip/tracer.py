@@ -7,10 +7,10 @@ from typing import Any
 
 from gpuprof_nb._backends.amd.hip.hooks import Hooks
 from gpuprof_nb._backends.amd.hip.runtime import PACKAGES
-from gpuprof_nb._backends.patching import OnImport
 from gpuprof_nb._backends.protocols import Tracer, explain
-from gpuprof_nb._stream.batch import Batch, Catalog, Record
-from gpuprof_nb._stream.ring import ConsumerRing
+from gpuprof_nb._capture.patching import OnImport
+from gpuprof_nb._capture.ring import ConsumerRing
+from gpuprof_nb._store.batch import Batch, Catalog, Record
 
 
 class HipTracer(Tracer):
@@ -56,7 +56,7 @@ class HipTracer(Tracer):
             batch.notes.append(self._failure)
         return batch
 
-    def explain_silence(self) -> str:
+    def empty_reason(self) -> str:
         failure = self._failure or (self._hooks and self._hooks.shared.failure)
         return failure or "No HIP command was seen; only calls made through hip-python or PyTorch are traced."
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._backends import callsite
 from gpuprof_nb._backends.nvidia.collector.build import built_library
+from gpuprof_nb._capture import callsite
 
 MOST_CALLBACKS, UNKNOWN = 2048, -1
 KEY_BITS = 21

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from pyopencl import _cl
 
 from gpuprof_nb._backends.compiling import compiled
-from gpuprof_nb._backends.points.calls import current_region
 from gpuprof_nb._backends.protocols import UnavailableError
+from gpuprof_nb._capture.points.calls import current_region
 from gpuprof_nb._model.records import Sizes
 
 Function = Callable[..., Any]

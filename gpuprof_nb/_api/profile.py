@@ -1,0 +1,228 @@
+"""Finished data, and the methods that users call on it."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gpuprof_nb._analysis import kernel, lines, roofline, summaries
+from gpuprof_nb._analysis.cluster import busy
+from gpuprof_nb._analysis.declared import devices_of_declared_work
+from gpuprof_nb._analysis.progress import tally
+from gpuprof_nb._analysis.progress_table import progress_table
+from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
+from gpuprof_nb._backends.machine import device_identity
+from gpuprof_nb._model.metrics import PROGRESS, USER, Metric, select_metrics
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import parse_interval
+from gpuprof_nb._model.workers import HOST
+from gpuprof_nb._session.ceilings import lookup
+from gpuprof_nb._session.registry import known_sets
+from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.static.findings import findings_table
+from gpuprof_nb._views.static.html import as_html
+from gpuprof_nb._views.static.roofline import roofline_table
+from gpuprof_nb._views.static.text import as_text
+
+_TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "marks", "command_counters")
+_ANALYSES = (
+    *("summary", "utilization", "by_line", "by_kernel", "by_worker"),
+    *("findings", "timeseries", "progress", "what_if", "roofline"),
+)
+
+
+class Profile:
+    """What a session measured. Times are nanoseconds since the session began; what is unknown is NA."""
+
+    def __init__(self, _recording: Recording) -> None:
+        self._recording = _recording
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """Counter values in time order: time_ns, device, metric, value."""
+        return self._recording.samples.copy(deep=False)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Each metric that was asked for: its unit and resolution, or why it is not available."""
+        return self._recording.metrics.copy(deep=False)
+
+    @property
+    def commands(self) -> pd.DataFrame:
+        """Every kernel, copy, fill and map, in the order in which they were enqueued."""
+        return self._recording.commands.copy(deep=False)
+
+    @property
+    def waits(self) -> pd.DataFrame:
+        """Each time that a host thread waited for the device."""
+        return self._recording.waits.copy(deep=False)
+
+    @property
+    def dependencies(self) -> pd.DataFrame:
+        """The command or wait `id` had to follow the command `after`."""
+        return self._recording.dependencies.copy(deep=False)
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """Each pass through a `gp.region`, or an imported trace's annotations."""
+        return self._recording.regions.copy(deep=False)
+
+    @property
+    def marks(self) -> pd.DataFrame:
+        """Each call of `gp.progress`: time_ns, name, thread, count."""
+        return self._recording.marks.copy(deep=False)
+
+    @property
+    def command_counters(self) -> pd.DataFrame:
+        """Hardware counters that were read for one command each: id, metric, value."""
+        return self._recording.command_counters.copy(deep=False)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """Counts of lost records, all 0 when nothing was lost."""
+        return dict(self._recording.dropped)
+
+    @property
+    def notes(self) -> list[str]:
+        """What could not be measured, why, and the cure."""
+        return list(self._recording.notes)
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """The profiler's own rates and costs."""
+        return copy.deepcopy(self._recording.stats)
+
+    def summary(self) -> pd.DataFrame:
+        """Device time for each name, kind and device, the largest first."""
+        return summaries.summary(self._recording.commands)
+
+    def utilization(self) -> pd.DataFrame:
+        """How each device spent the time from its first command's start to its last one's end."""
+        return summaries.utilization(self._recording.commands)
+
+    def by_line(self) -> pd.DataFrame:
+        """Device time, launches, bytes copied and host waiting for each line of code, the largest first."""
+        return lines.by_line(self._recording)
+
+    def by_kernel(self, metrics: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """For each kernel, the mean of each counter of its device over the samples that the kernel filled."""
+        names = None if metrics is None else set(self._described(metrics)["metric"])
+        return kernel.by_kernel(self._recording, names)
+
+    def by_worker(self) -> pd.DataFrame:
+        """Tasks, busy time and clock uncertainty of each worker or rank; empty for one process."""
+        return busy.by_worker(self._recording)
+
+    def findings(self) -> pd.DataFrame:
+        """Known faults that this profile shows, ranked by the time at stake, with evidence and advice."""
+        return findings_table(self._recording)
+
+    def progress(self, start_ns: int | None = None, end_ns: int | None = None) -> pd.DataFrame:
+        """Counts, rate and latency of each progress point and region, over all the time or a part of it.
+
+        These tables add and subtract: `later - earlier` is the progress between two snapshots.
+        """
+        return progress_table(tally(self._recording, start_ns, end_ns))
+
+    def what_if(
+        self,
+        target: str | int | Iterable[str | int] | None = None,
+        speedups: float | Iterable[float] | None = None,
+        point: str | None = None,
+    ) -> pd.DataFrame:
+        """The predicted gain from making a kernel, copy, region or line faster; by default all, ranked.
+
+        A speed-up of 0.3 takes 30% off the target's time. The gain is the share of time saved: of the whole
+        profile, or of the throughput or latency of the progress point or region named by `point`.
+        """
+        wanted, replay = read_speedups(speedups), Replay(self._recording)
+        targets = replay.targets.all if target is None else replay.targets.named(target)
+        return replay.table(targets, replay.goals.named(point), wanted)
+
+    def roofline(
+        self,
+        *,
+        peak_flops: float | Mapping[str, float] | None = None,
+        peak_bandwidth: float | Mapping[str, float] | None = None,
+        remeasure: bool = False,
+    ) -> pd.DataFrame:
+        """Each region that declares `flops` or `bytes`, against its device's ceilings. It shows as a chart.
+
+        The first call for a device measures them, which takes a few seconds, and keeps them on disk.
+        `peak_flops` (FLOP/s) and `peak_bandwidth` (B/s) give your own, as a number or a dict by device.
+        """
+        look_up = partial(lookup.find, self._recording.about, remeasure=remeasure)
+        return roofline_table(*roofline.roofline(self._recording, peak_flops, peak_bandwidth, look_up))
+
+    def timeseries(
+        self, metrics: str | Iterable[str] | None = None, interval: str | float | None = None
+    ) -> pd.DataFrame:
+        """The samples with a column for each metric, as means over each `interval`.
+
+        By default that is the coarsest resolution among the metrics. Where several devices report a metric,
+        its columns are named `metric@device`.
+        """
+        described = self._recording.metrics if metrics is None else self._described(metrics)
+        step_ns = None if interval is None else parse_interval(interval)
+        return summaries.timeseries(self._recording.samples, described, step_ns)
+
+    def _described(self, metrics: str | Iterable[str]) -> pd.DataFrame:
+        described = self._recording.metrics
+        known = (Metric(*row) for row in described[["metric", "unit", "description"]].to_numpy())
+        chosen = select_metrics(metrics, known, known_sets(), groups=self._recording.metric_groups)
+        return described[described["metric"].isin([metric.name for metric in chosen])]
+
+    def show(self) -> None:
+        """Display the timeline, counters and summary; outside a notebook, print the summary."""
+        from gpuprof_nb._views.live.output import Output
+
+        Output().finish(self._recording)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one `.gpuprof` file, which `load` opens. A failure keeps an old file."""
+        from gpuprof_nb._formats import file
+
+        about = lookup.with_devices(self._recording.about, devices_of_declared_work(self._recording))
+        if lookup.was_recorded_by_this_process(about):  # so that a folder of ranks counts a shared one once
+            labels = {*self._recording.device_names, *self._recording.metrics["device"].dropna()}
+            labels -= {HOST, PROGRESS, USER}
+            about = about | {"device_identities": {one: device_identity(one) for one in sorted(labels)}}
+        file.save(replace(self._recording, about=about), Path(path))
+
+    def export(self, path: str | os.PathLike[str], table: str = "commands") -> None:
+        """Write a Chrome trace (.json, .json.gz), a page (.html), what-if curves (.coz) or `table` (.csv)."""
+        from gpuprof_nb._formats import chrome, coz, csv, writing
+
+        target = Path(path)
+        name = target.name.lower()
+        if table not in _TABLES + _ANALYSES:
+            raise ValueError(f"unknown table {table!r}; tables: {', '.join(_TABLES + _ANALYSES)}")
+        if name.endswith(".csv"):
+            csv.write(getattr(self, table) if table in _TABLES else getattr(self, table)(), target)
+        elif not name.endswith((".json", ".json.gz", ".html", ".htm", ".coz")):
+            raise ValueError(
+                f"cannot export to {target.name!r}; end the name in .json, .json.gz, .html, .coz or .csv, "
+                "or use save() for a .gpuprof file"
+            )
+        elif table != "commands":
+            raise ValueError("only a .csv file takes a table; the other formats hold the whole profile")
+        elif name.endswith((".html", ".htm")):
+            from gpuprof_nb._views.static.page import as_page
+
+            with writing.atomically(target) as page:
+                page.write(as_page(Explorer(self._recording), target.stem).encode(errors="replace"))
+        elif name.endswith(".coz"):
+            coz.write(Replay(self._recording), target)
+        else:
+            chrome.write(self._recording, target)
+
+    def __repr__(self) -> str:
+        return as_text(Explorer(self._recording))
+
+    def _repr_html_(self) -> str:
+        return as_html(Explorer(self._recording))

@@ -1,0 +1,193 @@
+"""A profiling session's lifecycle."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import pandas as pd
+
+from gpuprof_nb._api import history
+from gpuprof_nb._api.profile import Profile
+from gpuprof_nb._backends.protocols import Device, cause
+from gpuprof_nb._capture.interrupts import Held
+from gpuprof_nb._formats.journal.writer import Journal
+from gpuprof_nb._formats.writing import check_writable, expanded
+from gpuprof_nb._model.metrics import split_names
+from gpuprof_nb._model.tables import table_of_rows
+from gpuprof_nb._model.units import parse_interval
+from gpuprof_nb._processes.dask.client import check_client
+from gpuprof_nb._session.choosing import choose, offered_rows
+from gpuprof_nb._session.cluster import ClusterRunning
+from gpuprof_nb._session.registry import BACKENDS
+from gpuprof_nb._session.running import INTERRUPTED_TIMEOUT_S, Running
+from gpuprof_nb._store.spill import memory_budget
+
+# How long the stop waits for commands in flight.
+IN_FLIGHT_TIMEOUT_S = 5.0
+
+_newest: Profile | None = None
+
+
+class Session:
+    """Records counters and device commands, as a context manager or from `start()` to `stop()`.
+
+    `interval` is the time between samples: `"100us"`, `"10ms"`, or seconds. `metrics` takes set names,
+    metric names and globs, and `backends` names of back ends; each as a list or separated by commas.
+    `save` names a file that the profile is written to when the session stops. Until then a journal beside
+    it lets `load` recover from a crash. `cluster` is a `distributed.Client`, whose workers are profiled too.
+    """
+
+    def __init__(
+        self,
+        interval: str | float = "10ms",
+        metrics: str | Iterable[str] | None = None,
+        backends: str | Iterable[str] | None = None,
+        save: str | os.PathLike[str] | None = None,
+        cluster: Any = None,
+    ) -> None:
+        # Absolute, so that a change of folder during the session does not move the file.
+        self._save_path = None if save is None else expanded(save).absolute()
+        self._journal_for = self._save_path
+        self._journal: Journal | None = None
+        memory_budget()  # so that a bad one is refused with the other arguments
+        self._interval_ns = parse_interval(interval)
+        # Each worker chooses among its own, by the same names.
+        named = {"metrics": metrics, "backends": backends}
+        self._named = {key: None if names is None else split_names(names) for key, names in named.items()}
+        self._metrics, self._backends = choose(**self._named)
+        self._cluster = cluster
+        if cluster is not None:
+            check_client(cluster)
+        self._lock = threading.RLock()
+        self._running: Running | None = None
+        self._final: Profile | None = None
+
+    def start(self) -> Self:
+        """Start recording. A running session goes on; a stopped one begins a new profile."""
+        running = None
+        try:
+            with Held(), self._lock:
+                if self._running is None:
+                    if self._save_path is not None:
+                        check_writable(self._save_path)
+                    running = self._new_running()
+                    self._journal = None
+                    running.start()
+                    if self._journal_for is not None:
+                        self._journal = Journal(self._journal_for)
+                        running.keep_journal(self._journal)
+                    self._running = running
+        except BaseException:
+            if running is not None:
+                self._undo_start(running)
+            raise
+        return self
+
+    def _new_running(self) -> Running:
+        if self._cluster is None:
+            return Running(self._interval_ns, self._metrics, self._backends)
+        check_client(self._cluster)
+        asked = {**self._named, "drain_s": IN_FLIGHT_TIMEOUT_S}
+        return ClusterRunning(self._interval_ns, self._metrics, self._backends, self._cluster, asked)
+
+    def _undo_start(self, running: Running) -> None:
+        with Held(), self._lock:
+            if self._running is running:
+                self._running = None
+            running.release()
+            if self._journal is not None:
+                self._journal.discard()
+
+    def stop(self) -> Profile:
+        """Wait up to 5 s for commands in flight, undo every patch, and return the profile."""
+        try:
+            return self._stop(interrupted=False)
+        except KeyboardInterrupt:
+            self._stop(interrupted=True)  # it may have come ahead of the hold
+            raise
+
+    @property
+    def profile(self) -> Profile:
+        """A consistent snapshot while running, from any thread; the final profile afterwards."""
+        if (running := self._running) is not None:
+            return Profile(running.recording())
+        if self._final is None:
+            raise RuntimeError("this session has not started; use it in a `with` block, or call start()")
+        return self._final
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            self._stop(interrupted=isinstance(error, KeyboardInterrupt))
+        except KeyboardInterrupt:
+            self._stop(interrupted=True)  # it may have come ahead of the hold
+            raise
+
+    def _stop(self, interrupted: bool) -> Profile:
+        global _newest
+        running = self._running
+        if running is not None and running.pid != os.getpid():
+            self._running = None  # a forked child leaves the `with` block; the session is its parent's
+            self._final = Profile(running.recording())
+        with Held(), self._lock:
+            if (running := self._running) is not None:
+                try:
+                    running.drain(INTERRUPTED_TIMEOUT_S if interrupted else IN_FLIGHT_TIMEOUT_S)
+                finally:
+                    try:
+                        running.release()
+                    finally:
+                        self._final = _newest = Profile(running.recording())
+                        self._running = None
+                        history.remember(self._final, running.origin)
+                        self._save(self._final)
+            return self.profile
+
+    def _write(self, path: Path) -> None:
+        """The final profile, which makes the journal needless."""
+        self.profile.save(path)
+        if self._journal is not None:
+            self._journal.discard()
+
+    def _save(self, profile: Profile) -> None:
+        """The work is done and the profile is in memory, so a failure here must not fail the user's code."""
+        if self._save_path is None:
+            return
+        try:
+            self._write(self._save_path)
+        except (OSError, ValueError) as error:
+            note = f"The profile was not saved ({error}). gp.last().save(path) can still write it."
+            profile._recording.notes.append(note)
+            with suppress(RuntimeWarning):  # where warnings are errors
+                warnings.warn(note, RuntimeWarning, stacklevel=4)
+
+
+def last() -> Profile | None:
+    """The profile that finished last, or None before the first."""
+    return _newest
+
+
+def devices() -> pd.DataFrame:
+    """The devices that each back end can see, or its reason for seeing none."""
+    rows = []
+    for name, backend in BACKENDS.items():
+        try:
+            found = backend.devices()
+        except Exception as error:
+            found = [Device(None, None, f"The {name} back end failed ({cause(error)}).")]
+        rows += [(name, device, label, reason is None, reason) for device, label, reason in found]
+    return table_of_rows("devices", rows)
+
+
+def metrics() -> pd.DataFrame:
+    """What `metrics=` and `--metrics` can name on this machine, with the groups that drivers offer."""
+    return table_of_rows("offered_metrics", offered_rows())

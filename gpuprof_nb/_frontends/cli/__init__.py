@@ -1,0 +1,84 @@
+"""The `gpuprof` command. Heavy imports wait until a subcommand needs them, so that `--help` is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gpuprof_nb._frontends.cli import check, lessons, report, run
+from gpuprof_nb._frontends.cli.messages import complain
+from gpuprof_nb._session.registry import known_sets
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        complain(f"{message} (see `{self.prog} --help`)")
+        sys.exit(2)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"gpuprof {version('gpuprof-nb')}")
+        parser.exit()
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="gpuprof", description="Profile GPU work, and read profiles.", allow_abbrev=False)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    runner = commands.add_parser(
+        "run",
+        help="run a Python script and save its profile",
+        usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
+        description="Run a script as `python` would, save its profile, and print a summary on stderr.",
+        allow_abbrev=False,
+    )
+    runner.set_defaults(command=run.run)
+    add = runner.add_argument
+    add("--interval", default="10ms", metavar="10ms", help="time between samples: 100us, 10ms, 0.5s")
+    add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(known_sets())})")
+    add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
+    add("--save", metavar="PATH", help="where to save; by default, a new file named after the script")
+    add("--quiet", action="store_true", help="print no summary")
+    add("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    add("words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="all that follows it goes to the script")
+
+    reporter = commands.add_parser(
+        "report",
+        help="print or convert a profile or a trace",
+        description="Print the summary of a profile or a trace, or convert it.",
+        allow_abbrev=False,
+    )
+    reporter.set_defaults(command=report.report)
+    add = reporter.add_argument
+    add("file", metavar="FILE", help="a .gpuprof file, a torch.profiler trace or rocprofv3 output")
+    add("-o", "--output", metavar="OUT", help="write a .html, .json, .json.gz, .csv, .coz or .gpuprof file")
+    add("--table", metavar="NAME", help="the table for a .csv file; commands by default")
+
+    checker = commands.add_parser(
+        "check",
+        help="test the profiler on this machine's devices",
+        description="Run known work on each device, and compare its profile with the runtime's own figures.",
+        allow_abbrev=False,
+    )
+    checker.set_defaults(command=check.check)
+    checker.add_argument("--backends", metavar="LIST", help="back ends to check; by default, all")
+
+    copier = commands.add_parser(
+        "lessons",
+        help="copy the course on GPU performance into a folder",
+        description="Copy the teaching notebooks into a folder. No file that is there already is changed.",
+        allow_abbrev=False,
+    )
+    copier.set_defaults(command=lessons.lessons)
+    copier.add_argument("folder", metavar="DIR", help="it is made if need be")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    arguments.command(arguments)
+    return 0

@@ -1,0 +1,234 @@
+"""What the dashboard's controls do."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+
+from gpuprof_nb._api import history
+from gpuprof_nb._api.comparison import compare
+from gpuprof_nb._api.loading import load
+from gpuprof_nb._api.profile import Profile
+from gpuprof_nb._formats.writing import expanded
+from gpuprof_nb._frontends.dashboard.controls import Controls
+from gpuprof_nb._frontends.dashboard.monitor import Monitor
+from gpuprof_nb._store.store import Snapshot
+from gpuprof_nb._views.live.widget import Channel
+from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.static import html
+
+_LIVE = "monitoring now"
+_ENDINGS = (".gpuprof", ".html", ".json.gz", ".json", ".csv", ".coz")
+
+
+class Dashboard(widgets.VBox):  # type: ignore[misc]
+    """Its `start()`, `stop()` and `profile` do in code what the controls do."""
+
+    def __init__(self, _profile: Profile | None) -> None:
+        self._controls = controls = Controls()
+        # Depending on the kernel's version, a widget's message may come on another thread than the cell's.
+        self._turn = threading.RLock()
+        self._busy = False
+        self._monitor: Monitor | None = None
+        self._channel: Channel | None = None
+        self._update: Callable[[Snapshot, int], None] | None = None
+        self._profiles: dict[str, Profile] = {}
+        self._replaceable: Path | None = None
+        super().__init__(controls.rows())
+        for button, action in (
+            (controls.start, self.start),
+            (controls.stop, self.stop),
+            (controls.open, self._open),
+            (controls.save, lambda: self._write(".gpuprof", Profile.save)),
+            (controls.export, lambda: self._write(controls.format.value, Profile.export)),
+        ):
+            button.on_click(partial(self._act, action))
+        for picker, action in (
+            (controls.metrics, self._restart),
+            (controls.interval, self._restart),
+            (controls.device, self._draw),
+            (controls.profile, self._show),
+            (controls.baseline, self._show_comparison),
+        ):
+            picker.observe(partial(self._act, action), "value")
+        history.listeners.add(self)
+        with self._changing():
+            if _profile is None:
+                self.start()
+            else:
+                self._choose(_profile)
+
+    @property
+    def profile(self) -> Profile | None:
+        """The profile on show; a snapshot while that is the monitor's."""
+        with self._turn:
+            if self._monitor is not None and self._controls.profile.value == _LIVE:
+                return self._monitor.session.profile
+            return self._profiles.get(self._controls.profile.value)
+
+    def start(self) -> None:
+        """Begin to monitor, unless it does already."""
+        with self._changing():
+            if self._monitor is None:
+                self._monitor = Monitor(self._controls.interval.value, self._controls.metrics.value)
+                self._list_profiles(_LIVE)
+                self._show()
+                self._monitor.running.watch(self._send_update)
+
+    def stop(self) -> None:
+        """Stop monitoring, and show the result."""
+        with self._changing():
+            monitor, self._monitor = self._monitor, None
+            if monitor is not None:
+                self._choose(monitor.stop())
+
+    def __repr__(self) -> str:
+        return "gpuprof dashboard; it needs a notebook with a running kernel"
+
+    def close(self) -> None:
+        if getattr(self, "comm", None) is not None:
+            history.listeners.discard(self)
+            with self._changing():
+                monitor, self._monitor = self._monitor, None
+                if monitor is not None:
+                    monitor.stop()
+                self._swap_channel(None)
+        super().close()
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """What our own code sets in here is not taken for the user's choice."""
+        with self._turn:
+            was_busy, self._busy = self._busy, True
+            try:
+                yield
+            finally:
+                self._busy = was_busy
+
+    def _act(self, action: Callable[[], None], _: object) -> None:
+        with self._turn:
+            if self._busy:
+                return
+            with self._changing():
+                self._say("")
+                try:
+                    action()
+                except Exception as error:  # raised from here, it would reach only the browser's log
+                    self._say(str(error) or type(error).__name__)
+
+    def _say(self, sentence: str) -> None:
+        self._controls.status.value = html.wrapped(html.remarks([sentence])) if sentence else ""
+
+    @contextmanager
+    def _if_free(self) -> Iterator[bool]:
+        """For other threads, which a stop in progress may be waiting for."""
+        free = self._turn.acquire(blocking=False)
+        try:
+            yield free and not self._busy
+        finally:
+            if free:
+                self._turn.release()
+
+    def _history_changed(self) -> None:
+        with self._if_free() as free:
+            if free:
+                with self._changing():
+                    self._list_profiles(self._controls.profile.value)
+
+    def _list_profiles(self, chosen: str) -> None:
+        controls = self._controls
+        # What is on show stays, even once the history has let it go.
+        in_use = {key: one for key, one in self._profiles.items() if key in (chosen, controls.baseline.value)}
+        self._profiles = dict(history.entries.newest_first()) | in_use
+        keys = [(key, key) for key in self._profiles]
+        _offer(controls.profile, keys if self._monitor is None else [(_LIVE, _LIVE), *keys], chosen)
+        _offer(controls.baseline, [("nothing", ""), *keys], controls.baseline.value)
+        controls.start.disabled, controls.stop.disabled = self._monitor is not None, self._monitor is None
+
+    def _choose(self, profile: Profile) -> None:
+        if not any(entry.profile is profile for entry in history.entries.newest_first()):
+            history.remember(profile, "earlier profile")
+        self._list_profiles(next(key for key, one in history.entries.newest_first() if one is profile))
+        self._show()
+
+    def _restart(self) -> None:
+        """A profile has one set of metrics and one interval."""
+        if self._monitor is not None:
+            self.stop()
+            self.start()
+
+    def _show(self) -> None:
+        shown = self._profiles.get(self._controls.profile.value)
+        self._list_devices({} if shown is None else shown._recording.device_names)
+        self._draw()
+        self._show_comparison()
+
+    def _list_devices(self, names: dict[str, str]) -> None:
+        options = [("all", ""), *((f"{device}: {name}", device) for device, name in names.items())]
+        _offer(self._controls.device, options, self._controls.device.value)
+
+    def _draw(self) -> None:
+        device = self._controls.device.value or None
+        if self._monitor is not None and self._controls.profile.value == _LIVE:
+            channel, running = Channel(live=True), self._monitor.running
+            self._swap_channel(channel)
+            self._update = channel.follow(running.metrics, running.interval_ns, device)
+        else:
+            recording = self._profiles[self._controls.profile.value]._recording
+            channel = Channel(live=False)
+            channel.finish(Explorer(recording, device))
+            self._swap_channel(channel)
+
+    def _swap_channel(self, channel: Channel | None) -> None:
+        old, self._channel, self._update = self._channel, channel, None
+        self._controls.view.children = [] if channel is None else [channel]
+        if old is not None:
+            old.dispose()
+
+    def _send_update(self, snapshot: Snapshot, elapsed_ns: int) -> None:
+        with self._if_free() as free:
+            if free and self._update is not None:
+                self._update(snapshot, elapsed_ns)
+                with self._changing():
+                    self._list_devices(snapshot.device_names)
+
+    def _show_comparison(self) -> None:
+        before = self._profiles.get(self._controls.baseline.value)
+        after = None if before is None else self.profile
+        self._controls.comparison.value = compare(before, after)._repr_html_() if before and after else ""
+
+    def _typed_path(self) -> str:
+        # File managers copy a path with quotes around it.
+        if not (text := str(self._controls.path.value).strip().strip('"')):
+            raise ValueError("Type a file's name first.")
+        return text
+
+    def _open(self) -> None:
+        text = self._typed_path()
+        saved = expanded(text + ".gpuprof")
+        self._choose(load(saved if saved.exists() and not expanded(text).exists() else text))
+
+    def _write(self, ending: str, write: Callable[[Profile, Path], None]) -> None:
+        text = self._typed_path()
+        typed = next((known for known in _ENDINGS if text.lower().endswith(known)), "")
+        path = expanded(
+            text if typed.startswith(ending) else text[: len(text) - len(typed)] + ending
+        ).absolute()
+        confirmed, self._replaceable = self._replaceable, None
+        if path.exists() and path != confirmed:
+            self._replaceable = path
+            raise FileExistsError(f"{path} exists. Press the button again to replace it.")
+        profile = self.profile
+        assert profile is not None
+        write(profile, path)
+        self._say(f"Wrote {path}")
+
+
+def _offer(picker: Any, options: list[tuple[str, str]], chosen: str) -> None:
+    if list(picker.options) != options:
+        picker.options = options
+    picker.value = chosen if chosen in [value for _, value in options] else options[0][1]

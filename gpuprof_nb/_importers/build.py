@@ -1,0 +1,249 @@
+"""From a reader's rows to a recording."""
+
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._analysis.nesting import enclosing
+from gpuprof_nb._importers import call_kinds
+from gpuprof_nb._importers.joining import join_calls, join_counted, pick, take, unlink_shared
+from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, launches_without_kernels, notes_on
+from gpuprof_nb._importers.ordering import Ordering
+from gpuprof_nb._importers.series import Levels, round_interval, series_tables
+from gpuprof_nb._importers.trace import CODED, NOTHING, Columns, Rows, Trace
+from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._model.records import KINDS, MISSING, Source
+from gpuprof_nb._model.tables import Recording, categories, nullable, table
+
+_YEAR_2010_NS = 1_262_304_000 * 10**9  # a clock past it counts from 1970, not from boot
+
+
+def build(trace: Trace) -> Recording:
+    return _Builder(trace).recording()
+
+
+def _forget_bad_times(spans: Columns) -> None:
+    """Recorders write zeros, or an end before the start, for what they could not time."""
+    bad = (spans["end"] < spans["start"]) | (spans["end"] == 0)
+    bad |= (spans["start"] == 0) & (spans["end"] > 10**12)
+    spans["start"][bad] = spans["end"][bad] = MISSING
+
+
+class _Builder:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._values, self._moved = trace.codes.settle()
+        work, counted = self._columns(trace.work), self._columns(trace.counted)
+        for rows in (work, counted):
+            rows["moment"] = rows["start"].copy()
+        self._work, self._counted_rows = join_counted(work, counted)
+        _forget_bad_times(self._work)
+        self._calls, self._memory = self._columns(trace.calls), self._columns(trace.memory)
+        self._calls["end"][:] = np.maximum(self._calls["start"], self._calls["end"])
+        self._frames, self._syncs = self._columns(trace.frames), self._columns(trace.syncs)
+        regions = self._columns(trace.regions)
+        regions = take(regions, regions["name"] != NOTHING)
+        self._regions = take(regions, np.lexsort((~regions["end"], regions["start"])))
+        self._shared_links = unlink_shared(self._calls)
+        self._calls["role"] = self._by_name(self._calls, call_kinds.role_of)
+        join_calls(self._work, self._calls)
+        self._number()
+        parts = (self._work, self._calls, self._regions, self._memory)
+        known = [c[c != MISSING] for part in parts for name, c in part.items() if name in ("start", "end")]
+        ends = [
+            *trace.extent,
+            *(int(end(times)) for times in known if len(times) for end in (np.min, np.max)),
+        ]
+        self._origin = min(ends, default=0)
+        self._duration = max(1, max(ends, default=0) - self._origin)
+
+    def _columns(self, rows: Rows) -> Columns:
+        columns = rows.columns()
+        for name in columns.keys() & CODED:
+            columns[name][:] = self._moved[columns[name]]
+        return columns
+
+    def _by_name(self, rows: Columns, judge: Any) -> np.ndarray:
+        names, codes = np.unique(rows["name"], return_inverse=True)
+        return np.asarray(np.array([judge(self._values[name]) for name in names], np.int64)[codes])
+
+    def _number(self) -> None:
+        """Gives commands and waits their ids, and sorts the commands by them."""
+        work, calls = self._work, self._calls
+        role, returned = pick(calls["role"], work["call"]), pick(calls["end"], work["call"])
+        pageable = self._by_name(work, lambda name: "Pageable" in name) == 1
+        # An asynchronous copy of pinned memory may end within its call by chance.
+        may_block = (role == call_kinds.COPY_NOW) | ((role == call_kinds.COPY_ASYNC) & pageable)
+        work["blocked"] = may_block & (work["end"] != MISSING) & (work["end"] <= returned)
+        waits = np.union1d(
+            np.flatnonzero(np.isin(calls["role"], call_kinds.SYNCS)), work["call"][work["blocked"]]
+        )
+        work["moment"][:] = np.where(work["enqueued"] == MISSING, work["moment"], work["enqueued"])
+        keys = [
+            np.concatenate([work[own], calls[of_call][waits]])
+            for own, of_call in (("link", "link"), ("moment", "start"))
+        ]
+        within_call = np.concatenate([work["start"], np.full(len(waits), np.iinfo(np.int64).max)])
+        ids = np.empty(len(within_call), np.int64)
+        ids[np.lexsort((within_call, *keys))] = np.arange(len(ids))
+        work["id"], calls["id"] = ids[: len(role)], np.full(len(calls["role"]), MISSING)
+        calls["id"][waits] = ids[len(role) :]
+        self._counted_ids = work["id"][self._counted_rows]
+        order = np.argsort(work["id"])
+        for column in work.values():  # in place, since a second copy would set the peak of memory
+            column[:] = column[order]
+        self._waits = take(calls, waits[np.argsort(calls["id"][waits])])
+
+    def recording(self) -> Recording:
+        trace = self._trace
+        ordering = Ordering()
+        ordering.follow(self._work, self._calls, self._syncs)
+        commands, waits = self._commands(), self._waits_table()
+        readings, counters = self._counters()
+        memory = self._levels()
+        samples, metrics = series_tables(commands, memory, counters, self._duration, trace.cures)
+        lost = launches_without_kernels(self._work, self._calls)
+        gaps = Gaps(lost, self._shared_links, ordering.inferred, ordering.unknown)
+        devices = {*commands["device"].cat.categories, *memory}
+        files = sorted({*commands["file"].cat.categories, *waits["file"].cat.categories})
+        return Recording(
+            samples=samples,
+            metrics=metrics,
+            commands=commands,
+            waits=waits,
+            dependencies=self._dependencies(ordering),
+            regions=self._regions_table(),
+            command_counters=readings,
+            duration_ns=self._duration,
+            device_names={device: name for device, name in trace.device_names.items() if device in devices},
+            dropped={"samples": 0, "commands": lost if trace.overflowed else 0, "waits": 0},
+            notes=notes_on(trace, self._work, commands, readings, gaps),
+            stats={
+                "duration_ns": self._duration,
+                "interval_ns": round_interval(self._duration, len(commands)),
+            },
+            sources={file: Source(PurePosixPath(file).name, None) for file in files},
+            about=self._about(),
+        )
+
+    def _about(self) -> dict[str, Any]:
+        # A few torch releases write a base and yet count from 1970.
+        origin_ns = self._origin + (self._trace.base_ns if self._origin < _YEAR_2010_NS else 0)
+        about = {"recorder": self._trace.recorder, "origin_ns": origin_ns, "versions": self._trace.versions}
+        if origin_ns >= _YEAR_2010_NS:
+            about["started"] = datetime.fromtimestamp(origin_ns // 10**9, UTC).isoformat()
+        return about | self._trace.process
+
+    def _time(self, times: np.ndarray) -> np.ndarray:
+        return np.where(times == MISSING, MISSING, times - self._origin)
+
+    def _distinct(self, codes: np.ndarray) -> tuple[list[Any], np.ndarray]:
+        used, rows = np.unique(codes, return_inverse=True)
+        return [self._values[code] for code in used], rows
+
+    def _text(self, codes: np.ndarray) -> pd.Categorical:
+        return categories(*self._distinct(codes))
+
+    def _places(self, threads: np.ndarray, times: np.ndarray) -> dict[str, Any]:
+        frames = self._frames
+        _, rows = enclosing((frames["thread"], frames["start"], frames["end"]), threads, times)
+        places, rows = self._distinct(pick(frames["place"], rows, NOTHING))
+        lines = np.array([place[1] if place else MISSING for place in places], np.int64)
+        return {
+            "file": categories([place and place[0] for place in places], rows),
+            "line": nullable(lines[rows]),
+        }
+
+    def _region_of_commands(self) -> np.ndarray:
+        work, regions = self._work, self._regions
+        span = regions["start"], regions["end"]
+        _, own = enclosing((regions["thread"], *span), work["thread"], work["enqueued"])
+        of_process = np.where(regions["thread"] == MISSING, regions["process"], MISSING)
+        if (of_process == MISSING).all():
+            return own
+        return np.where(
+            own == MISSING, enclosing((of_process, *span), work["process"], work["enqueued"])[1], own
+        )
+
+    def _commands(self) -> pd.DataFrame:
+        work = self._work
+        pairs, rows = self._distinct(work["sizes"])
+        pairs = [None if pair and min(pair[0] + pair[1], default=0) < 0 else pair for pair in pairs]
+        sizes = [np.fromiter((pair and pair[i] for pair in pairs), object, len(pairs))[rows] for i in (0, 1)]
+        kinds, kind_rows = np.unique(work["kind"], return_inverse=True)
+        queue = np.where(
+            work["queue"] == MISSING, MISSING, work["queue"] + work["process"] * QUEUES_PER_PROCESS
+        )
+        columns = {
+            "id": work["id"],
+            "name": self._text(work["name"]),
+            "kind": categories([KINDS[kind] for kind in kinds], kind_rows),
+            "backend": categories([self._trace.backend][: len(rows)], np.zeros(len(rows), np.intp)),
+            "device": self._text(work["device"]),
+            "queue": nullable(queue),
+            "thread": nullable(work["thread"].copy()),
+            "region": nullable(self._region_of_commands()),
+            **{f"{name}_ns": nullable(self._time(work[name])) for name in ("enqueued", "start", "end")},
+            "duration_ns": nullable(np.where(work["end"] == MISSING, MISSING, work["end"] - work["start"])),
+            "bytes": nullable(np.where(work["bytes"] < 0, MISSING, work["bytes"])),
+            "global_size": sizes[0],
+            "local_size": sizes[1],
+            **self._places(work["thread"], work["enqueued"]),
+        }
+        return table("commands", columns)
+
+    def _waits_table(self) -> pd.DataFrame:
+        waits = self._waits
+        times = {f"{name}_ns": self._time(waits[name]) for name in ("start", "end")}
+        places = self._places(waits["thread"], waits["start"])
+        return table("waits", {"id": waits["id"], "thread": nullable(waits["thread"]), **times, **places})
+
+    def _dependencies(self, ordering: Ordering) -> pd.DataFrame:
+        blocked = self._work["blocked"]
+        copies = np.column_stack([self._calls["id"][self._work["call"][blocked]], self._work["id"][blocked]])
+        pairs = np.concatenate([np.frombuffer(ordering.pairs, np.int64).reshape(-1, 2), copies])
+        order = np.lexsort((pairs[:, 1], pairs[:, 0]))
+        return table("dependencies", {"id": pairs[order, 0], "after": pairs[order, 1]})
+
+    def _regions_table(self) -> pd.DataFrame:
+        regions, none = self._regions, np.empty(0, np.int64)
+        count = len(regions["name"])
+        parents, _ = enclosing((regions["thread"], regions["start"], regions["end"]), none, none)
+        columns = {
+            "id": np.arange(count),
+            "parent": nullable(parents),
+            "name": self._text(regions["name"]),
+            "thread": nullable(regions["thread"]),
+            "start_ns": self._time(regions["start"]),
+            "end_ns": nullable(
+                self._time(np.where(regions["end"] < regions["start"], MISSING, regions["end"]))
+            ),
+            "flops": pd.arrays.FloatingArray(np.zeros(count), np.ones(count, bool)),
+            "bytes": nullable(np.full(count, MISSING)),
+        }
+        return table("regions", columns)
+
+    def _counters(self) -> tuple[pd.DataFrame, list[Series]]:
+        readings = self._columns(self._trace.readings)
+        ids = self._counted_ids[readings["counted"]]
+        # Early rocprofv3 releases write a row for each instance of the hardware.
+        keys, rows = np.unique(ids * len(self._values) + readings["metric"], return_inverse=True)
+        totals = np.bincount(rows, np.frombuffer(self._trace.values), len(keys))
+        ids, metrics = np.divmod(keys, len(self._values))
+        devices = self._work["device"][np.searchsorted(self._work["id"], ids)]
+        described = []
+        for pair in np.unique(devices * len(self._values) + metrics):
+            device, name = (self._values[code] for code in divmod(int(pair), len(self._values)))
+            description = self._trace.descriptions.get(name, "A hardware counter, read for each kernel")
+            described.append(Series(device, Metric(name, "", description), None))
+        return table(
+            "command_counters", {"id": ids, "metric": self._text(metrics), "value": totals}
+        ), described
+
+    def _levels(self) -> Levels:
+        memory = take(self._memory, np.argsort(self._memory["start"], kind="stable"))
+        each = (take(memory, memory["device"] == device) for device in np.unique(memory["device"]))
+        return {self._values[own["device"][0]]: (self._time(own["start"]), own["bytes"]) for own in each}

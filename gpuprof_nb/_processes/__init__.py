@@ -1,0 +1,1 @@
+"""Merging the records of several processes, and the ways in which they arrive."""

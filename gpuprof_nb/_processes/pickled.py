@@ -1,0 +1,48 @@
+"""Finding the cell or script that a pickled function came from, which cloudpickle does not keep."""
+
+import ast
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType
+
+from gpuprof_nb._capture.callsite import pickled_name
+from gpuprof_nb._capture.sources import cells_newest_first
+
+
+class Origins:
+    def __init__(self) -> None:
+        self._found: dict[str, str | None] = {}
+
+    def file_of(self, name: str) -> str | None:
+        """The newest that defines a function of that name, at that line, which uses the same names."""
+        if name not in self._found:
+            self._found[name] = next((file for file in _candidates() if _defines(file, name)), None)
+        return self._found[name]
+
+
+def _candidates() -> Iterator[str]:
+    yield from cells_newest_first()
+    if isinstance(script := getattr(sys.modules["__main__"], "__file__", None), str):
+        yield script
+
+
+def _defines(file: str, name: str) -> bool:
+    _, line, function, *_ = name.split(" ")
+    lines, outermost = linecache.getlines(file), function.partition(".")[0]
+    text = "".join(lines)
+    if len(lines) < int(line) or not (outermost.startswith("<") or outermost in text):
+        return False
+    with suppress(SyntaxError, ValueError, RecursionError):
+        module = compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        # The CUDA collector gives no digest of the names.
+        return any(f"{pickled_name(code)} ".startswith(f"{name} ") for code in _within(module))
+    return False
+
+
+def _within(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _within(constant)

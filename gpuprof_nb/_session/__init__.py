@@ -1,0 +1,1 @@
+"""A session's lifecycle: its threads, its processes and its back ends."""

@@ -1,0 +1,88 @@
+"""Adding another profiler's trace of a session to that session's store."""
+
+import re
+import time
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb import _importers
+from gpuprof_nb._analysis.duplicates import Seen, duplicates
+from gpuprof_nb._backends.protocols import Trace
+from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.tables import plain, rows_of
+from gpuprof_nb._store.batch import Batch, Catalog
+from gpuprof_nb._store.store import Store
+
+_CLOCK_SLACK_NS = 60 * 10**9  # the other profiler starts first, and can be slow to
+_KD = re.compile(r"( \[clone )?\.kd\]?$")  # a kernel's symbol may be that of its descriptor
+_SHAPE = ["name", "kind", "backend", "device", "queue", "global_size", "local_size"]
+
+
+def _unseen(store: Store, table: str, clock: str, times: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The other profiler sees a whole interface, of which a tracer may see one library's calls."""
+    snapshot = store.snapshot()
+
+    def seen(times: np.ndarray, codes: np.ndarray) -> list[Seen]:
+        sites = (snapshot.sites[code] for code in codes.tolist())
+        keys = ((s.thread, s.device, s.kind, s.kind == "kernel" and _KD.sub("", s.name or "")) for s in sites)
+        return list(zip(times.tolist(), keys, strict=True))
+
+    own = snapshot.tables[table]
+    if not own.size:
+        return np.ones(len(times), bool)
+    return ~duplicates(seen(own[clock] + store.origin_ns, own["site"]), seen(times, codes))
+
+
+def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
+    recording = _importers.read([trace.path])
+    commands, waits = recording.commands, recording.waits
+    if commands.empty:
+        return
+    now_ns = time.perf_counter_ns()
+    shift_ns = recording.about["origin_ns"] - time.time_ns() + now_ns
+    if not store.origin_ns - _CLOCK_SLACK_NS < shift_ns < now_ns + _CLOCK_SLACK_NS:
+        raise ValueError("its times are not on this machine's clock")
+
+    def times(column: "pd.Series[int]") -> np.ndarray:
+        return np.where(column.isna(), MISSING, plain(column) + shift_ns)
+
+    def sites(rows: pd.DataFrame, moments: np.ndarray, shapes: list[tuple[object, ...]]) -> list[int]:
+        codes = []
+        for thread, moment, shape in zip(
+            plain(rows["thread"]).tolist(), moments.tolist(), shapes, strict=True
+        ):
+            caller = (
+                Site(None, None, None) if MISSING in (thread, moment) else trace.caller_at(thread, moment)
+            )
+            codes.append(catalog.sites.code(Site._make((*caller[:3], *shape, caller.regions_of))))
+        return codes
+
+    batch = Batch()
+    named = {
+        device: trace.name_device(device) or (device, recording.device_names.get(device, device))
+        for device in commands["device"].cat.categories
+    }
+    batch.device_names = dict(named.values())
+    shapes = commands[_SHAPE].assign(
+        device=commands["device"].cat.rename_categories(list(batch.device_names))
+    )
+    ids, enqueued = plain(commands["id"]), times(commands["enqueued_ns"])
+    began = times(waits["start_ns"])
+    command_sites = np.array(sites(commands, enqueued, rows_of(shapes)))
+    wait_sites = np.array(sites(waits, began, [(None,) * len(_SHAPE)] * len(waits)), np.int64)
+    new = _unseen(store, "commands", "enqueued_ns", enqueued, command_sites)
+    columns = (ids, command_sites, enqueued, plain(commands["bytes"]), np.full(len(ids), MISSING))
+    batch.commands.extend(*(column[new] for column in columns))
+    batch.timings.extend(ids[new], times(commands["start_ns"])[new], times(commands["end_ns"])[new])
+    kept, new = ids[new], _unseen(store, "waits", "start_ns", began, wait_sites)
+    wait_ids = plain(waits["id"])
+    batch.waits.extend(*(column[new] for column in (wait_ids, wait_sites, began, times(waits["end_ns"]))))
+    pairs = np.array([plain(recording.dependencies[column]) for column in ("id", "after")])
+    batch.dependencies.extend(*pairs[:, np.isin(pairs, np.append(kept, wait_ids[new])).all(axis=0)])
+    batch.lost = {"commands": recording.dropped["commands"]}
+    # Lines do not come from the file here, so its advice on them does not hold.
+    batch.notes = [
+        f"Of {recording.about['recorder']}'s trace: {n}" for n in recording.notes if "line" not in n
+    ]
+    store.add_finished(backend, batch)

@@ -1,0 +1,266 @@
+"""A session from one start to the next stop: what it holds, and the threads that it runs."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from gpuprof_nb._analysis.assemble import Run, with_sources
+from gpuprof_nb._analysis.cluster.assemble import assemble_any
+from gpuprof_nb._analysis.spilling import spilled
+from gpuprof_nb._backends.machine import machine, rank
+from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause, explain
+from gpuprof_nb._capture import interrupts
+from gpuprof_nb._capture.callsite import user_place
+from gpuprof_nb._capture.sources import label_of, source_of
+from gpuprof_nb._capture.versions import versions
+from gpuprof_nb._formats.journal.writer import Journal
+from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._sampler.client import SamplerClient, Subscription
+from gpuprof_nb._session.external_trace import merge
+from gpuprof_nb._session.pipeline import Pipeline, shared_pipeline
+from gpuprof_nb._session.registry import BACKENDS
+from gpuprof_nb._store.batch import Catalog
+from gpuprof_nb._store.store import Snapshot, Store
+
+# How long the stop waits for commands in flight when the user has asked to be let out.
+INTERRUPTED_TIMEOUT_S = 0.5
+_UPDATE_PERIOD_S = 0.1
+_JOURNAL_PERIOD_S = 0.4
+
+
+class Running:
+    def __init__(self, interval_ns: int, metrics: list[Metric], backends: list[Backend]) -> None:
+        self.pid = os.getpid()
+        self._thread = threading.get_ident()
+        self.interval_ns = interval_ns
+        self.metrics = metrics
+        self._backends = [backend for backend in backends if backend.absence() is None]
+        self._absences = [reason for backend in backends if (reason := backend.absence())]
+        self._held = ExitStack()
+        self._watchers = ExitStack()
+        self._pipeline: Pipeline | None = None
+        self._tracers: dict[str, Tracer] = {}
+        self._external: dict[str, ExternalProfiler] = {}
+        self._empty_reasons: list[str] = []
+        self._stats: dict[str, Any] = {"drain_ns": None, "ring": None, "pool": None, "sampler": None}
+        self._file, _ = user_place(sys._getframe())
+        self.origin = "session" if self._file is None else label_of(self._file)
+        self._started = datetime.now(UTC)
+        self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
+        self._end_ns: int | None = None
+
+    def start(self) -> None:
+        # Each release is registered before its acquire, so that an interrupt cannot fall between them.
+        self._held.callback(shared_pipeline().release, self)
+        pipeline = self._pipeline = shared_pipeline().acquire(self)
+        self.store = Store(pipeline.catalog)
+        self._held.callback(self._conclude, pipeline.catalog)
+        for reason in self._absences:
+            self.store.note(reason)
+        # Every start-up comes before the clock starts, so that it is no part of the profile.
+        wanted = set(self.metrics).difference(FROM_COMMANDS)
+        polled = [
+            backend for backend in self._backends if backend.sources and wanted.intersection(backend.metrics)
+        ]
+        sampler = self._acquire_sampler(pipeline) if polled else None
+        self._held.callback(pipeline.detach, self.store)
+        self._tracers = pipeline.attach(self.store, self._backends)
+        subscription = Subscription(self.store)
+        if sampler is not None:
+            self._held.callback(self._unsubscribe, sampler, subscription)
+            sampler.subscribe(subscription, polled, self.metrics, self.interval_ns)
+        for backend in self._backends:
+            if backend.external is not None:
+                self._external[backend.name] = external = backend.external(self._is_traced)
+                pipeline.external.add(external)
+                self._held.callback(pipeline.external.discard, external)
+                external.start()
+        pipeline.open(self.store, self._backends)
+        if sampler is not None:
+            sampler.begin(subscription)
+        self._held.push(self._watchers)
+
+    def sees_commands(self) -> bool:
+        watchers: list[Tracer | ExternalProfiler] = [*self._tracers.values(), *self._external.values()]
+        return any(watcher.traces for watcher in watchers)
+
+    def _is_traced(self, interface: str) -> bool:
+        return any(tracer.traces == interface for tracer in self._tracers.values())
+
+    def _acquire_sampler(self, pipeline: Pipeline) -> SamplerClient | None:
+        self._held.callback(pipeline.sampler.release, self)
+        try:
+            return pipeline.sampler.acquire(self)
+        except Exception as error:
+            self.store.note(f"The sampler process could not start, so no counter is polled ({cause(error)}).")
+            return None
+
+    def _unsubscribe(self, sampler: SamplerClient, subscription: Subscription) -> None:
+        sampler.unsubscribe(subscription)
+        self._stats.update(pool=sampler.pool_usage(), sampler=subscription.costs or None)
+
+    def watch(self, show: Callable[[Snapshot, int], None]) -> None:
+        """Until the stop, call `show` with a fresh snapshot and the elapsed time, on a thread of its own."""
+        self._repeat("view", _UPDATE_PERIOD_S, "The live view stopped", show)
+
+    def keep_journal(self, journal: Journal) -> None:
+        failure = "The journal stopped, so a crash would lose what came later"
+        self._watchers.callback(journal.close)
+        try:
+            journal.open(snapshot := self._snapshot(), self._run(snapshot))
+        except OSError as error:
+            self.store.note(f"{failure} ({cause(error)}).")
+        else:
+            self._watchers.callback(self._finish_journal, journal)
+            self._repeat(
+                "journal", _JOURNAL_PERIOD_S, failure, lambda now, _: journal.append(now, self._run(now))
+            )
+
+    def _finish_journal(self, journal: Journal) -> None:
+        """For when making or saving the tables fails."""
+        with suppress(Exception):
+            journal.append(snapshot := self._snapshot(), self._run(snapshot), is_last=True)
+
+    def _repeat(self, name: str, period_s: float, failure: str, act: Callable[[Snapshot, int], None]) -> None:
+        stopping = threading.Event()
+
+        def run() -> None:
+            due = time.monotonic() + period_s
+            try:
+                while not stopping.wait(max(due - time.monotonic(), period_s / 4)):
+                    due = time.monotonic() + period_s
+                    act(self._snapshot(), self._elapsed_ns())
+            except Exception as error:
+                self.store.note(f"{failure} ({cause(error)}).")
+
+        thread = threading.Thread(target=run, name=f"gpuprof-{name}", daemon=True)
+        thread.start()
+        self._watchers.callback(thread.join)
+        self._watchers.callback(stopping.set)
+
+    def drain(self, timeout_s: float) -> None:
+        """Take no more commands, and give those in flight a bounded time to finish."""
+        assert self._pipeline is not None
+        pipeline, began_ns = self._pipeline, self._elapsed_ns()
+
+        def unreported() -> int:
+            return sum(
+                tracer.unreported(self.store.origin_ns + began_ns) for tracer in self._tracers.values()
+            )
+
+        def wait_while(in_flight: Callable[[], int]) -> None:
+            while in_flight() and (waited_s := (self._elapsed_ns() - began_ns) / 1e9) < timeout_s:
+                if waited_s >= INTERRUPTED_TIMEOUT_S and interrupts.pending():
+                    return
+                time.sleep(min(0.02, 0.0005 + waited_s / 10))
+                pipeline.flush()
+
+        try:
+            try:
+                pipeline.flush()
+                wait_while(unreported)
+            finally:
+                pipeline.close(self.store)
+            wait_while(lambda: self.store.in_flight)
+            for external in self._external.values():
+                external.await_device()
+        finally:
+            self._end_ns = self._elapsed_ns()
+            self._stats.update(drain_ns=self._end_ns - began_ns, ring=self._pipeline.ring.usage())
+            for tracer in self._tracers.values():
+                self._stats.update(tracer.stats())
+            if self.store.in_flight:
+                self.store.note(
+                    f"{format_count(self.store.in_flight, 'command')} had not finished "
+                    f"{format_duration(self._end_ns - began_ns)} after the end, and kept NA times. "
+                    "Wait for the device before the profile ends."
+                )
+            if left := unreported():  # to an outer session, which may yet get their times
+                self.store.count_lost("commands", left)
+                self.store.note(
+                    f"The work of {format_count(left, 'call')} had not finished by the end, and is left out. "
+                    "Wait for the device before the profile ends."
+                )
+            attached = [tracer for tracer in self._tracers.values() if tracer.traces]
+            self._empty_reasons = [tracer.empty_reason() for tracer in attached or self._tracers.values()]
+
+    def _conclude(self, catalog: Catalog) -> None:
+        """After all else has stopped, since merging takes time that is no part of the profile."""
+        for name, external in self._external.items():
+            try:
+                with TemporaryDirectory(prefix="gpuprof-") as folder:
+                    if (trace := external.finish(Path(folder))) is not None:
+                        merge(name, trace, self.store, catalog)
+            except Exception as error:
+                self.store.note(f"The {name} back end's records were lost: {explain(error)}")
+            for note in external.notes:
+                self.store.note(note)
+        if not self.store.snapshot().tables["commands"].size:
+            for silence in self._empty_reasons:
+                self.store.note(silence)
+
+    def release(self) -> None:
+        try:
+            self._held.close()
+        finally:
+            self._pipeline = None
+
+    def recording(self) -> Recording:
+        run = self._run(snapshot := self._snapshot())
+        return spilled(with_sources(assemble_any(snapshot, run), run, source_of))
+
+    def news(self) -> tuple[Snapshot, Run, list[str]]:
+        """For another process: all that is known, and why there may be no commands."""
+        return (snapshot := self._snapshot()), self._run(snapshot), self._empty_reasons
+
+    def _run(self, snapshot: Snapshot) -> Run:
+        pipeline = self._pipeline
+        stats = self._stats | ({"ring": pipeline.ring.usage()} if pipeline is not None else {})
+        about: dict[str, Any] = {
+            "recorder": "gpuprof_nb",
+            "started": self._started.isoformat(),
+            "versions": versions(),
+        }
+        about |= {"origin_ns": self._wall_offset_ns + self.store.origin_ns, "machine": machine(), **rank()}
+        groups = {name: list(names) for backend in self._backends for name, names in backend.groups.items()}
+        known = {"counter_devices": snapshot.counter_devices, "metric_groups": groups}
+        about |= {key: value for key, value in known.items() if value}
+        duration_ns, why_absent = self._end_ns or self._elapsed_ns(), self._why_absent(snapshot)
+        return Run(
+            self.interval_ns, duration_ns, self.metrics, why_absent, stats, about, self._thread, self._file
+        )
+
+    def _snapshot(self) -> Snapshot:
+        pipeline = self._pipeline
+        if pipeline is not None and self.pid == os.getpid():
+            pipeline.flush()
+        return self.store.snapshot()
+
+    def _elapsed_ns(self) -> int:
+        return time.perf_counter_ns() - self.store.origin_ns
+
+    def _why_absent(self, snapshot: Snapshot) -> dict[str, str]:
+        reasons = {metric.name: "No chosen back end has this metric." for metric in self.metrics}
+        for backend in BACKENDS.values():
+            if absence := backend.absence():
+                reasons.update(
+                    {metric.name: absence for metric in backend.metrics if metric not in FROM_COMMANDS}
+                )
+        for backend in self._backends:
+            traces = backend.name in self._tracers or backend.name in self._external
+            for metric in backend.metrics:
+                reasons[metric.name] = f"The {backend.name} back end failed; see the notes."
+                if traces and metric in (*FROM_COMMANDS, BUFFER_BYTES):
+                    reasons[metric.name] = "No command was seen on any device."
+        if snapshot.tables["commands"].size:
+            reasons[BUFFER_BYTES.name] = "No buffer of pyopencl or hip-python was seen."
+        return reasons

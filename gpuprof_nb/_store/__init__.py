@@ -1,0 +1,1 @@
+"""Batches of rows, their codec, and keeping them in memory or on disk."""

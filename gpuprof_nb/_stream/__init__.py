@@ -1,1 +1,0 @@
-"""The way from a producer to the store. Nothing here knows a vendor."""

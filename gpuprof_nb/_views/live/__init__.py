@@ -1,0 +1,1 @@
+"""The view of a running session, and its channel to the browser."""

@@ -1,0 +1,265 @@
+"""The live view's data: it reads a store by cursor, and turns what is new into one message."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from gpuprof_nb._analysis.activity import known_until
+from gpuprof_nb._analysis.assemble import split_by_series
+from gpuprof_nb._analysis.running import RunningActivity
+from gpuprof_nb._capture.sources import label_of
+from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
+from gpuprof_nb._model.names import place_text, shorten
+from gpuprof_nb._model.records import KINDS, MISSING, Site
+from gpuprof_nb._store.batch import Codes, Columns
+from gpuprof_nb._store.store import Snapshot
+from gpuprof_nb._store.table import Frozen
+from gpuprof_nb._views import labels
+from gpuprof_nb._views.live.points import LivePoints
+from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points, thin_samples
+from gpuprof_nb._views.scene import (
+    MOST_BARS,
+    MOST_LANES,
+    MOST_POINTS,
+    REST,
+    WAITS,
+    Look,
+    Message,
+    Scene,
+    Track,
+    as_points,
+    lane_labels,
+)
+
+FOLLOWED_NS = 10 * 10**9  # the span that Follow shows, which keeps more detail than the past
+_NEW_BARS, _NEW_POINTS, _MOST_CELLS = 240, 60, 200
+# So many new samples come only from hardware streams. They are cut to a column for each 10 ms.
+_FLOOD_SAMPLES, _FLOOD_COLUMN_NS = 10_000, 10_000_000
+# Jupyter drops messages when a cell prints too fast; a full one now and then mends the plot.
+_REPLACE_EVERY = 20
+# A record reaches the ring a little after the time that it carries.
+_LATE_NS = 20_000_000
+_SITE = np.dtype([(field, np.int64) for field in ("lane", "name", "kind", "device")])
+_HIDDEN = -1  # the device of a site that is not shown
+_NO_POINTS = np.empty((0, 2))
+
+
+def _site_text(site: Site) -> str:
+    place = place_text(site.file and label_of(site.file), site.line)
+    return labels.site_text(place, site.global_size, site.local_size)
+
+
+def _points_by_series(samples: Columns, keys: list[tuple[str, str]]) -> dict[tuple[str, str], np.ndarray]:
+    if len(samples["time_ns"]) <= _FLOOD_SAMPLES:
+        return {one[:2]: as_points(one.times, one.values) for one in split_by_series(samples, keys)}
+    columns = np.clip(np.ptp(samples["time_ns"]) // _FLOOD_COLUMN_NS, 1, _NEW_POINTS // 2)
+    thinned = thin_samples(samples, int(columns))
+    points = np.column_stack([thinned["time_ns"], thinned["value"]])[
+        np.argsort(thinned["series"], kind="stable")
+    ]
+    counts = np.bincount(thinned["series"])
+    ends = np.cumsum(counts).tolist()
+    return {
+        keys[code]: points[ends[code] - count : ends[code]]
+        for code, count in enumerate(counts.tolist())
+        if count
+    }
+
+
+class Feed:
+    """The work of one update depends on what is new, not on how long the session has run."""
+
+    def __init__(self, metrics: list[Metric], interval_ns: int, device: str | None = None) -> None:
+        self._metrics = metrics
+        self._only_device = device
+        self._command_count = 0
+        self._cursors: defaultdict[str, int] = defaultdict(int)
+        self._lanes: Codes[tuple[str, int]] = Codes()
+        self._names: Codes[str] = Codes()
+        self._devices: Codes[str] = Codes()
+        self._sites = np.empty(0, _SITE)
+        self._untimed = {field: np.empty(0, np.int64) for field in ("id", "site", "bytes")}
+        self._activity: defaultdict[str, RunningActivity] = defaultdict(lambda: RunningActivity(interval_ns))
+        self._totals: dict[tuple[int, int], list[float]] = {}  # by name and kind: calls, nanoseconds
+        self._bars = np.empty(0, BAR)
+        self._points: dict[tuple[str, str], np.ndarray] = {}
+        self._reported = LivePoints(interval_ns)
+        self._number = 0
+        self.replace_next = True
+
+    def update(self, snapshot: Snapshot, elapsed_ns: int) -> Message:
+        new = {name: self._unread(name, table) for name, table in snapshot.tables.items()}
+        bars = merge_bars(self._new_bars(snapshot, new), _NEW_BARS)
+        points = self._new_points(snapshot, new)
+        if snapshot.point_names or snapshot.counters:
+            points |= self._reported.advance(snapshot, new, snapshot.as_of_ns - _LATE_NS)
+            bars = np.concatenate([bars, merge_bars(self._reported.bars(), _NEW_BARS)])
+        points = {key: thin_points(one, _NEW_POINTS) for key, one in points.items()}
+        compacted = self._remember(bars, points, elapsed_ns)
+        replace = compacted or self.replace_next or self._number % _REPLACE_EVERY == 0
+        self.replace_next = False
+        if replace:
+            bars, points = self._bars, self._points
+
+        unfinished = [
+            self._in_flight(site, since_ns)
+            for site, since_ns, _ in snapshot.unfinished
+            if self._shows(site.device) and (site.name or not site.device)
+        ]
+        unfinished += self._reported.unfinished() if self._reported.lanes else []
+        same_hardware = snapshot.counter_devices.get(self._only_device or "", ())
+        devices: defaultdict[str, list[str]] = defaultdict(list)
+        for device, name in sorted(self._points):
+            if (self._shows(device) or device in same_hardware) and device not in (PROGRESS, USER):
+                devices[name].append(device)
+        sampled = [(device, metric) for metric in self._metrics for device in devices[metric.name]]
+        scene = Scene(
+            elapsed_ns=elapsed_ns,
+            headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped),
+            lanes=lane_labels(self._lanes.values) + self._reported.lanes,
+            look_of=self._look_of,
+            site_text=lambda code: _site_text(snapshot.sites[code]),
+            bars=bars,
+            tracks=[
+                Track(device, metric, points.get((device, metric.name), _NO_POINTS))
+                for device, metric in self._reported.series + sampled
+            ],
+            device_names={key: name for key, name in snapshot.device_names.items() if self._shows(key)},
+            counter_devices=snapshot.counter_devices,
+            cells=[(count, start, end or elapsed_ns) for count, start, end in snapshot.cells[-_MOST_CELLS:]],
+        )
+        content, buffers = scene.message()
+        self._number += 1
+        content |= {"number": self._number, "replace": replace, "followed": FOLLOWED_NS}
+        return content | {"top": self._top(), "notes": snapshot.notes, "unfinished": unfinished}, buffers
+
+    def _shows(self, device: str | None) -> bool:
+        return self._only_device is None or device in (self._only_device, "host", None)
+
+    def _lane_of(self, device: str, queue: int) -> int:
+        own = len(self._lanes.values) < MOST_LANES or (device, queue) in self._lanes.values
+        return self._lanes.code((device, queue if own else REST))
+
+    def _look_of(self, name: int) -> Look:
+        if name < 0:
+            return labels.WAIT_LOOK if name == WAITS else self._reported.look_of(name)
+        return shorten(self._names.values[name]), labels.colour_of(name)
+
+    def _unread(self, name: str, table: Frozen) -> Columns:
+        read, self._cursors[name] = self._cursors[name], table.size
+        return table.since(read)
+
+    def _learn_sites(self, sites: list[Site], codes: np.ndarray) -> None:
+        """In order of appearance, which gives the colours that the final plot will have."""
+        if len(sites) > len(self._sites):
+            self._sites = np.concatenate([self._sites, np.full(2 * len(sites), -1, _SITE)])
+        for code in dict.fromkeys(codes[self._sites["lane"][codes] < 0].tolist()):
+            site: Any = sites[code]
+            if not self._shows(site.device):
+                self._sites[code] = (0, 0, 0, _HIDDEN)
+                continue
+            lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
+            self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device))
+
+    def _new_bars(self, snapshot: Snapshot, new: dict[str, Columns]) -> np.ndarray:
+        commands, timings, waits = new["commands"], new["timings"], new["waits"]
+        bars = [np.empty(0, BAR)]
+        if len(commands["id"]):
+            self._untimed = {f: np.concatenate([held, commands[f]]) for f, held in self._untimed.items()}
+            self._learn_sites(snapshot.sites, commands["site"])
+            sites = self._sites.take(commands["site"])
+            self._command_count += int((sites["device"] != _HIDDEN).sum())
+            columns = (commands["id"], sites["kind"], commands["enqueued_ns"], commands["bytes"])
+            for code, device in enumerate(self._devices.values):
+                self._activity[device].enqueued(*(column[sites["device"] == code] for column in columns))
+        if len(timings["id"]):
+            every = self._untimed
+            rows = np.searchsorted(every["id"], timings["id"])
+            left = np.ones(len(every["id"]), bool)
+            left[rows] = False
+            self._untimed = {field: column[left] for field, column in every.items()}
+            site, start, end = every["site"][rows], timings["start_ns"], timings["end_ns"]
+            sites = self._sites.take(site)
+            for code, device in enumerate(self._devices.values):
+                self._activity[device].ended(
+                    *(c[sites["device"] == code] for c in (timings["id"], start, end))
+                )
+            timed = (start != MISSING) & (sites["device"] != _HIDDEN)
+            fields = (sites["lane"], sites["name"], site, start, end, every["bytes"][rows])
+            bars.append(make_bars(*(column[timed] for column in fields)))
+            self._add_to_totals(sites["name"][timed], sites["kind"][timed], bars[-1]["busy"])
+        if len(waits["id"]):
+            none = np.full(len(waits["id"]), WAITS)
+            bars.append(make_bars(none, none, waits["site"], waits["start_ns"], waits["end_ns"], none))
+        return np.concatenate(bars)
+
+    def _new_points(self, snapshot: Snapshot, new: dict[str, Columns]) -> dict[tuple[str, str], np.ndarray]:
+        points = _points_by_series(new["samples"], snapshot.series_keys)
+        for device, _, times, levels in split_by_series(new["levels"], snapshot.series_keys):
+            self._activity[device].buffer_levels(times, levels)
+        for device, running in self._activity.items():
+            ends, by_metric = running.advance(
+                known_until(device, snapshot.unfinished, snapshot.as_of_ns - _LATE_NS)
+            )
+            points.update({(device, metric): as_points(ends, values) for metric, values in by_metric.items()})
+        return points
+
+    def _remember(self, bars: np.ndarray, points: dict[tuple[str, str], np.ndarray], now_ns: int) -> bool:
+        """Add to what the browser holds. True if that had to be compacted, and must be sent again."""
+        compacted, recent_ns = False, now_ns - FOLLOWED_NS
+        if len(bars):
+            self._bars = np.concatenate([self._bars, bars])
+        if len(self._bars) > MOST_BARS:
+            recent = self._bars["end"] >= recent_ns
+            parts = (
+                merge_bars(self._bars[~recent], MOST_BARS // 5),
+                merge_bars(self._bars[recent], MOST_BARS // 2),
+            )
+            self._bars, compacted = np.concatenate(parts), True
+        for key, more in points.items():
+            held = np.concatenate([self._points.get(key, _NO_POINTS), more])
+            if len(held) > MOST_POINTS:
+                old, new = np.split(held, [int(np.searchsorted(held[:, 0], recent_ns))])
+                held = np.concatenate(
+                    [thin_points(old, MOST_POINTS // 4), thin_points(new, MOST_POINTS // 2)]
+                )
+                compacted = True
+            self._points[key] = held
+        return compacted
+
+    def _add_to_totals(self, names: np.ndarray, kinds: np.ndarray, durations: np.ndarray) -> None:
+        keys = names * len(KINDS) + kinds
+        calls, nanoseconds = np.bincount(keys), np.bincount(keys, durations)
+        for key in np.flatnonzero(calls).tolist():
+            totals = self._totals.setdefault(divmod(key, len(KINDS)), [0, 0.0])
+            totals[0] += calls[key]
+            totals[1] += nanoseconds[key]
+
+    def _top(self) -> list[labels.TopRow]:
+        all_ns = sum(total for _, total in self._totals.values())
+        largest = sorted(self._totals.items(), key=lambda item: -item[1][1])[: labels.TOP_ROWS]
+        return [
+            labels.top_row(
+                self._look_of(name),
+                KINDS[kind],
+                int(calls),
+                total,
+                total / calls,
+                total / all_ns if all_ns else None,
+            )
+            for (name, kind), (calls, total) in largest
+        ]
+
+    def _in_flight(self, site: Site, since_ns: int) -> dict[str, Any]:
+        lane = name = WAITS
+        if site.device is not None and site.queue is not None and site.name is not None:
+            lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
+        text, colour = self._look_of(name)
+        return {
+            "lane": lane,
+            "name": text,
+            "colour": colour,
+            "since": max(0, since_ns),
+            "site": _site_text(site),
+        }

@@ -1,0 +1,85 @@
+"""The channel to the browser: an anywidget that carries scripts and data over the kernel's own connection."""
+
+import threading
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import traitlets
+
+from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._store.cluster import ClusterSnapshot
+from gpuprof_nb._store.store import Snapshot
+from gpuprof_nb._views.live.bundle import bundle, script
+from gpuprof_nb._views.live.cluster_feed import ClusterFeed
+from gpuprof_nb._views.live.feed import Feed
+from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.scene import Message
+
+
+class Channel(anywidget.AnyWidget):
+    _esm = script("loader.js")
+    run = traitlets.Unicode().tag(sync=True)
+    bundle_key = traitlets.Unicode().tag(sync=True)
+    bundle = traitlets.Bytes().tag(sync=True)
+
+    def __init__(self, live: bool) -> None:
+        key, packed = bundle()
+        # A busy kernel cannot be asked for the bundle, so a live view brings it along.
+        super().__init__(run=uuid.uuid4().hex, bundle_key=key, bundle=packed if live else b"")
+        self._sending = threading.Lock()
+        self._feed: Feed | None = None
+        self._explorer: Explorer | None = None
+        self.show_again: Callable[[], None] | None = None
+        self.on_msg(self._reply)
+
+    def follow(
+        self, metrics: list[Metric], interval_ns: int, device: str | None = None
+    ) -> Callable[[Snapshot, int], None]:
+        """The function that sends one live update."""
+        feed = self._feed = Feed(metrics, interval_ns, device)
+
+        def send(snapshot: Snapshot, elapsed_ns: int) -> None:
+            nonlocal feed
+            if isinstance(snapshot, ClusterSnapshot) and not isinstance(feed, ClusterFeed):
+                feed = self._feed = ClusterFeed(metrics, interval_ns)
+            self._post(feed.update(snapshot, elapsed_ns))
+
+        return send
+
+    def finish(self, explorer: Explorer) -> None:
+        self._explorer, self._feed = explorer, None
+        self._post(explorer.message())
+        self.bundle = b""  # or saved widget state would hold a copy for every cell
+
+    def dispose(self) -> None:
+        self._explorer = self._feed = self.show_again = None
+        self.layout.close()
+        self.close()
+
+    def _post(self, message: Message) -> None:
+        with self._sending:
+            self.send(*message)
+
+    def _reply(self, _: object, content: dict[str, Any], __: object) -> None:
+        if "ask" not in content:
+            self._greet(content)
+        elif (explorer := self._explorer) is not None:
+            try:
+                answer, buffers = explorer.answer(content)
+            except Exception as error:  # raised from here, it would reach only the browser's log
+                answer, buffers = {"error": f"{type(error).__name__}: {error}"}, []
+            self._post(({**answer, "answers": content["id"]}, buffers))
+
+    def _greet(self, content: dict[str, Any]) -> None:
+        """A page has missed what was sent: it has just made its model, or Jupyter dropped messages."""
+        if content.get("needsBundle"):
+            self._post(({"bundle": True}, [bundle()[1]]))
+        if (explorer := self._explorer) is not None:
+            if not content.get("hasFinal"):
+                self._post(explorer.message())
+            if content.get("needsResult") and self.show_again is not None:
+                self.show_again()
+        elif (feed := self._feed) is not None:
+            feed.replace_next = True

@@ -1,0 +1,1 @@
+"""A finished recording as the views see it."""

@@ -1,0 +1,154 @@
+"""What-if for the views: the best target in words, curves, and predicted timelines."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from gpuprof_nb._analysis.replay.goals import LATENCY, THROUGHPUT, Goal
+from gpuprof_nb._analysis.replay.graph import Outcome
+from gpuprof_nb._analysis.replay.prediction import predict
+from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay, has_work
+from gpuprof_nb._analysis.replay.targets import LINE, REGION, Target
+from gpuprof_nb._model.names import shorten
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import format_duration, format_value
+from gpuprof_nb._views import labels
+from gpuprof_nb._views.result.critical import CriticalTimeline
+from gpuprof_nb._views.result.tables import FindingText
+from gpuprof_nb._views.result.timeline import Timeline
+from gpuprof_nb._views.scene import MOST_BARS, Message, Scene
+
+# Of commands, waits, regions and marks. Past this, the result does not wait for the best target.
+MOST_ROWS_UNASKED = 200_000
+_CURVES, _MOST_POINTS = 6, 30
+_SPEEDUPS = (0.0, *SPEEDUPS)
+_LEAST_GAIN = 0.005
+_TITLE = "Best target"
+
+
+def _percent(gain: float) -> str:
+    if 0 < gain < 0.0005:
+        return "<0.1%"
+    return f"{gain:.1%}" if 0 < abs(gain) < 0.095 or 0.995 <= gain < 0.9995 else f"{gain:.0%}"
+
+
+def _verdict(goal: Goal, gain: float) -> str:
+    def figure(nanoseconds: float) -> str:
+        if goal.kind == THROUGHPUT:
+            return format_value(1e9 * goal.units / nanoseconds, "1/s") if nanoseconds >= 1 else "no limit"
+        return format_duration(nanoseconds / (goal.units if goal.kind == LATENCY else 1))
+
+    before, after = figure(goal.recorded_ns), figure(goal.recorded_ns * (1 - gain))
+    return f"gain {_percent(gain)}: {goal.kind or 'time'} {before} → {after}"
+
+
+class WhatIf:
+    def __init__(self, recording: Recording, timeline: Timeline) -> None:
+        self._recording, self._timeline = recording, timeline
+        self.rows = sum(map(len, (recording.commands, recording.waits, recording.regions, recording.marks)))
+        # The recorded timeline and the predicted one, which a zoom asks for again.
+        self._latest: dict[bool, tuple[tuple[int, float], CriticalTimeline, Outcome]] = {}
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self._recording)
+
+    @cached_property
+    def best(self) -> list[FindingText]:
+        """One, or none where there is nothing to speed up."""
+        if not has_work(self._recording):
+            return []
+        if self.rows > MOST_ROWS_UNASKED:
+            return [FindingText(_TITLE, "not worked out", "The profile is large.", "Call what_if().")]
+        try:
+            return [self._best()]
+        except Exception as error:  # the measured results must still be shown
+            cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+            return [FindingText(_TITLE, "unknown", cause, "")]
+
+    def _best(self) -> FindingText:
+        replay = self._replay
+        whole, best = replay.goals.whole, replay.best()
+        assert best is not None
+        count = len(replay.caveats(whole))
+        advice = f"what_if() gives {'a caveat' if count == 1 else f'{count} caveats'}." if count else ""
+        if (most := best.gains[0]) < _LEAST_GAIN:
+            evidence = f"Predicted: no kernel, copy, line or region would gain {_LEAST_GAIN:.1%}."
+            return FindingText(_TITLE, "none", evidence, "Put gp.region around the host's own work.")
+        (half,) = replay.curve(best.target, whole, [0.5]).gains
+        evidence = (
+            f"Predicted: twice as fast, it would save {_percent(half)} of the time; "
+            f"at most {_percent(most)} ({format_duration(most * whole.recorded_ns)})."
+        )
+        if best.target.kind == REGION:  # one around everything always wins, and says little
+            if not replay.targets.is_innermost(best.target):
+                evidence += self._runner_up("innermost region", replay.targets.is_innermost)
+            evidence += self._runner_up("command", lambda one: one.kind not in (REGION, LINE))
+        return FindingText(_TITLE, f"{self._name(best.target)} · {best.target.kind}", evidence, advice)
+
+    def _runner_up(self, what: str, allowed: Callable[[Target], bool]) -> str:
+        if (best := self._replay.best(allowed)) is None:
+            return ""
+        if best.gains[0] < _LEAST_GAIN:
+            return f" No {what} would gain {_LEAST_GAIN:.1%}."
+        return f" The best {what} is {self._name(best.target)}, with at most {_percent(best.gains[0])}."
+
+    def curves(self, point: str | None) -> dict[str, Any]:
+        try:
+            replay = self._replay
+        except ValueError as error:
+            return {"reason": str(error)}
+        goal = replay.goals.named(point)[0]
+        ranked = replay.ranked(replay.promising(goal, _CURVES), goal, _SPEEDUPS)
+        colours = self._colours([curve.target for curve in ranked])
+        return {
+            "points": replay.goals.names(_MOST_POINTS),
+            "speedups": _SPEEDUPS,
+            "caveats": replay.caveats(goal),
+            "curves": [
+                {
+                    "target": replay.targets.all.index(target),
+                    "colour": colours[target],
+                    "cells": [self._name(target), target.kind, _percent(gains[5]), _percent(gains[-1])],
+                    "gains": gains,
+                }
+                for target, gains in ranked
+            ],
+        }
+
+    def _colours(self, targets: list[Target]) -> dict[Target, str]:
+        """Those of their bars, where that keeps them apart."""
+        codes = {name: code for code, name in enumerate(self._timeline.names)}
+        owners: dict[str, Target] = {}
+        for target in targets:
+            if target.kind == REGION:
+                owners.setdefault(labels.region_look(target.name, target.code)[1], target)
+            elif target.kind != LINE and target.name in codes:
+                owners.setdefault(self._timeline.look_of(codes[target.name])[1], target)
+        colours = {target: colour for colour, target in owners.items()}
+        spare = (colour for colour in reversed(labels.PALETTE) if colour not in owners)
+        return {target: colours.get(target) or next(spare) for target in targets}
+
+    def predicted(
+        self, question: dict[str, Any], start_ns: int, end_ns: int, most_bars: int = MOST_BARS
+    ) -> Message:
+        """The timeline if `target` were shorter by `speedup`, and what `point` would gain."""
+        replay, speedup = self._replay, float(question["speedup"])
+        key, slot = (question["target"], speedup), speedup > 0
+        if slot not in self._latest or self._latest[slot][0] != key:
+            work = replay.targets.work(replay.targets.all[question["target"]])
+            prediction = predict(self._recording, replay.graph, work, speedup)
+            self._latest[slot] = key, CriticalTimeline(prediction, self._timeline), prediction.outcome
+        _, timeline, outcome = self._latest[slot]
+        elapsed_ns = self._recording.duration_ns - round(outcome.nodes[-1])
+        bars = timeline.bars(start_ns, end_ns, most_bars)
+        scene = Scene(elapsed_ns, "", timeline.lanes, timeline.look_of, timeline.site_text, bars, [], {})
+        scene.workers = timeline.workers
+        content, buffers = scene.message()
+        goal = replay.goals.named(question.get("point"))[0]
+        gain = replay.gain(goal, outcome, speedup)
+        return content | {"gain": gain, "verdict": _verdict(goal, gain)}, buffers
+
+    def _name(self, target: Target) -> str:
+        short = self._replay.targets.short_name(target)
+        return shorten(short) if target.kind == REGION else short

@@ -1,0 +1,83 @@
+"""The result as text."""
+
+from collections.abc import Sequence
+from itertools import islice
+from textwrap import wrap
+
+import numpy as np
+
+from gpuprof_nb._model.metrics import PROGRESS
+from gpuprof_nb._model.names import printable, shorten
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import format_count, format_value
+from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, devices_text
+from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
+
+HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
+_MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS, _WIDTH = 8, 400, 16, 100
+
+
+def shown_notes(recording: Recording) -> list[str]:
+    notes = [note[:_LONGEST_NOTE] for note in recording.notes[:_MOST_NOTES]]
+    more = len(recording.notes) - len(notes)
+    return [*notes, f"and {format_count(more, 'more note')} in .notes"] if more else notes
+
+
+def more_remarks(explorer: Explorer) -> list[str]:
+    left_out = (
+        (len(explorer.top) - TOP_ROWS, "more row", "summary()"),
+        (len(explorer.progress) - TOP_ROWS, "more point", "progress()"),
+        (len(explorer.workers) - TOP_ROWS, "more worker", "by_worker()"),
+        (len(explorer.findings) - TOP_FINDINGS, "more finding", "findings()"),
+    )
+    return [f"and {format_count(count, noun)} in {method}" for count, noun, method in left_out if count > 0]
+
+
+def columns(rows: Sequence[Sequence[str]], words: int = 2) -> list[str]:
+    """The first `words` are aligned as words, and the rest as figures."""
+    rows = [tuple(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(widths[i]) if i < words else cell.rjust(widths[i]) for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def findings_text(findings: list[FindingText]) -> list[str]:
+    lines = []
+    for title, detail, evidence, advice in findings:
+        lines.append(printable(f"{title}: {detail}" if detail else title))
+        lines += wrap(printable(f"{evidence} {advice}"), _WIDTH, initial_indent="  ", subsequent_indent="  ")
+    return lines
+
+
+def as_text(explorer: Explorer) -> str:
+    recording = explorer.recording
+    title = [f"gpuprof: {explorer.headline}"]
+    devices = [f"{device}: {name}" for device, name in recording.device_names.items()]
+    is_crowd = explorer.workers and len(devices) > TOP_ROWS
+    title += map(printable, [devices_text(recording.device_names)] if is_crowd else devices)
+    top = [row[1:] for _, row in explorer.top[:TOP_ROWS]]
+    counters = [
+        (
+            shorten(metric.name),
+            device,
+            *(format_value(f(points[:, 1]), metric.unit) for f in (np.mean, np.max)),
+        )
+        for device, metric, points in islice(
+            (t for t in explorer.tracks if t.device != PROGRESS), _MOST_COUNTERS
+        )
+    ]
+    paragraphs = (
+        title,
+        columns([HEADINGS, *top]) if top else [],
+        columns([PROGRESS_HEADINGS, *explorer.progress[:TOP_ROWS]], 1) if explorer.progress else [],
+        columns([WORKER_HEADINGS, *explorer.workers[:TOP_ROWS]]) if explorer.workers else [],
+        columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],
+        findings_text(explorer.findings[:TOP_FINDINGS] + explorer.what_if.best),
+        [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in shown_notes(recording))],
+    )
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)

@@ -1,0 +1,92 @@
+"""Real traces, against figures that were counted from the raw files or published with them."""
+
+import pandas as pd
+import pytest
+
+from tests.importers.written_traces import cells, load, noted
+
+pytestmark = pytest.mark.traces
+
+
+@pytest.mark.parametrize(
+    ("file", "kernels", "names", "kernel_ns", "busy_ns", "span_ns"),
+    [
+        ("tracelens/h100.json.gz", 60, 11, 307_197, 309_440, 3_907_820),
+        ("tracelens/rocprofv3_908_results.json.gz", 43_915, None, 4_441_741_378, None, None),
+        ("hta/alexnet.json.gz", 79, 16, 10_692_000, 66_141_000, 12_920_244_000),
+        ("hta/mi250.json.gz", 14, 12, 110_881, 149_040, 8_911_890),
+        ("hta/multi_stream.json.gz", 3, 1, 369_000, 372_000, 19_506_000),
+        ("hta/sampled_rank-0.json.gz", 1154, 194, 606_519_000, 547_656_000, 1_222_847_000),
+        ("hta/triton.json.gz", 1, 1, 1760, 1760, 1760),
+        ("rocprofv3/kernel_trace.csv", 9, None, 96_160, None, None),
+    ],
+)
+def test_totals(traces, file, kernels, names, kernel_ns, busy_ns, span_ns):
+    profile = load(traces / file)
+    summary, (device,) = profile.summary().query("kind == 'kernel'"), profile.utilization().itertuples()
+    assert (summary["calls"].sum(), summary["total_ns"].sum()) == (kernels, kernel_ns)
+    if names is not None:
+        assert len(summary) == names
+        assert (device.busy_ns, device.span_ns) == pytest.approx((busy_ns, span_ns), abs=5)  # given to 10 ns
+    ids = sorted([*profile.commands["id"], *profile.waits["id"]])
+    assert ids == list(range(len(ids)))
+    assert (profile.dependencies["after"] < profile.dependencies["id"]).all()
+
+
+def test_h100_matches_its_published_results(traces):
+    profile = load(traces / "tracelens/h100.json.gz")
+    rows = pd.read_csv(traces / "tracelens/h100.expected_kernel_summary.csv")
+    rows.columns = [column.removeprefix("Kernel duration (µs)_") for column in rows.columns]
+    expected = rows.groupby("Kernel name").agg({"count": "sum", "sum": "sum", "min": "min", "max": "max"})
+    ours = profile.summary().query("kind == 'kernel'").set_index("name").sort_index()
+    assert list(ours.index) == list(expected.index)
+    assert list(ours["calls"]) == list(expected["count"])
+    for own, theirs in (("total_ns", "sum"), ("min_ns", "min"), ("max_ns", "max")):
+        assert list(ours[own]) == list((expected[theirs] * 1000).round())
+    assert set(profile.commands["queue"]) == set(rows["Kernel stream"])
+
+    timeline = pd.read_csv(traces / "tracelens/h100.expected_gpu_timeline.csv", index_col="type")["time ms"]
+    published = timeline[["total_time", "busy_time", "idle_time", "computation_time", "total_memcpy_time"]]
+    # Those were summed as floats, so they are off by up to a nanosecond.
+    assert list(profile.utilization().iloc[0, 1:]) == pytest.approx(list(published * 1e6), abs=1)
+
+
+def test_h100_has_lines_regions_waits_and_memory(traces):
+    profile = load(traces / "tracelens/h100.json.gz")
+    assert set(cells(profile.commands, "line", "region")) == {(28, 0)}
+    assert profile.commands["file"].str.endswith("text_base_model.py").all()
+    assert (len(profile.waits), len(profile.dependencies)) == (3, 2)
+    assert profile.metrics["available"].all()
+
+
+def test_counter_ranges(traces):
+    profile = load(traces / "hta/cupti_counters.json.gz")
+    assert len(profile.commands) == 77
+    assert profile.commands["duration_ns"].isna().all()
+    sixth = profile.commands.iloc[5]
+    values = profile.command_counters.set_index(["id", "metric"])["value"]
+    assert "fft2d_r2c_32x32" in sixth["name"]
+    assert values[sixth["id"], "smsp__sass_thread_inst_executed_op_fadd_pred_on.sum"] == 86_114_304
+
+
+def test_a_stream_waits_for_another(traces):
+    profile = load(traces / "hta/multi_stream.json.gz")
+    streams = dict(cells(profile.commands, "id", "queue"))
+    pairs = [
+        (streams.get(later), streams[after]) for later, after in cells(profile.dependencies, "id", "after")
+    ]
+    assert pairs == [(24, 20), (None, 20), (None, 28), (None, 24)]
+
+
+def test_cpu_only(traces):
+    profile = load(traces / "hta/cpu_only.json.gz")
+    assert (len(profile.commands), len(profile.regions)) == (0, 11)
+    assert noted(profile, "no device commands")
+
+
+def test_rocprofv3_samples_from_unrelated_runs_stay_apart_in_one_folder(traces):
+    profile = load(traces / "rocprofv3")
+    assert dict(profile.commands["kind"].value_counts()) == {"kernel": 9 + 4, "copy": 4}
+    assert list(profile.command_counters["value"]) == [16384] * 4
+    assert len(profile.regions) == 5
+    assert noted(profile, "several runs")

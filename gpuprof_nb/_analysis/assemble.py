@@ -23,7 +23,16 @@ from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._analysis.spilling import spilled_table
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Source
-from gpuprof_nb._model.tables import SCHEMAS, Recording, categories, nullable, plain, table, table_of_rows
+from gpuprof_nb._model.tables import (
+    PARTIAL,
+    SCHEMAS,
+    Recording,
+    categories,
+    nullable,
+    plain,
+    table,
+    table_of_rows,
+)
 from gpuprof_nb._store.batch import Columns
 from gpuprof_nb._store.store import Snapshot
 
@@ -91,6 +100,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             **_sampling_stats(polled, snapshot.polled),
             "clock_uncertainty_ns": snapshot.clock_uncertainty_ns,
             "store": snapshot.memory,
+            **({PARTIAL: True} if snapshot.unseen else {}),
             **run.stats,
         },
         about=run.about,

@@ -209,6 +209,8 @@ class Aggregator:
                 *worker_status.notes(list(self._members.values()), self._stop_ns),
                 *attributed([(name, state.get("notes", ())) for name, state in states]),
             ]
-            account["is_partial"] = any(member.is_cut_short for member in self._members.values())
+            account["is_partial"] = any(member.is_cut_short for member in self._members.values()) or any(
+                state.get("unseen") for _, state in states
+            )
             self._account = account
         return self._account

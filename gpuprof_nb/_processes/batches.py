@@ -21,10 +21,10 @@ from gpuprof_nb._store.cluster import SENT_LAYOUT
 from gpuprof_nb._store.store import Snapshot
 
 # Raise it with any change to the messages, the batches or the store's layout.
-VERSION = 1
+VERSION = 2
 _MOST_KEY_FIELDS = 3_000_000
 _TOO_MANY_KEYS = "Tasks ran for long while the notebook took no batches, so some count as plain regions."
-_STATE = ("polled", "device_names", "counter_devices", "clock_uncertainty_ns", "dropped")
+_STATE = ("polled", "device_names", "counter_devices", "clock_uncertainty_ns", "dropped", "unseen")
 _GROWING = ("series_keys", "point_names", "counters")
 _COUNTED = ("commands", "waits", "samples")
 

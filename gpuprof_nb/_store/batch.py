@@ -154,6 +154,7 @@ class Batch:
         self.unordered_queues: set[tuple[str, int]] = set()
         self.clock_uncertainty_ns: dict[str, int | None] = {}
         self.notes: list[str] = []
+        self.unseen: list[str] = []  # notes that say what work may be missing, uncounted
         self.lost: dict[str, int] = {}
 
     def columns(self) -> dict[str, Columns]:

@@ -4,7 +4,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ _PEAK_BYTES_A_ROW, _PEAK_BYTES_A_COMMAND = 90, 180
 
 
 def _where(rows: Columns, chosen: np.ndarray) -> Columns:
-    return {field: column[chosen] for field, column in rows.items()}
+    return {name: column[chosen] for name, column in rows.items()}
 
 
 class CellSpan(NamedTuple):
@@ -54,6 +54,7 @@ class Snapshot:
     cells: list[CellSpan]
     cut_ns: int | None  # from then on, there was no room for new rows
     memory: dict[str, int]
+    unseen: list[str] = field(default_factory=list, kw_only=True)  # the notes that make it partial
 
 
 class Store:
@@ -82,6 +83,7 @@ class Store:
         self._clock_uncertainty_ns: dict[str, int | None] = {}
         self._dropped = {"samples": 0, "commands": 0, "waits": 0}
         self._notes: dict[str, None] = {}
+        self._unseen: dict[str, None] = {}
         self._cells: list[CellSpan] = []
 
     def open(self) -> None:
@@ -126,6 +128,8 @@ class Store:
             self._device_uuids.update(batch.device_uuids)
             self._clock_uncertainty_ns.update(batch.clock_uncertainty_ns)
             self._notes.update(dict.fromkeys(batch.notes))
+            for sentence in batch.unseen:
+                self.note_unseen(sentence)
 
     def add_points(self, tables: dict[str, Columns], notes: list[str], lost: int) -> None:
         """What the user's code reported."""
@@ -173,6 +177,11 @@ class Store:
         with self._lock:
             self._notes[sentence] = None
 
+    def note_unseen(self, sentence: str) -> None:
+        """A note that some work may be missing, and is not counted as lost. It makes the profile partial."""
+        with self._lock:
+            self._notes[sentence] = self._unseen[sentence] = None
+
     def begin_cell(self, execution_count: int | None) -> None:
         with self._lock:
             self._cells.append(CellSpan(execution_count, time.perf_counter_ns() - self.origin_ns, None))
@@ -213,6 +222,7 @@ class Store:
                 clock_uncertainty_ns=dict(self._clock_uncertainty_ns),
                 dropped=dict(self._dropped),
                 notes=list(self._notes),
+                unseen=list(self._unseen),
                 cells=list(self._cells),
                 cut_ns=self._cut_ns,
                 memory={"memory_bytes": self._block_store.in_memory, "disk_bytes": self._block_store.on_disk},
@@ -266,9 +276,9 @@ class Store:
     def _without_older(self, backend: str, tables: dict[str, Columns]) -> dict[str, Columns]:
         """Leaves out what was enqueued before this session began, and all that refers to it."""
         first = self._first_late_id.get(backend, 0)
-        for name, field in (("commands", "enqueued_ns"), ("waits", "end_ns")):
+        for name, when in (("commands", "enqueued_ns"), ("waits", "end_ns")):
             if rows := tables.get(name):
-                older = (rows[field] < self.origin_ns) & (rows[field] != MISSING)
+                older = (rows[when] < self.origin_ns) & (rows[when] != MISSING)
                 first = max(first, 1 + int(rows["id"][older].max(initial=-1)))
         self._first_late_id[backend] = first
         kept = {}

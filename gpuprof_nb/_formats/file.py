@@ -54,6 +54,7 @@ def _is_source(value: Any) -> bool:
         isinstance(value, dict)
         and isinstance(value.get("label"), str)
         and isinstance(value.get("text"), str | None)
+        and isinstance(value.get("is_excerpt", False), bool)
     )
 
 
@@ -224,6 +225,9 @@ def _read(archive: zipfile.ZipFile) -> Recording:
     # Migrations go here: by metadata["format_version"], read only the tables and columns that
     # the file's version had, then add the later ones as empty tables and NA columns.
     tables = _tables(archive, metadata["categories"], metadata["format_version"])
-    sources = {file: Source(entry["label"], entry.get("text")) for file, entry in metadata["sources"].items()}
+    sources = {
+        file: Source(entry["label"], entry.get("text"), entry.get("is_excerpt", False))
+        for file, entry in metadata["sources"].items()
+    }
     fields: dict[str, Any] = {field: metadata[field] for field in _PLAIN} | tables
     return Recording(**fields, sources=sources)

@@ -35,6 +35,8 @@ class Source(NamedTuple):
 
     label: str  # `In[3]`, or a file's name
     text: str | None
+    # An excerpt has only the lines with figures, without their strings and comments. The others are blank.
+    is_excerpt: bool = False
 
 
 class Unfinished(NamedTuple):

@@ -1,0 +1,72 @@
+"""What a file carries of a recording. People send these files to others."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuprof_nb._formats.eliding import excerpt
+from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
+from gpuprof_nb._model.tables import RECORDED, Recording, categories, plain
+
+_Change = Callable[[str], str]
+# How each column of text is changed. Names are the user's own labels for the figures, so they lose least.
+_COLUMNS: dict[str, _Change] = {
+    "file": shared_file,
+    "name": without_home,
+    "metric": without_home,
+    "description": without_home,
+    "reason": without_folders,
+}
+
+
+def shareable(recording: Recording, sources: bool) -> Recording:
+    """Unless `sources`: only the lines that have figures, without strings and comments, and no folders."""
+    if sources:
+        return recording
+    lines = lines_with_figures(recording)
+    tables: dict[str, Any] = {name: _table(getattr(recording, name)) for name in RECORDED}
+    return replace(
+        recording,
+        **tables,
+        sources={shared_file(file): excerpt(one, lines[file]) for file, one in recording.sources.items()},
+        notes=changed(recording.notes, without_folders),
+        stats=changed(recording.stats, without_folders),
+        about=changed(recording.about, without_folders),
+    )
+
+
+def lines_with_figures(recording: Recording) -> defaultdict[str, set[int]]:
+    lines = defaultdict(set)
+    for rows in (recording.commands, recording.waits, recording.compilations, recording.allocations):
+        files, codes, numbers = rows["file"].cat.categories, rows["file"].cat.codes, plain(rows["line"])
+        known = (codes.to_numpy() >= 0) & (numbers > 0) & (numbers < 2**31)
+        for place in pd.unique(numbers[known] * len(files) + codes.to_numpy()[known]).tolist():
+            lines[files[place % len(files)]].add(place // len(files))
+    return lines
+
+
+def changed(value: Any, change: _Change) -> Any:
+    """Every string in plain data. One that `change` leaves alone stays the very same object."""
+    if isinstance(value, str):
+        return value if (new := change(value)) == value else new
+    if isinstance(value, dict):
+        return {changed(key, change): changed(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [changed(item, change) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def _table(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.copy(deep=False)
+    for column in _COLUMNS.keys() & set(rows.columns):
+        values = pd.Categorical(rows[column])
+        old = values.categories.tolist()
+        if (new := changed(old, _COLUMNS[column])) != old:
+            values = categories([*new, None], np.asarray(values.codes))
+            rows[column] = values.astype("string") if rows[column].dtype == "string" else values
+    return rows

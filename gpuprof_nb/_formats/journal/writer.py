@@ -13,7 +13,6 @@ import numpy as np
 import psutil
 
 from gpuprof_nb._analysis.assemble import Run
-from gpuprof_nb._capture.sources import source_of
 from gpuprof_nb._formats.journal.frames import (
     CLUSTER_FIRST_LINE,
     FIRST_LINE,
@@ -23,6 +22,7 @@ from gpuprof_nb._formats.journal.frames import (
     is_journal,
     journal_of,
 )
+from gpuprof_nb._formats.journal.sharing import Sharing
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.codec import pack
@@ -38,9 +38,10 @@ GROWING = ("series_keys", "point_names", "counters")
 
 
 class Journal:
-    def __init__(self, target: Path) -> None:
+    def __init__(self, target: Path, sources: bool = False) -> None:
         self.path = journal_of(target)
         self._target = target
+        self._sources = sources
         self._file: FileIO | None = None
         self._identity: os.stat_result | None = None
         self._is_whole = False
@@ -51,7 +52,7 @@ class Journal:
         self._items_written: Counter[str] = Counter()
         self._state: dict[str, Any] = {}
         self._sites: set[int] = set()
-        self._files: set[str | None] = {None}
+        self._sharing = Sharing(self._sources)
 
     def open(self, snapshot: Snapshot, run: Run) -> None:
         """It takes the place of an earlier run's journal, but of no other file."""
@@ -66,7 +67,7 @@ class Journal:
         self.close()
         self._file = FileIO(self.path, "a")
         self._identity, self._is_whole = os.fstat(self._file.fileno()), True
-        with suppress(OSError):  # it holds the cells' text, so it is as private as the profile
+        with suppress(OSError):  # it is as private as the profile
             shutil.copymode(self._target, self.path)
 
     def append(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> None:
@@ -77,7 +78,7 @@ class Journal:
             self.open(snapshot, run)
         assert self._file is not None
         self._is_whole = False
-        entry = self._entry(snapshot, run)
+        entry = self._entry(snapshot, run, is_last)
         if is_last:
             entry.facts.setdefault("state", {})["has_stopped"] = True
         write_all(self._file, encode(entry))
@@ -93,7 +94,7 @@ class Journal:
             if self._identity is not None and os.path.samestat(self._identity, self.path.stat()):
                 self.path.unlink()
 
-    def _entry(self, snapshot: Snapshot, run: Run) -> Entry:
+    def _entry(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> Entry:
         rows = []
         sites: set[int] = set()
         for name, table in snapshot.tables.items():
@@ -107,14 +108,12 @@ class Journal:
         # Only this session's: the codes are shared with others, whose cells are none of this file's business.
         sites -= self._sites
         self._sites |= sites
-        files = {run.file, *(snapshot.sites[code].file for code in sites)} - self._files
-        self._files |= files
         facts = {
             "state": self._changes(snapshot, run),
             "sites": [(code, snapshot.sites[code]) for code in sites],
-            "sources": {file: source_of(file) for file in files if file is not None},
             **grown,
         }
+        facts = self._sharing.facts(facts, run.file, is_last)
         return Entry({key: value for key, value in facts.items() if value}, rows)
 
     def _changes(self, snapshot: Snapshot, run: Run) -> dict[str, Any]:

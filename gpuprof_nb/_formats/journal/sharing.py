@@ -1,0 +1,66 @@
+"""What text and paths a journal carries: the same as the profile that it stands in for."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gpuprof_nb._capture.sources import source_of
+from gpuprof_nb._formats.eliding import excerpt
+from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
+from gpuprof_nb._formats.sharing import changed
+from gpuprof_nb._model.records import Site, Source
+
+# An excerpt is written anew when it gains a line. These characters, at first and with each entry, bound
+# what that costs: past them, a new line's text waits for a later entry.
+_FIRST_ALLOWANCE, _ALLOWANCE = 1_000_000, 2_000
+
+
+class Sharing:
+    """For one journal, from its first entry on."""
+
+    def __init__(self, sources: bool) -> None:
+        self._is_whole = sources
+        self._lines: dict[str, set[int]] = {}
+        self._written: dict[str, tuple[Source, int]] = {}  # each file's source, and its count of lines then
+        self._allowance = _FIRST_ALLOWANCE
+
+    def facts(self, facts: dict[str, Any], first_file: str | None, is_last: bool) -> dict[str, Any]:
+        """An entry's facts as they are written, with the `sources` that its sites need."""
+        unfinished = facts["state"].get("unfinished", ())
+        self._learn([Site(None, first_file, None), *(site for _, site in facts["sites"])])
+        self._learn(item.site for item in unfinished)
+        sources = self._sources(is_last)
+        if self._is_whole:
+            return facts | {"sources": sources}
+        state = dict(facts["state"])
+        if state.get("file"):
+            state["file"] = shared_file(state["file"])
+        if unfinished:
+            state["unfinished"] = [item._replace(site=_shared(item.site)) for item in unfinished]
+        if "polled" in state:
+            state["polled"] = [changed(series, without_folders) for series in state["polled"]]
+        for field in state.keys() & {"notes", "why_absent", "about"}:
+            state[field] = changed(state[field], without_folders)
+        sites = [(code, _shared(site)) for code, site in facts["sites"]]
+        shared: dict[str, Any] = changed(facts | {"state": state, "sites": sites}, without_home)
+        return shared | {"sources": {shared_file(file): source for file, source in sources.items()}}
+
+    def _learn(self, sites: Iterable[Site]) -> None:
+        for site in sites:
+            if site.file is not None:
+                self._lines.setdefault(site.file, set()).update([site.line] if site.line else [])
+
+    def _sources(self, is_last: bool) -> dict[str, Source]:
+        self._allowance += _ALLOWANCE
+        sources = {}
+        for file, lines in self._lines.items():
+            source, (before, count) = source_of(file), self._written.get(file, (None, 0))
+            has_grown = not self._is_whole and len(lines) > count and (is_last or self._allowance > 0)
+            if source != before or has_grown:
+                self._written[file] = source, len(lines)
+                sources[file] = source if self._is_whole else excerpt(source, lines)
+                self._allowance -= len(sources[file].text or "")
+        return sources
+
+
+def _shared(site: Site) -> Site:
+    return site._replace(file=site.file and shared_file(site.file))

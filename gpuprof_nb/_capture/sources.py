@@ -2,13 +2,15 @@
 
 import linecache
 import sys
-from itertools import dropwhile
+from itertools import dropwhile, zip_longest
 from pathlib import PurePath
 from typing import Any
 
+from gpuprof_nb._capture import file_texts
 from gpuprof_nb._model.records import Source
 
-_LONGEST_TEXT = 1_000_000
+# By file and then by process: the text that ran in each of a cluster's processes.
+_reported: dict[str, dict[int, str | None]] = {}
 
 
 def _shell() -> Any:
@@ -53,8 +55,37 @@ def _as_typed(count: int, compiled: str) -> str:
     return "".join(dropwhile(str.isspace, history.input_hist_raw[count].splitlines(keepends=True)))
 
 
-def source_of(file: str) -> Source:
+def begin() -> None:
+    """Call it before the clock starts, when no other profile is running."""
+    _reported.clear()
+    file_texts.begin()
+
+
+def report(file: str, process: int, text: str | None) -> None:
+    """A worker may have another version of a module than the notebook has, or the only one."""
+    _reported.setdefault(file, {})[process] = text
+
+
+def _is_in_memory(file: str) -> bool:
+    """As a cell is, whose text cannot change."""
+    entry = linecache.cache.get(file, ())
+    return file.startswith("<") or (len(entry) > 1 and entry[1] is None) or _execution_count(file) is not None
+
+
+def _agreed(texts: set[str | None]) -> str | None:
+    if len(texts) == 1:
+        return texts.pop()
+    versions = zip_longest(*((text or "").split("\n") for text in texts))
+    return "\n".join(lines[0] if len(set(lines)) == 1 else "" for lines in versions).rstrip("\n") or None
+
+
+def source_of(file: str, is_final: bool = True) -> Source:
+    """With the text that ran, as far as that is known. Unless `is_final`, it is quick to ask again."""
+    if reports := _reported.get(file):
+        return Source(label_of(file), _agreed(set(reports.copy().values())))
+    if not _is_in_memory(file):
+        return Source(label_of(file), file_texts.text_of(file, is_final))
     text = "".join(linecache.getlines(file))
     if (count := _execution_count(file)) is not None:
         text = _as_typed(count, text)
-    return Source(label_of(file), text if 0 < len(text) <= _LONGEST_TEXT else None)
+    return Source(label_of(file), text if 0 < len(text) <= file_texts.LONGEST_TEXT else None)

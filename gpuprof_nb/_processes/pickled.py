@@ -1,13 +1,11 @@
 """Finding the cell or script that a pickled function came from, which cloudpickle does not keep."""
 
-import ast
 import linecache
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from types import CodeType
 
 from gpuprof_nb._capture.callsite import pickled_name
+from gpuprof_nb._capture.loaded_code import compiled
 from gpuprof_nb._capture.sources import cells_newest_first
 
 
@@ -34,15 +32,5 @@ def _defines(file: str, name: str) -> bool:
     text = "".join(lines)
     if len(lines) < int(line) or not (outermost.startswith("<") or outermost in text):
         return False
-    with suppress(SyntaxError, ValueError, RecursionError):
-        module = compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-        # The CUDA collector gives no digest of the names.
-        return any(f"{pickled_name(code)} ".startswith(f"{name} ") for code in _within(module))
-    return False
-
-
-def _within(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _within(constant)
+    # The CUDA collector gives no digest of the names.
+    return any(f"{pickled_name(code)} ".startswith(f"{name} ") for code in compiled(text)[1:])

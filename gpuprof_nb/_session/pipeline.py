@@ -9,6 +9,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause
+from gpuprof_nb._capture import sources
 from gpuprof_nb._capture.collector import Collector
 from gpuprof_nb._capture.points.reader import PointReader
 from gpuprof_nb._capture.ring import ConsumerRing
@@ -34,6 +35,7 @@ class Pipeline:
         self._in_order = self.catalog.handlers.code(Handler(lambda run: [action() for _, action in run]))
 
     def start(self) -> None:
+        sources.begin()
         self.ring.start()
         self._points.start()
 

@@ -53,7 +53,7 @@ class Sharing:
         self._allowance += _ALLOWANCE
         sources = {}
         for file, lines in self._lines.items():
-            source, (before, count) = source_of(file), self._written.get(file, (None, 0))
+            source, (before, count) = source_of(file, is_last), self._written.get(file, (None, 0))
             has_grown = not self._is_whole and len(lines) > count and (is_last or self._allowance > 0)
             if source != before or has_grown:
                 self._written[file] = source, len(lines)

@@ -1,0 +1,165 @@
+"""The text that ran, for files that may be edited and reloaded at any time.
+
+A file that is older than the process is taken as it is. A newer one is checked against the loaded code,
+before the clock starts if it is loaded by then. If two versions may have run in one profile, it has no text.
+"""
+
+import gc
+import os
+import sys
+import time
+import tokenize
+from contextlib import suppress
+from functools import cache
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+
+import psutil
+
+from gpuprof_nb._capture.callsite import file_rules
+from gpuprof_nb._capture.loaded_code import alive, compiled, lines_that_ran, placed, running, within
+
+LONGEST_TEXT = 1_000_000
+_MOST_READ_AHEAD = 200
+# The system gives a process's start only to the second.
+_STARTED_NS = int((psutil.Process().create_time() - 2) * 1e9)
+
+
+class _State(NamedTuple):
+    """What is quick to find out about a file."""
+
+    stamp: tuple[int, ...] | None  # the time of its last change comes first
+    module: int | None  # the `id` of its module
+    spec: Any  # which a reload replaces
+
+    def is_loaded_as(self, other: "_State") -> bool:
+        return self.module is not None and self.module == other.module and self.spec is other.spec
+
+
+class _Known(NamedTuple):
+    state: _State  # when it was read
+    text: str | None
+    codes: list[CodeType] | None = None  # where the text is not whole: the code that it is of
+
+
+_known: dict[str, _Known] = {}
+_checked: dict[str, _State] = {}  # as of the last search for a newer version of its code
+_began_ns = _STARTED_NS
+
+
+@cache
+def _is_users(file: str) -> bool:
+    _, roots, parts = file_rules()
+    return not file.startswith(("<", *roots)) and not any(part in file for part in parts)
+
+
+def _modules() -> dict[str, tuple[int, Any]]:
+    found = {}
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # which does not wake a lazy module
+            if isinstance(file := names.get("__file__"), str):
+                found[file] = id(module), names.get("__spec__")
+    return found
+
+
+def _stamp(file: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(file)  # noqa: PTH116 (quicker)
+    except (OSError, ValueError):
+        return None
+    return max(status.st_mtime_ns, status.st_ctime_ns), status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _state(file: str, modules: dict[str, tuple[int, Any]]) -> _State:
+    return _State(_stamp(file), *modules.get(file, (None, None)))
+
+
+def _read(file: str, state: _State) -> str | None:
+    if state.stamp is None or not 0 < state.stamp[2] <= LONGEST_TEXT:
+        return None
+    with suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as opened:
+        text = opened.read()
+        return text if _stamp(file) == state.stamp else None
+    return None
+
+
+def _is_new(state: _State) -> bool:
+    return state.stamp is not None and state.stamp[0] >= _STARTED_NS
+
+
+def _awaits_reload(state: _State) -> bool:
+    """Its cached bytecode is older, so what stands outside its functions may not be what ran."""
+    cached = getattr(state.spec, "cached", None)
+    stamp = _stamp(cached) if isinstance(cached, str) else None
+    return stamp is not None and state.stamp is not None and stamp[1] < state.stamp[1]
+
+
+def _look(states: dict[str, _State]) -> None:
+    texts = {file: _read(file, state) for file, state in states.items()}
+    new = {file: text for file, text in texts.items() if text and _is_new(states[file])}
+    _known.update({file: _Known(states[file], texts[file]) for file in states.keys() - new.keys()})
+    if not new:
+        return
+    codes, on_disk = alive(new), {file: placed(compiled(text)) for file, text in new.items()}
+    stale = [file for file in new if not placed(codes[file]) <= on_disk[file]]
+    # The classes that a reload replaced linger until a collection, and cannot run again.
+    if gc.isenabled() and any(file not in _known or _known[file].state != states[file] for file in stale):
+        gc.collect()
+        codes = alive(new)
+    for file, text in new.items():
+        if placed(codes[file]) <= on_disk[file] and not _awaits_reload(states[file]):
+            _known[file] = _Known(states[file], text)
+        else:
+            _known[file] = _Known(states[file], lines_that_ran(text, codes[file]), codes[file])
+
+
+def _still_holds(known: _Known, state: _State, codes: list[CodeType]) -> bool:
+    """Whether no other version has been loaded since. `%autoreload` swaps only functions' code."""
+    if known.text is None or not state.is_loaded_as(known.state):
+        return False
+    own = compiled(known.text) if known.codes is None else [c for one in known.codes for c in within(one)]
+    return placed(codes) <= placed(own)
+
+
+def begin() -> None:
+    """Call it before the clock starts, when no other profile is running."""
+    global _began_ns
+    _began_ns, modules = time.time_ns(), _modules()
+    files = dict.fromkeys([*modules, *(code.co_filename for code in running())])
+    states = {file: _state(file, modules) for file in files if _is_users(file)}
+    for file in _known.keys() - states.keys():
+        del _known[file]
+    _checked.clear()
+    whole = {file: one for file, one in _known.items() if one.codes is None and one.text}
+    edited = {file for file, one in whole.items() if one.state.stamp != states[file].stamp}
+    codes = alive(edited) if edited else {}
+    for file, one in whole.items():
+        if file not in edited:
+            _known[file] = one._replace(state=states[file])
+        if file not in edited or _still_holds(one, states[file], codes.get(file, [])):
+            states[file] = states[file]._replace(stamp=None)
+    # Read now, a file keeps its text if it is edited during the profile.
+    ahead = set(list(states)[-_MOST_READ_AHEAD:])
+    _look({file: one for file, one in states.items() if one.stamp and (_is_new(one) or file in ahead)})
+
+
+def text_of(file: str, is_final: bool = True) -> str | None:
+    """Unless `is_final`, it searches the process's code only when the file or its module has changed."""
+    known = _known.get(file)
+    if known is not None and (
+        known.text is None or (known.codes is None and known.state.stamp == _stamp(file))
+    ):
+        return known.text
+    state = _state(file, _modules())
+    if known is None:
+        if state.stamp is None or state.stamp[0] >= _began_ns:
+            _known[file] = _Known(state, None)
+        else:
+            _look({file: state})
+    elif is_final or (last := _checked.get(file)) is None or last != state or not state.is_loaded_as(last):
+        is_untouched = state.module is None and state == known.state  # it is no module, so has no reload
+        if not is_untouched and not _still_holds(known, state, alive({file})[file]):
+            _known[file] = _Known(state, None)
+    _checked[file] = state
+    return _known.get(file, _Known(state, None)).text

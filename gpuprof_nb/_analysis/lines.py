@@ -50,7 +50,7 @@ def by_line(recording: Recording) -> pd.DataFrame:
     for file, line in {place for part in parts for place in part}:
         own = {name: value for part in parts for name, value in part.get((file, line), {}).items()}
         text = texts.get(file or "", [])
-        code = text[line - 1].strip() if line is not None and 0 < line <= len(text) else None
+        code = (text[line - 1].strip() or None) if line is not None and 0 < line <= len(text) else None
         rows.append((file, recording.label_of(file), line, code, *(own.get(name, 0) for name in figures)))
     rows.sort(key=lambda row: (-(row[4] or 0), -(row[9] or 0), row[0] or "", row[2] or 0))
     return table_of_rows("by_line", rows)

@@ -163,3 +163,11 @@ def text_of(file: str, is_final: bool = True) -> str | None:
             _known[file] = _Known(state, None)
     _checked[file] = state
     return _known.get(file, _Known(state, None)).text
+
+
+def is_imported(file: str) -> bool:
+    """Whether it is a loaded module's, other than the main one."""
+    module, _ = _modules().get(file, (None, None))
+    return module is not None and all(
+        module != id(sys.modules.get(name)) for name in ("__main__", "__mp_main__")
+    )

@@ -58,7 +58,7 @@ def elided(text: str) -> list[str]:
             at = escape.end()
         if not (found := _IN_CODE.search(text, at)):
             return [line.rstrip() for line in "".join([*parts, text[at:]]).split("\n")]
-        parts.append(text[at : found.start()])
+        parts.append(text[at : found.start("quote" if found["quote"] else 0)])
         at, token = found.end(), found[0]
         if found["quote"]:
             try:

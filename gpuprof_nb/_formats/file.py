@@ -19,7 +19,7 @@ from gpuprof_nb._model.records import KINDS, Source
 from gpuprof_nb._model.tables import OF_CLUSTERS, OF_WORKERS, RECORDED, Recording
 from gpuprof_nb._model.units import format_value
 
-# Raise it with any new table, column or field, and see the comment in `_read`.
+# Raise it with any new table, column or field that a reader must know, and see the comment in `_read`.
 FORMAT_VERSION = 2
 # A profile of one process needs no more than this, so earlier releases go on opening it.
 _ONE_PROCESS = 1

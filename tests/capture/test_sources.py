@@ -136,7 +136,8 @@ def test_one_that_is_imported_and_then_edited_in_the_profile_has_none(path):
 
 def test_a_script_that_is_edited_while_it_runs(path):
     path.write_text(
-        f"{FIRST}import gpuprof_nb as gp, pathlib\nwith gp.Session(metrics='none') as session:\n    {call(444)}\n"
+        f"{FIRST}import gpuprof_nb as gp, pathlib\nwith gp.Session(metrics='none') as session:\n"
+        f"    {call(444)}\n"
         "    pathlib.Path(__file__).write_text('pass\\n' * 99)\nprint(session.profile.by_line().code[0])"
     )
     assert python(f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')", cwd=ROOT) == call(444)

@@ -36,9 +36,7 @@ class Sharing:
             state["file"] = shared_file(state["file"])
         if unfinished:
             state["unfinished"] = [item._replace(site=_shared(item.site)) for item in unfinished]
-        if "polled" in state:
-            state["polled"] = [changed(series, without_folders) for series in state["polled"]]
-        for field in state.keys() & {"notes", "why_absent", "about"}:
+        for field in state.keys() - {"file", "unfinished"}:
             state[field] = changed(state[field], without_folders)
         sites = [(code, _shared(site)) for code, site in facts["sites"]]
         shared: dict[str, Any] = changed(facts | {"state": state, "sites": sites}, without_home)

@@ -41,17 +41,19 @@ export function sourceTables(sources) {
   const shown = (cells) => cells.filter((_, i) => used[i]);
   const rows = sources.flatMap(({ label, rows: lines }) => [
     element("tr", { className: "gpuprof-file" }, element("td", { colSpan: 7 }, label)),
-    ...lines.map(([number, code, cells, heat]) => {
+    ...lines.map(([number, code, cells, heat], i) => {
       const row = tableRow("td", [...shown(cells), String(number ?? ""), code], 0);
       row.firstChild.style.background =
         `linear-gradient(to left, var(--gpuprof-heat) ${100 * heat}%, transparent 0)`;
       row.lastChild.style.textAlign = "left";
+      if (lines[i - 1]?.[0] && number > lines[i - 1][0] + 1) row.classList.add("gpuprof-gap");
       return row;
     }),
   ]);
   const sheet = table([...shown(SOURCE), "line", ""], rows, 0);
   sheet.classList.add("gpuprof-source");
-  return [sheet];
+  const remarks = new Set(sources.flatMap((source) => source.remarks));
+  return [...[...remarks].map(remark), sheet];
 }
 
 function histogram(bins, colour) {

@@ -20,6 +20,11 @@ from gpuprof_nb._views.labels import duration_text, sizes_text
 
 _MOST_FILES, _MOST_LINES, _SHORT_FILE, _LONGEST_LINE, _CONTEXT = 12, 200, 20, 300, 2
 _MOST_SIZES, _MOST_COUNTERS = 8, 200
+_EXCERPT = (
+    "This profile carries only the lines that have figures, without their strings and comments. "
+    "For the whole text, save or export it from the session that recorded it with sources=True or --sources."
+)
+_NO_TEXT = "A line is blank where the text that ran is not known: its file was edited, or is not available."
 PROGRESS_HEADINGS = ("point", "units", "passes", "rate", "latency", "p50", "p99", "in flight")
 WORKER_HEADINGS = ("worker", "host", "tasks", "in tasks", "commands", "device busy", "waiting", "clock ±")
 
@@ -61,6 +66,9 @@ def source_sheets(recording: Recording) -> list[dict[str, Any]]:
         own, source = measured[file], recording.sources.get(file or "")
         text = dict(enumerate(lines_of(source and source.text), 1))
         numbers: set[int | None] = set(list(own)[:_MOST_LINES])
+        is_excerpt = source is not None and source.is_excerpt
+        if is_excerpt:
+            text = {number: code for number, code in text.items() if code}
         # The first is the profiled cell. Of the others, only short ones are shown whole.
         if len(text) <= (_MOST_LINES if file == files[0] else _SHORT_FILE):
             numbers |= set(text)
@@ -74,7 +82,10 @@ def source_sheets(recording: Recording) -> list[dict[str, Any]]:
                 (number, text.get(number or 0, "")[:_LONGEST_LINE], cells, (figures[0] or 0) / heaviest)
             )
         if rows:
-            sheets.append({"label": recording.label_of(file) or "No line was recorded", "rows": rows})
+            lacks_text = any(number and not text.get(number, "").strip() for number in own)
+            remarks = [_EXCERPT] * is_excerpt + [_NO_TEXT] * lacks_text
+            label = recording.label_of(file) or "No line was recorded"
+            sheets.append({"label": label, "rows": rows, "remarks": remarks})
     return sheets
 
 

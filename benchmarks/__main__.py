@@ -20,6 +20,7 @@ GROUPS = (
     "importing",
     "points",
     "replay",
+    "growth",
     "accuracy",
     "cluster",
     "nvidia",

@@ -20,6 +20,11 @@ def run_together(starts: np.ndarray, ends: np.ndarray) -> bool:
     return bool((ends - starts).sum() > (1 + _LEAST_OVERLAP) * length(starts, ends))
 
 
+def _grouped(rows: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(keys, kind="stable")
+    return np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1)
+
+
 class Devices:
     def __init__(self, timed: pd.DataFrame, host_devices: Collection[str]) -> None:
         self._timed = timed
@@ -30,7 +35,8 @@ class Devices:
 
     def queue_order(self, unordered: dict[str, list[int]]) -> Pairs:
         queues = rows_of(self._timed[["device", "queue"]].iloc[self._queue_rows])
-        in_order = np.array([q is not None and q not in unordered.get(d, ()) for d, q in queues], bool)
+        free = {(device, queue) for device, own in unordered.items() for queue in own}
+        in_order = np.array([queue is not None and (d, queue) not in free for d, queue in queues], bool)
         rows = self._in_time[np.argsort(self._queue[self._in_time], kind="stable")]
         later, earlier = rows[1:], rows[:-1]
         same = (self._queue[later] == self._queue[earlier]) & in_order[self._queue[later]]
@@ -44,10 +50,9 @@ class Devices:
         # A GPU has engines of its own for copies, as a rule one for each direction.
         is_copy = (timed["kind"] == "copy").to_numpy()
         engines = np.where(is_copy, codes_of(timed["name"])[0], -1)
-        for device in np.unique(devices):
-            own = self._in_time[(devices == device) & works]
+        for own in _grouped(self._in_time[works], devices[works]):
             together = run_together(self._starts[own], self._ends[own])
-            for rows in [own[engines[own] == e] for e in np.unique(engines[own])] if together else [own]:
+            for rows in _grouped(own, engines[own]) if together else [own]:
                 if not (together and run_together(self._starts[rows], self._ends[rows])):
                     yield rows[1:], rows[:-1]
             if together:

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuprof_nb._analysis.regions import rows_by_id
 from gpuprof_nb._analysis.replay import across
+from gpuprof_nb._analysis.replay.contraction import Edges
 from gpuprof_nb._analysis.replay.device import Devices
 from gpuprof_nb._analysis.replay.handoffs import handoffs, predecessors
 from gpuprof_nb._analysis.replay.ordering import ranks
@@ -100,9 +101,9 @@ class Graph:
             self._after_steps(np.full(len(last_steps), end), last_steps),
         ]
         ready = self._latest(_Edges(*map(np.concatenate, zip(*parts, strict=True))))[self._of_commands]
+        known = np.full(len(self._times), -1)
+        known[parts[1].later] = parts[1].earlier
         for later, earlier in devices.sharing(ready):
-            known = np.full(len(self._times), -1)
-            known[parts[1].later] = parts[1].earlier
             new = known[later + 1] != earlier + 1
             parts.append(self._after_commands(later[new] + 1, earlier[new]))
         is_free = np.bincount(np.concatenate([part.later for part in parts]), None, end) == 0
@@ -167,6 +168,24 @@ class Graph:
                 advance[later] = sooner
         nodes = np.array(advance)
         return Outcome(nodes, nodes[self._node_of_step] + speedup * along[:-1], costs)
+
+    def unfolded(self) -> tuple[Edges, np.ndarray]:
+        """The graph with a node for every step too, and the node of each timed command and then each step.
+
+        An advance is the length of the shortest path, and what a node saves lengthens the edges into it.
+        """
+        in_order = np.append(_BEGIN, self._later[np.diff(self._later, prepend=_BEGIN) != 0])
+        widths, places = np.ones((2, len(self._times)), np.int64)
+        widths[self._of_steps] = np.bincount(self._anchor)
+        places[in_order] = np.cumsum(widths[in_order]) - widths[in_order]
+        beyond = np.arange(len(self.steps)) - self._node_steps[self._anchor]
+        of_steps = places[self._node_of_step] + beyond
+        along = of_steps[beyond > 0]
+        earlier = np.where(self._via == NO_STEP, places[self._earlier], of_steps[self._via])
+        later = np.append(places[self._later], along)
+        order = np.argsort(later, kind="stable")
+        columns = np.append(earlier, along - 1), later, np.append(self._slack, np.zeros_like(along))
+        return Edges(*(column[order] for column in columns)), np.append(places[self._of_commands], of_steps)
 
     def unchanged(self) -> Outcome:
         return Outcome(np.zeros(len(self._times)), np.zeros(len(self.steps)), self._slack)

@@ -5,11 +5,13 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.replay import caveats
 from gpuprof_nb._analysis.replay.goals import LATENCY, Goal, Goals
 from gpuprof_nb._analysis.replay.graph import Graph, Outcome
+from gpuprof_nb._analysis.replay.sweep import Sweep
 from gpuprof_nb._analysis.replay.targets import LINE, REGION, Target, Targets
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
@@ -19,7 +21,9 @@ _NOTHING = (
     "There is nothing to speed up: this profile has no timed command and no region. Run device work in it, "
     "or put `with gp.region(name):` around the host's work."
 )
+_EXACT = 1e-11
 _MOST_TRIED = 12
+_MOST_REPLAYED = 8  # the largest targets; without them, a sweep can leave more of the graph out
 
 
 class Curve(NamedTuple):
@@ -99,17 +103,35 @@ class Replay:
         largest = max(speedups)
         if whole and largest:
             # The whole profile's curve is concave and rises: few replays fix most curves exactly.
-            if abs(gain_at(largest) - largest * self._most_gain[target]) < 1e-11:
+            if abs(gain_at(largest) - largest * self._most_gain[target]) < _EXACT:
                 gains |= {s: round(s * self._most_gain[target], 12) for s in speedups if s != largest}
             for speedup in sorted(speedups):
                 if gain_at(speedup) == gains[largest]:
                     gains |= {s: gains[largest] for s in speedups if s > speedup}
         return Curve(target, [gain_at(speedup) for speedup in speedups])
 
-    def ranked(self, targets: Iterable[Target], goal: Goal, speedups: Sequence[float]) -> list[Curve]:
+    def _swept(self, targets: Sequence[Target], speedups: Sequence[float]) -> list[Curve]:
+        """The whole profile's curves, in a time that grows as n log n with the number of targets."""
+        numbers = np.array([self.targets.number(one) for one in targets])
+        most, largest = np.array([self._most_gain[one] for one in targets]), max(speedups)
+        whole_ns = self.goals.whole.recorded_ns
+        sweep = Sweep(self.graph, self.targets.parts, most.max() * whole_ns + 1)
+        gains, at_largest = np.outer(most, speedups), sweep.advances(numbers, [largest])[:, 0] / whole_ns
+        # A concave curve that ends at 0 is level, and one that ends at its bound is straight.
+        gains[at_largest == 0] = 0
+        if len(rows := np.flatnonzero((at_largest > 0) & (abs(at_largest - largest * most) >= _EXACT))):
+            gains[rows] = sweep.advances(numbers[rows], speedups) / whole_ns
+        return list(map(Curve, targets, np.minimum(gains.round(12), speedups).tolist()))
+
+    def ranked(self, targets: Sequence[Target], goal: Goal, speedups: Sequence[float]) -> list[Curve]:
         """By the gain at the largest speed-up, then at all of them. Of equals, commands come first."""
         last = speedups.index(max(speedups))
-        curves = (self.curve(target, goal, speedups) for target in targets)
+        swept: dict[Target, Curve] = {}
+        if goal.kind is None:
+            gaining = sorted(filter(self._most_gain.get, targets), key=lambda one: -self._most_gain[one])
+            if len(gaining) > 2 * _MOST_REPLAYED:
+                swept = {one.target: one for one in self._swept(gaining[_MOST_REPLAYED:], speedups)}
+        curves = (swept.get(target) or self.curve(target, goal, speedups) for target in targets)
         return sorted(curves, key=lambda curve: (-round(curve.gains[last], 9), -round(sum(curve.gains), 9)))
 
     def best(self, allowed: Callable[[Target], bool] = lambda _: True) -> Curve | None:
@@ -122,7 +144,7 @@ class Replay:
                 break
             curve = self.curve(target, self.goals.whole, [1.0])
             rivals = sorted(
-                [best, curve] if best else [curve], key=lambda one: self.targets.all.index(one.target)
+                [best, curve] if best else [curve], key=lambda one: self.targets.number(one.target)
             )
             best = max(rivals, key=lambda one: round(one.gains[0], 9))
         return best

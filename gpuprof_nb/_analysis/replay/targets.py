@@ -4,14 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import cached_property
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuprof_nb._analysis.grouping import codes_of
-from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums, with_descendants
+from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums
 from gpuprof_nb._analysis.replay.graph import Graph, Work
+from gpuprof_nb._analysis.replay.parts import Listing, Parts, commands_by_code, commands_by_region
 from gpuprof_nb._model.names import place_text, short_names
 from gpuprof_nb._model.tables import Recording, plain, rows_of, stacked
 
@@ -44,12 +46,14 @@ class Targets:
         self._outer_codes = set(np.unique(self._region_codes[self._parents[self._parents >= 0]]).tolist())
         self._region_rows = rows_by_id(plain(regions["id"]), plain(timed["region"]))
         named = enumerate(rows_of(regions[["name"]].iloc[firsts]))
+        self._first_of = {REGION: len(found)}
         found += [Target(name or REGION, REGION, code) for code, (name,) in named]
 
         places = stacked([rows[["file", "line"]] for rows in (timed, recording.compilations)])
         codes, firsts = codes_of(places["file"], places["line"])
         self._line_codes, self._build_codes = np.split(codes, [len(timed)])
         self._places = rows_of(places.iloc[firsts])
+        self._first_of[LINE] = len(found)
         found += [Target(name, LINE, code) for code, name in enumerate(self._line_names())]
 
         self._found = found
@@ -93,18 +97,44 @@ class Targets:
         by_name = np.bincount(self._name_codes, running)
         return {one: float(by_kind.get(one.kind, by_name)[one.code]) for one in self._found}
 
-    def work(self, target: Target) -> Work:
+    def number(self, target: Target) -> int:
+        return self._first_of.get(target.kind, 0) + target.code
+
+    @cached_property
+    def parts(self) -> Parts:
         """A region is all that it did: host time, commands and their latencies, nested regions too."""
         graph, steps = self._graph, self._graph.steps
-        if target.kind == REGION:
-            own, kind = self._region_codes == target.code, REGION
-            inside = np.append(with_descendants(own, self._parents), False)[self._region_rows]
-            commands = graph.since_ready_ns * inside
-        else:
-            is_line = target.kind == LINE
-            own, kind = (self._build_codes == target.code) & is_line, "build"
-            commands = graph.running_ns * ((self._line_codes if is_line else self._name_codes) == target.code)
-        return Work(commands, graph.host_ns * steps.within(*(edge[own] for edge in steps.spans(kind))))
+        regions, lines = self._first_of[REGION] + self._region_codes, self._first_of[LINE]
+        first, last = map(np.append, steps.spans(REGION), steps.spans("build"))
+        of_spans = np.append(regions, lines + self._build_codes)
+        listings = [
+            commands_by_code(self._name_codes, graph.running_ns, 0),
+            commands_by_code(self._line_codes, graph.running_ns, lines),
+            commands_by_region(self._region_rows, graph.since_ready_ns, self._parents, regions),
+            Listing(len(graph.timed) + np.arange(len(steps)), graph.host_ns, of_spans, first + 1, last + 1),
+        ]
+        return Parts(listings, len(self._found))
+
+    def work(self, target: Target) -> Work:
+        _, parts, ns = self.parts.of(np.array([self.number(target)]))
+        every = np.zeros(len(self._graph.timed) + len(self._graph.steps), np.int64)
+        every[parts] = ns
+        return Work(*np.split(every, [len(self._graph.timed)]))
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Target]]:
+        found: dict[str, list[Target]] = {}
+        for one in self._found:
+            for name in {one.name, self.short_name(one)} - {""}:
+                found.setdefault(name, []).append(one)
+        return found
+
+    @cached_property
+    def _by_line(self) -> dict[int | None, list[Target]]:
+        found: dict[int | None, list[Target]] = {}
+        for one in self._found[self._first_of[LINE] :]:
+            found.setdefault(self._places[one.code][1], []).append(one)
+        return found
 
     def named(self, wanted: str | int | Iterable[str | int]) -> list[Target]:
         several = isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes)
@@ -118,17 +148,16 @@ class Targets:
             raise TypeError(f"a target is a name, a line such as 'In[3] line 5' or its number; not {given!r}")
         text = given if isinstance(given, str) else f"line {given}"
         for name in (text, text.strip()):
-            if found := [one for one in self._found if name in (one.name, self.short_name(one)) and name]:
+            if found := self._by_name.get(name):
                 return found
         if place := _PLACE.fullmatch(text.strip()):
             # A bare number is a line of the profiled cell.
             wanted = place[1] or next(iter(self._recording.sources), None)
             found = [
                 one
-                for one in self._found
-                if one.kind == LINE
-                for file, line in [self._places[one.code]]
-                if line == int(place[2]) and wanted in (None, file, self._recording.label_of(file))
+                for one in self._by_line.get(int(place[2]), ())
+                for file, _ in [self._places[one.code]]
+                if wanted in (None, file, self._recording.label_of(file))
             ]
             if found:
                 return found

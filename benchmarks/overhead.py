@@ -12,7 +12,8 @@ import psutil
 
 from benchmarks.measure import Result, interleave, ratio
 from benchmarks.notebook import cell_seconds
-from gpuprof_nb._backends.host.processes import usage
+from gpuprof_nb._backends.host.processes import parent_and_usage
+from tests.faults.leftovers import helpers_of
 from tests.kernel import Kernel, running_kernel
 from tests.lab import find_chromium, notebook_of, running_lab
 
@@ -41,9 +42,13 @@ def launch(bursts, burst, rounds):
 CALIBRATE = "millisecond = int(10**6 * 0.01 / min(launch(1, 10, 10**6) for _ in range(9)))"
 LOAD = "%load_ext gpuprof_nb"
 STREAM = 'print("took", launch(50, 10, millisecond))'
-# The sampler's two threads, the reader, the consumer, the view and Jupyter's sender wake 220 times a second.
-WAKING = f"print(flush=True)\nfor _ in range(int(220 * {IDLE_S + 0.7})): time.sleep(1 / 220)"
+# The sampler wakes 100 times a second; the reader, the consumer, the view and Jupyter's sender 10 times each.
+WAKING = f"print(flush=True)\nfor _ in range(int(140 * {IDLE_S + 0.7})): time.sleep(1 / 140)"
 EMPTY = 'print("took", launch(1, 2000, 0))'
+# In the CPU time of the whole process, which bounds what our threads take from the cell by holding the GIL.
+PYTHON = """began = time.process_time()
+for _ in range(10**7): pass
+print("took", time.process_time() - began)"""
 
 
 def _took(kernel: Kernel, source: str) -> float:
@@ -67,6 +72,14 @@ def _stream(kernel: Kernel) -> Result:
     seconds = interleave({name: partial(_took, kernel, cell) for name, cell in cells.items()}, ROUNDS)
     return _verdict(
         "1 ms kernels, live view on, the browser elsewhere", seconds["profiled"], seconds["plain"], 1.03
+    )
+
+
+def _pure_python(kernel: Kernel) -> Result:
+    cells = {"plain": PYTHON, "profiled": f"%%gpuprof\n{PYTHON}"}
+    seconds = interleave({name: partial(_took, kernel, cell) for name, cell in cells.items()}, ROUNDS)
+    return _verdict(
+        "A pure-Python cell, live view on, in CPU time", seconds["profiled"], seconds["plain"], 1.02
     )
 
 
@@ -103,14 +116,14 @@ def _after_the_stop() -> Iterator[Result]:
 
 
 def _percent_of_a_core(kernel: Kernel, cell: str | None) -> tuple[float, float]:
-    """The kernel's and its children's, in the middle of a sleeping cell or with none running."""
+    """The kernel's and its helpers', in the middle of a sleeping cell or with none running."""
 
     def measure() -> None:
         time.sleep(0.5)
-        groups = [[process.pid], [child.pid for child in process.children(recursive=True)]]
-        before = [sum(usage(pid).own[0] for pid in pids) for pids in groups]
+        groups = [[process.pid], [pid for one in helpers_of(process.pid) for pid in (one.pid, one.ppid())]]
+        before = [sum(parent_and_usage(pid)[1].own[0] for pid in pids) for pids in groups]
         time.sleep(IDLE_S)
-        after = [sum(usage(pid).own[0] for pid in pids) for pids in groups]
+        after = [sum(parent_and_usage(pid)[1].own[0] for pid in pids) for pids in groups]
         shares.extend((np.array(after) - before) / IDLE_S / 1e7)
 
     process, shares = psutil.Process(int(kernel.value("os.getpid()"))), []
@@ -134,7 +147,9 @@ def _idle(kernel: Kernel, never: Kernel) -> Iterator[Result]:
     own, sampler = np.median(shares["idle"], axis=0)
     low, high = np.percentile(shares["idle"].sum(axis=1), (0, 100))
     measured = f"{own + sampler:.1f}% ({low:.1f}–{high:.1f}); the sampler {sampler:.1f}%"
-    yield Result("CPU on an idle cell, live view on", measured, "4% of a core or less", own + sampler <= 4)
+    yield Result(
+        "CPU on an idle cell, live view on", measured, "1.5% of a core or less", own + sampler <= 1.5
+    )
     for name, what in (
         ("unseen", "The same with `--no-live`"),
         ("waking", "A cell that only wakes as often"),
@@ -151,6 +166,7 @@ def run() -> Iterator[Result]:
     with ExitStack() as stack:
         kernel = _new_kernel(stack, LOAD, SET_UP, CALIBRATE)
         yield _stream(kernel)
+        yield _pure_python(kernel)
         yield from _idle(kernel, _new_kernel(stack, SET_UP, EMPTY))
     yield _stream_in_browser()
     yield from _after_the_stop()

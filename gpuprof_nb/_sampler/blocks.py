@@ -5,27 +5,20 @@ import time
 import numpy as np
 
 from gpuprof_nb._backends.protocols import BlockStream, UnavailableError
-from gpuprof_nb._sampler.pipe_writer import PipeWriter
+from gpuprof_nb._sampler.channel import Channel
 from gpuprof_nb._sampler.pollers import DRAIN_EVERY_S, Reader
-from gpuprof_nb._sampler.wire import ROW_COUNT, Kind, frame, json_frame
+from gpuprof_nb._sampler.wire import ROW_COUNT, Kind, frame
 
 # For one stream in one profile. Each takes some 80 bytes of the user's memory while the tables are made.
 MOST_SAMPLES = 50_000_000
 
 
 class BlockDrainer(Reader):
-    def __init__(
-        self,
-        stream: BlockStream,
-        series: dict[int, int],
-        period_ns: int,
-        subscription: int,
-        writer: PipeWriter,
-    ) -> None:
-        super().__init__(stream, series, subscription, writer)
+    def __init__(self, stream: BlockStream, channel: Channel, period_ns: int) -> None:
+        super().__init__(channel)
         self._stream = stream
         self._period_ns = period_ns
-        self._times, self._values = np.empty(0, np.int64), np.empty((0, len(series)))
+        self._times, self._values = np.empty(0, np.int64), np.empty((0, len(channel.series)))
         self._sent = 0
 
     def _read_until_finished(self) -> None:
@@ -39,20 +32,17 @@ class BlockDrainer(Reader):
         self._drain(time.perf_counter_ns())
 
     def _drain(self, until_ns: int | None) -> None:
-        block = self._stream.take_block(self.origin_ns, until_ns)
-        times, values = block.times, block.values[:, list(self._series)]
+        [channel], block = self.channels, self._stream.take_block(self.origin_ns, until_ns)
+        times, values = block.times, block.values[:, list(channel.series)]
         if self._period_ns > self._stream.resolution_ns:
             times, values = self._means(times, values, is_last=until_ns is not None)
         if len(times):
             payload = ROW_COUNT.pack(len(times)) + times.tobytes() + values.T.tobytes()
-            data = frame(Kind.BLOCK, self._subscription, payload, min(self._series.values()))
-            if self._writer.send(data, droppable=True):
+            data = frame(Kind.BLOCK, channel.subscription, payload, min(channel.series.values()))
+            if channel.send_frame(data, values.size):
                 self._sent += values.size
-                self._report_losses()
-            else:
-                self._lost += values.size
         if block.lost:
-            self._writer.send(json_frame(Kind.OVERFLOWED, self._subscription, block.lost * len(self._series)))
+            channel.report(Kind.OVERFLOWED, block.lost * len(channel.series))
 
     def _means(self, times: np.ndarray, values: np.ndarray, is_last: bool) -> tuple[np.ndarray, np.ndarray]:
         """A row for each period. The newest period's reports are held back, since more may come."""

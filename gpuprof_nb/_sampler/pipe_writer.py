@@ -3,6 +3,8 @@
 import select
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import BinaryIO
 
@@ -16,22 +18,38 @@ class PipeWriter:
         self._pipe = pipe
         self._limit_bytes = limit_bytes
         self._frames: SimpleQueue[bytes] = SimpleQueue()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._gathered: bytearray | None = None
         self._backlog_bytes = 0
         threading.Thread(target=self._write, daemon=True).start()
 
     def send(self, data: bytes, *, droppable: bool = False) -> bool:
         with self._lock:
-            if not self._backlog_bytes and self._has_room(len(data)):
+            size = len(data) + len(self._gathered or b"")
+            if droppable and self._backlog_bytes + size > self._limit_bytes:
+                return False
+            if self._gathered is not None:
+                self._gathered += data
+            elif not self._backlog_bytes and self._has_room(size):
                 # Waking the other thread would cost more than the write.
                 self._pipe.write(data)
                 self._pipe.flush()
-                return True
-            if droppable and self._backlog_bytes + len(data) > self._limit_bytes:
-                return False
-            self._backlog_bytes += len(data)
-        self._frames.put(data)
+            else:
+                self._backlog_bytes += size
+                self._frames.put(data)
         return True
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The frames of the block go in one write, which wakes the reader once."""
+        with self._lock:
+            self._gathered = gathered = bytearray()
+            try:
+                yield
+            finally:
+                self._gathered = None
+                if gathered:
+                    self.send(bytes(gathered))
 
     def _has_room(self, size: int) -> bool:
         if sys.platform == "win32":

@@ -3,18 +3,16 @@
 import atexit
 import json
 import os
-import subprocess
 import sys
-import tempfile
 import threading
-import weakref
 from contextlib import suppress
 from io import FileIO
-from typing import IO, Any, cast
+from typing import Any
 
-from gpuprof_nb._capture.subprocesses import python_running
+from gpuprof_nb._capture.subprocesses import PipedHelper
 
 _PIPE_BYTES = 2**20  # the most that Linux allows by default
+_READ_BYTES = 2**18
 
 
 def _widen(pipe: FileIO) -> None:
@@ -26,62 +24,32 @@ def _widen(pipe: FileIO) -> None:
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
-class SamplerProcess:
+class SamplerProcess(PipedHelper):
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
-        try:
-            self._process = subprocess.Popen(
-                python_running("from gpuprof_nb._sampler.server import main; main()"),
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                start_new_session=True,  # Jupyter interrupts the whole process group
-            )
-        except OSError:
-            self._log.close()
-            raise
-        self.pid = self._process.pid
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._frames = cast(FileIO, self._process.stdout)
-        _widen(self._frames)
+        super().__init__("from gpuprof_nb._sampler.server import main; main()")
+        _widen(self.output)
         self._writing = threading.Lock()
-        # A reader may outlive the process, so the files close with the last reference.
-        self._closers = [
-            weakref.finalize(self, file.close) for file in (self._requests, self._frames, self._log)
-        ]
+        self._unread = memoryview(b"")
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self.wait(0) is None
 
     def request(self, **request: Any) -> None:
         # If the process has died, the reader finds out and reports it.
         with self._writing, suppress(OSError, ValueError):
-            self._requests.write(json.dumps(request).encode() + b"\n")
+            self.input.write(json.dumps(request).encode() + b"\n")
 
     def read_exactly(self, into: memoryview) -> None:
+        """Each read of the pipe takes all there is, since it costs a busy cell a hand-over of the GIL."""
         while into:
-            count = self._frames.readinto(into)
-            if not count:
-                raise EOFError
-            into = into[count:]
-
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
-
-    def last_words(self) -> str:
-        """Its exit code, and the last line that it printed."""
-        self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return ": ".join([f"exit code {self._process.returncode}", *lines[-1:]])[:300]
-
-    def disown(self) -> None:
-        """In a forked child, whose copy of the pipe would keep the sampler from seeing its parent end."""
-        for close in self._closers:
-            close()
-        self._process.returncode = 0
+            if not self._unread:
+                self._unread = memoryview(self.output.read(_READ_BYTES))
+                if not self._unread:
+                    raise EOFError
+            count = min(len(into), len(self._unread))
+            into[:count] = self._unread[:count]
+            into, self._unread = into[count:], self._unread[count:]
 
 
 _warm: SamplerProcess | None = None
@@ -105,7 +73,7 @@ def shut_down() -> None:
 def _forget_after_fork() -> None:
     global _warm
     if _warm is not None:
-        _warm.disown()
+        _warm.close()
         _warm = None
 
 

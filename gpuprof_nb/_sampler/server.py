@@ -20,6 +20,7 @@ from gpuprof_nb._backends.protocols import (
     Wanted,
     explain,
 )
+from gpuprof_nb._sampler.channel import Channel
 from gpuprof_nb._sampler.pipe_writer import PipeWriter
 from gpuprof_nb._sampler.pollers import Drainer, Poller, Reader
 from gpuprof_nb._sampler.wire import Kind, frame, json_frame
@@ -36,6 +37,7 @@ class Subscription:
         self._writer = writer
         self._cpu_before_ns = time.process_time_ns()
         self._readers: list[Reader] = []
+        self._shared: Poller | None = None  # for the sources that say `never_blocks`
         self._series: list[dict[str, Any]] = []
         self._absent: list[Absent] = []
         self._identities: list[Identity] = []
@@ -73,16 +75,22 @@ class Subscription:
             if metric.name in wanted:
                 numbers[position] = len(self._series)
                 self._series.append({"device": source.device, "metric": metric, "period_ns": period_ns})
+        channel = Channel(source, numbers, self._id, self._writer)
         if not numbers:
             source.close()
         elif isinstance(source, BlockStream):
             from gpuprof_nb._sampler.blocks import BlockDrainer
 
-            self._readers.append(BlockDrainer(source, numbers, period_ns, self._id, self._writer))
+            self._readers.append(BlockDrainer(source, channel, period_ns))
         elif isinstance(source, CounterStream):
-            self._readers.append(Drainer(source, numbers, self._id, self._writer))
+            self._readers.append(Drainer(source, channel))
+        elif not getattr(source, "never_blocks", False):
+            self._readers.append(Poller(source, channel, period_ns))
+        elif self._shared is None:
+            self._shared = Poller(source, channel, period_ns)
+            self._readers.append(self._shared)
         else:
-            self._readers.append(Poller(source, numbers, period_ns, self._id, self._writer))
+            self._shared.add(source, channel, period_ns)
 
     def start(self, origin_ns: int) -> None:
         for reader in self._readers:
@@ -94,7 +102,8 @@ class Subscription:
             reader.finish()
         for reader in self._readers:
             if reader.ident is None:
-                reader.close()
+                for channel in reader.channels:
+                    channel.close()
             else:
                 reader.join()
         costs = {

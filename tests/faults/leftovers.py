@@ -10,6 +10,7 @@ import pyopencl as cl
 from pyopencl import _cl
 
 from gpuprof_nb._capture.points import calls
+from gpuprof_nb._capture.subprocesses import MARK
 from gpuprof_nb._sampler import process
 from gpuprof_nb._session import pipeline
 from tests.helpers import our_threads
@@ -28,16 +29,24 @@ def wrappers():
     return found
 
 
+def helpers_of(owner, program=""):
+    """The running helper processes that `owner` started, found by their supervisors' arguments."""
+    found = []
+    for one in psutil.process_iter():
+        with suppress(psutil.Error):
+            command = one.cmdline()
+            if MARK in command and command[4] == str(owner) and program in " ".join(command):
+                found += one.children()
+    return found
+
+
+def samplers_of(owner):
+    return helpers_of(owner, "sampler.server")
+
+
 def stray_samplers():
     """One may stay, warm for the next profile."""
-    strays = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if "sampler.server" in " ".join(child.cmdline()) and child.pid != getattr(
-                process._warm, "pid", 0
-            ):
-                strays.append(child.pid)
-    return strays
+    return [one.pid for one in samplers_of(os.getpid()) if one.pid != getattr(process._warm, "pid", 0)]
 
 
 def leftovers(processes=True):

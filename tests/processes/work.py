@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyopencl as cl
 
 import gpuprof_nb as gp
@@ -58,12 +57,13 @@ def held_until(path):
 def leftovers(dask_worker):
     """What of the profiler is still on a worker."""
     from tests.faults.leftovers import leftovers as in_this_process
+    from tests.faults.leftovers import samplers_of
 
     found = in_this_process() | {
         "plugins": [name for name in dask_worker.plugins if name.startswith("gpuprof")],
         "hooks": [
             n for n, owner in (("execute", dask_worker), ("submit", dask_worker.executor)) if n in vars(owner)
         ],
-        "samplers": [c.pid for c in psutil.Process(os.getpid()).children() if "sampler" in str(c.cmdline())],
+        "samplers": samplers_of(os.getpid()),
     }
     return {kind: repr(left) for kind, left in found.items() if left}

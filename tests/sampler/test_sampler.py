@@ -17,6 +17,7 @@ import pytest
 import gpuprof_nb as gp
 from gpuprof_nb._backends.protocols import Backend
 from gpuprof_nb._sampler import client, process, wire
+from gpuprof_nb._sampler.channel import Channel
 from gpuprof_nb._sampler.pipe_writer import PipeWriter
 from gpuprof_nb._sampler.pollers import Poller
 from gpuprof_nb._session import registry
@@ -221,9 +222,9 @@ def test_a_full_backlog_drops_samples_and_counts_each_one():
     pipe, source = StalledPipe(), stand_ins.Source()
     writer = PipeWriter(pipe, limit_bytes=200)
     writer._has_room = lambda _: False
-    poller = Poller(source, {0: 0}, 100_000, 1, writer)
+    poller = Poller(source, channel := Channel(source, {0: 0}, 1, writer), 100_000)
     poller.start()
-    eventually(lambda: poller._lost)
+    eventually(lambda: channel._lost)
     poller.finish()
     poller.join()
     unblocked.set()
@@ -236,16 +237,3 @@ def test_a_full_backlog_drops_samples_and_counts_each_one():
         counts[kind] += json.loads(payload) if kind == wire.Kind.LOST else size // wire.SAMPLE.size
     assert counts[wire.Kind.LOST] > 0
     assert sum(counts.values()) == source.read()[0] - 1
-
-
-def test_the_samplers_own_workers_are_not_the_users_processes():
-    printed = python("""
-        import os, subprocess, sys
-        from gpuprof_nb._backends.host.processes import Descendants
-        with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as worker:
-            below_the_user = Descendants(os.getppid())
-            below_the_user.refresh()
-            print({os.getpid(), worker.pid} & set(below_the_user.pids))
-            worker.communicate(b"\\n")
-        """)
-    assert printed == "set()"

@@ -83,6 +83,7 @@ class Reading:
         self._file = file
         self._firmware = _firmware_of(Path(card.folder))
         self._has_value = False
+        self._is_early = metric.unit == "%"  # the first such share is of the time before the profile
         self._failures = 0
         self._cause = ""
 
@@ -105,7 +106,8 @@ class Reading:
             self._cause = error.strerror or str(error)
             return [math.nan]
         self._has_value |= not math.isnan(value)
-        return [value]
+        is_early, self._is_early = self._is_early, False
+        return [math.nan if is_early else value]
 
     def afterword(self) -> Iterator[Absent]:
         if self._failures and self._has_value:

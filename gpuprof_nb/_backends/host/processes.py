@@ -1,4 +1,4 @@
-"""Reading a process and its descendants."""
+"""Reading one process's counters."""
 
 import mmap
 import os
@@ -10,83 +10,56 @@ import psutil
 
 LINUX = sys.platform == "linux"
 GONE = (OSError, psutil.Error)
-# Listing processes may take a twentieth of the time, however many the machine has.
-_REST_PER_SCAN = 20
 
 
 class Usage(NamedTuple):
     """Running totals of CPU nanoseconds and page faults: a process's own, and its reaped children's."""
 
-    own: tuple[int, int]
+    own: tuple[int, float]  # the faults are NaN where the system does not count them
     reaped: tuple[int, int]
 
 
-def _read(path: str) -> bytes:
-    """In a third of the system calls that `open` would make."""
-    descriptor = os.open(path, os.O_RDONLY)
+def stat_fields(pid: int) -> list[bytes]:
+    """On Linux: the fields of proc_pid_stat(5), from the third on."""
+    # In a third of the system calls that `open` would make.
+    descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
-        return os.read(descriptor, 4096)
+        # The command name, in brackets, may hold spaces.
+        fields = os.read(descriptor, 4096).rpartition(b")")[2].split()
     finally:
         os.close(descriptor)
+    if fields[0] == b"X":  # its parent is reaping it, and may have its totals already
+        raise ProcessLookupError(pid)
+    return fields
 
 
-def usage(pid: int) -> Usage:
+def parent_and_usage(pid: int) -> tuple[int | None, Usage]:
+    """The parent is None where reading it would cost more."""
     if LINUX:
-        # The command name, in brackets, may hold spaces. See proc_pid_stat(5) for the rest.
-        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        fields = stat_fields(pid)
         minor, child_minor, major, child_major, _, _, child_user, child_system = map(int, fields[7:15])
         # The id that clock_getcpuclockid(3) would give: finer than the 10 ms ticks of that file.
         cpu_ns = time.clock_gettime_ns((~pid << 3) | 2)
         child_cpu_ns = (child_user + child_system) * 10**9 // os.sysconf("SC_CLK_TCK")
-        return Usage((cpu_ns, minor + major), (child_cpu_ns, child_minor + child_major))
+        return int(fields[1]), Usage((cpu_ns, minor + major), (child_cpu_ns, child_minor + child_major))
     process = psutil.Process(pid)
     times, memory = process.cpu_times(), process.memory_info()
-    faults = getattr(memory, "num_page_faults" if sys.platform == "win32" else "pfaults")
-    return Usage((round((times.user + times.system) * 1e9), faults), (0, 0))
+    faults = getattr(memory, "num_page_faults" if sys.platform == "win32" else "pfaults", float("nan"))
+    # Neither macOS nor Windows tells of reaped children.
+    return None, Usage((round((times.user + times.system) * 1e9), faults), (0, 0))
 
 
 class ResidentMemory:
     """Keeps its file open on Linux, which makes a read cheap enough for 10 kHz."""
 
     def __init__(self, pid: int) -> None:
-        self._pid = pid
-        self._descriptor = os.open(f"/proc/{pid}/statm", os.O_RDONLY) if LINUX else None
+        self._source = os.open(f"/proc/{pid}/statm", os.O_RDONLY) if LINUX else psutil.Process(pid)
 
     def read(self) -> int:
-        if self._descriptor is None:
-            return psutil.Process(self._pid).memory_info().rss
-        return int(os.pread(self._descriptor, 128, 0).split()[1]) * mmap.PAGESIZE
+        if isinstance(self._source, int):
+            return int(os.pread(self._source, 128, 0).split()[1]) * mmap.PAGESIZE
+        return self._source.memory_info().rss
 
     def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-
-
-def _is_ours(process: psutil.Process) -> bool:
-    try:
-        return os.getpid() in (process.pid, process.ppid())
-    except GONE:
-        return False
-
-
-class Descendants:
-    """The processes below one process, less the sampler and its own."""
-
-    def __init__(self, pid: int) -> None:
-        self._root = psutil.Process(pid)
-        self._newest_pid: bytes | None = None
-        self._next_scan = 0.0
-        self.pids: list[int] = []
-
-    def refresh(self) -> bool:
-        """Whether `pids` is now up to date."""
-        newest = _read("/proc/loadavg").split()[-1] if LINUX else None
-        if newest is not None and newest == self._newest_pid:
-            return True
-        if time.monotonic() < self._next_scan:
-            return False
-        began = time.thread_time()
-        self._newest_pid = newest
-        self.pids = [child.pid for child in self._root.children(recursive=True) if not _is_ours(child)]
-        self._next_scan = time.monotonic() + _REST_PER_SCAN * (time.thread_time() - began)
-        return True
+        if isinstance(self._source, int):
+            os.close(self._source)

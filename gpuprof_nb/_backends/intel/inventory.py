@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from gpuprof_nb._backends.intel.libraries import absence, loader_file
 from gpuprof_nb._backends.intel.loader import Mode
 from gpuprof_nb._backends.intel.permission import LIBRARIES, sysctl_values
 from gpuprof_nb._backends.protocols import Device, UnavailableError
-from gpuprof_nb._capture.subprocesses import python_running
+from gpuprof_nb._capture import subprocesses
 from gpuprof_nb._model.metrics import Metric
 
 _TIMEOUT_S = 60
@@ -51,20 +50,12 @@ def _probe(question: str, mode: Mode) -> Any:
     """The answer, or a `_Fault`."""
     code = f"from gpuprof_nb._backends.intel.probe import main; main({question!r}, {tuple(mode)!r})"
     try:
-        done = subprocess.run(
-            python_running(code),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_S,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return _Fault(f"asking Level Zero failed ({type(error).__name__}).")
-    if done.returncode or not done.stdout:
-        last_words = [f"exit code {done.returncode}", *done.stderr.strip().splitlines()[-1:]]
-        return _Fault(f"the process that asked Level Zero died ({': '.join(last_words)[:200]}).")
-    reply = json.loads(done.stdout)
+        done = subprocesses.run(code, _TIMEOUT_S)
+    except OSError as error:
+        return _Fault(f"asking Level Zero failed ({error}).")
+    if done.exit_code or not done.output:
+        return _Fault(f"the process that asked Level Zero died ({done.last_words}).")
+    reply = json.loads(done.output)
     return _Fault(**reply["fault"]) if "fault" in reply else reply["answer"]
 
 

@@ -13,6 +13,7 @@ from gpuprof_nb._backends.intel.inventory import Gpu
 from gpuprof_nb._backends.intel.loader import CallError, LevelZero
 from gpuprof_nb._backends.intel.metrics import TELEMETRY
 from gpuprof_nb._backends.protocols import Absent, Opened, UnavailableError
+from gpuprof_nb._backends.rates import ReadTimer, Stamped
 from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, Metric
 
 _MS = 10**6
@@ -25,7 +26,7 @@ _THERMOMETERS = (abi.ZES_TEMP_SENSORS_GPU, abi.ZES_TEMP_SENSORS_GLOBAL)
 _NO_SENSOR = "Sysman has no such sensor for this device."
 _OLD_LOADER = "On this GPU it needs zesInit; install a newer Level Zero loader (libze1), then restart Python."
 _JOULE = 10**6
-Gauge = tuple[Callable[[], float], int]  # how to read it, and the least time between two readings
+Gauge = tuple[Callable[[], Sequence[float]], int]  # how to read it, and the least time between two readings
 
 
 @dataclass
@@ -33,10 +34,7 @@ class Reading:
     device: str
     metrics: tuple[Metric, ...]
     resolution_ns: int
-    value: Callable[[], float]
-
-    def read(self) -> Sequence[float]:
-        return [self.value()]
+    read: Callable[[], Sequence[float]]
 
     def close(self) -> None:
         return
@@ -70,17 +68,22 @@ def _power(level_zero: LevelZero, handle: c_void_p) -> Gauge:
 
     if not (energy := counter().energy):
         raise UnavailableError("Its energy counter stands at 0.")
+    # Intel advises no less than 100 ms. Arc A may count whole joules, which over that are steps of 10 W.
+    window_ns = (100 if energy % _JOULE else 1000) * _MS
+    # The driver's timestamp is a reading of the host's clock, so a delay can part it from the energy too.
+    timer = ReadTimer(window_ns)
     last: abi.zes_power_energy_counter_t | None = None
 
-    def watts() -> float:
+    def watts() -> Sequence[float]:
         nonlocal last
-        before, last = last, counter()
+        if (timed := timer.read(counter)) is None:
+            return [math.nan]
+        before, (time_ns, last) = last, timed
         if before is None or last.timestamp <= before.timestamp or last.energy < before.energy:  # it wraps
-            return math.nan
-        return float((last.energy - before.energy) / (last.timestamp - before.timestamp))
+            return [math.nan]
+        return Stamped(time_ns, [(last.energy - before.energy) / (last.timestamp - before.timestamp)])
 
-    # Intel advises no less than 100 ms. Arc A may count whole joules, which over that are steps of 10 W.
-    return watts, (100 if energy % _JOULE else 1000) * _MS
+    return watts, window_ns
 
 
 def _clock_sensors(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
@@ -97,7 +100,7 @@ def _clock(level_zero: LevelZero, handle: c_void_p) -> Gauge:
 
     if math.isnan(hertz()):
         raise UnavailableError("The driver does not know the clock.")
-    return hertz, 100 * _MS
+    return lambda: [hertz()], 100 * _MS
 
 
 def _memory_sensors(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
@@ -114,7 +117,7 @@ def _memory(level_zero: LevelZero, handle: c_void_p) -> Gauge:
 
     if not used() > 0:  # the kernel's driver always holds some
         raise UnavailableError("Linux calls all of it free to a process without CAP_PERFMON.")
-    return used, 50 * _MS
+    return lambda: [used()], 50 * _MS
 
 
 def _thermometers(level_zero: LevelZero, device: c_void_p) -> Iterator[Sensor]:
@@ -130,7 +133,7 @@ def _temperature(level_zero: LevelZero, handle: c_void_p) -> Gauge:
         return level_zero.fill("zesTemperatureGetState", handle, c_double()).value or math.nan
 
     celsius()
-    return celsius, 500 * _MS
+    return lambda: [celsius()], 500 * _MS
 
 
 _WAYS: dict[Metric, Callable[[LevelZero, c_void_p], Iterator[Sensor]]] = {
@@ -153,8 +156,8 @@ def _best(label: str, metric: Metric, sensors: list[Sensor]) -> Opened:
     reasons = []
     for sensor in sorted(sensors, key=lambda one: one.rank):
         try:
-            value, resolution_ns = sensor.open()
-            return Reading(label, (metric,), resolution_ns, value)
+            read, resolution_ns = sensor.open()
+            return Reading(label, (metric,), resolution_ns, read)
         except UnavailableError as error:
             reasons.append(_reason(error))
     return Absent(label, (metric,), reasons[0])

@@ -6,7 +6,6 @@ A GPU's label follows nvidia-smi, since a cell can change CUDA's own numbers unt
 import ctypes
 import json
 import os
-import subprocess
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, absence, cupti_candidates, device_uuids, loaded
 from gpuprof_nb._backends.nvidia.metrics import HARDWARE
 from gpuprof_nb._backends.protocols import Device, UnavailableError
-from gpuprof_nb._capture.subprocesses import python_running
+from gpuprof_nb._capture import subprocesses
 
 _TIMEOUT_S = 30
 
@@ -40,21 +39,12 @@ class Gpu(NamedTuple):
 @cache
 def _probe(question: str, *settings: str | None) -> Any:
     """The answer, or why there is none as text. `settings` only tell the cache when to ask again."""
-    command = python_running(f"from gpuprof_nb._backends.nvidia.probe import main; main({question!r})")
+    code = f"from gpuprof_nb._backends.nvidia.probe import main; main({question!r})"
     try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_S,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return type(error).__name__
-    if done.returncode:
-        return (done.stderr.strip().splitlines() or [f"status {done.returncode}"])[-1]
-    return json.loads(done.stdout.splitlines()[-1])
+        done = subprocesses.run(code, _TIMEOUT_S)
+    except OSError as error:
+        return str(error)
+    return done.last_words if done.exit_code else json.loads(done.output.splitlines()[-1])
 
 
 def _ask(question: str, *settings: str | None) -> Any:

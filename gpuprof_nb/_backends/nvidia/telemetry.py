@@ -14,6 +14,7 @@ import pynvml as nvml
 from gpuprof_nb._backends.nvidia import metrics as own
 from gpuprof_nb._backends.nvidia.inventory import Gpu
 from gpuprof_nb._backends.protocols import Absent, Opened
+from gpuprof_nb._backends.rates import ReadTimer, Stamped
 from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, THROTTLES, UTILIZATION, Metric
 
 _MS = 10**6
@@ -58,21 +59,25 @@ class _Gpm:
         self._board, self._instance, self._metrics = board, instance, metrics
         self._samples = [nvml.nvmlGpmSampleAlloc() for _ in range(2)]
         self._has_first = False
+        self._timer = ReadTimer(_GPM_NS)
         try:
             self._take()
         except nvml.NVMLError:
             self.close()
             raise
 
-    def _take(self) -> None:
-        self._samples.reverse()
+    def _take(self) -> Any:
+        """Into the older sample, which has been used."""
         if self._instance is None:
-            nvml.nvmlGpmSampleGet(self._board, self._samples[1])
+            nvml.nvmlGpmSampleGet(self._board, self._samples[0])
         else:
-            nvml.nvmlGpmMigSampleGet(self._board, self._instance, self._samples[1])
+            nvml.nvmlGpmMigSampleGet(self._board, self._instance, self._samples[0])
+        return self._samples[0]
 
     def read(self) -> list[float]:
-        self._take()
+        if (timed := self._timer.read(self._take)) is None:
+            return [math.nan] * len(self._metrics)
+        self._samples.reverse()
         if not self._has_first:
             self._has_first = True
             return [math.nan] * len(self._metrics)
@@ -83,7 +88,8 @@ class _Gpm:
             asked.metricId = _GPM[metric][0]
         nvml.nvmlGpmMetricsGet(query)
         answers = zip(query.metrics, self._metrics, strict=False)
-        return [math.nan if one.nvmlReturn else one.value * _GPM[metric][1] for one, metric in answers]
+        values = (math.nan if one.nvmlReturn else one.value * _GPM[metric][1] for one, metric in answers)
+        return Stamped(timed[0], values)
 
     def close(self) -> None:
         for sample in self._samples:
@@ -143,10 +149,13 @@ class _Device:
     def energy(self) -> Reading:
         nvml.nvmlDeviceGetTotalEnergyConsumption(self._board)
         first: dict[None, int] = {}
+        timer = ReadTimer(_SENSORS_NS)  # users divide its rises by the times between them
 
         def since_first() -> list[float]:
-            millijoules = nvml.nvmlDeviceGetTotalEnergyConsumption(self._board)
-            return [(millijoules - first.setdefault(None, millijoules)) / 1000]
+            if (timed := timer.read(lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(self._board))) is None:
+                return [math.nan]
+            time_ns, millijoules = timed
+            return Stamped(time_ns, [(millijoules - first.setdefault(None, millijoules)) / 1000])
 
         return Reading(self._label, (own.ENERGY,), _SENSORS_NS, since_first)
 

@@ -20,6 +20,7 @@ from gpuprof_nb._backends.amd.counting.formulas import Formula, UnknownFormulaEr
 from gpuprof_nb._backends.amd.counting.sdk import Counter
 from gpuprof_nb._backends.protocols import Wanted
 from tests.backends.amd.sysfs import put, write_cards, write_topology
+from tests.faults.leftovers import samplers_of
 from tests.helpers import eventually, values
 
 pytestmark = pytest.mark.skipif(
@@ -356,8 +357,7 @@ def test_a_hung_worker_ends_when_the_sampler_is_killed(machine):
     with counting("GPU_UTIL") as session:
         machine.set(sample=HANG)
         eventually(lambda: machine.events("sample"))
-        sampler = psutil.Process(machine.events("process")[0]).parent()
-        assert sampler.ppid() == os.getpid()
+        (sampler,) = samplers_of(os.getpid())
         sampler.send_signal(signal.SIGKILL)
         eventually(lambda: not machine.has_workers())
     assert noted(session.profile, "The sampler process ended")

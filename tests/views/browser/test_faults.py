@@ -6,7 +6,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.faults.leftovers import has_ended, suspended
+from tests.faults.leftovers import has_ended, samplers_of, suspended
 from tests.helpers import eventually
 from tests.lab import notebook_of
 from tests.views.browser.driving import SET_UP, shoot, start_busy, stop_busy
@@ -62,7 +62,7 @@ def test_a_view_says_when_its_kernel_is_blocked_or_restarted(lab, check):
     with lab.open(notebook_of(SET_UP + "\nprint(os.getpid())", COUNTED, check, "")) as tab:
         start_busy(tab)
         kernel = psutil.Process(int(tab.output(0).inner_text()))
-        (sampler,) = kernel.children()
+        (sampler,) = samplers_of(kernel.pid)
         view, silence = (tab.output(1).locator(f".gpuprof-{part}") for part in ("view", "silence"))
         with suspended(kernel.pid):
             expect(silence).to_be_visible()

@@ -1,21 +1,19 @@
 """In the sampler: the worker process, whose rows go to every session that listens."""
 
+import io
 import json
-import os
 import signal
-import subprocess
-import tempfile
 import threading
 import time
 from collections import deque
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import Any
 
 from gpuprof_nb._backends.amd.counting.worker import PARTING_S, Plan
-from gpuprof_nb._capture.subprocesses import python_running
+from gpuprof_nb._capture.subprocesses import PipedHelper
 
 Row = tuple[int, list[float]]
-_LOG_BYTES = 2**16
+_PROGRAM = "from gpuprof_nb._backends.amd.counting.worker import main; main()"
 
 
 class CounterProcess:
@@ -29,18 +27,10 @@ class CounterProcess:
         self._lock = threading.Lock()
         self._listeners: dict[object, tuple[str, deque[Row]]] = {}
         self._is_closed = False
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
-        self._process = subprocess.Popen(
-            python_running("from gpuprof_nb._backends.amd.counting.worker import main; main()"),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=environment,
-        )
-        self._input = cast(IO[bytes], self._process.stdin)
+        self._process = PipedHelper(_PROGRAM, environment, grace_s=PARTING_S)
+        self.printed = self._process.printed
         with suppress(OSError):  # the reader finds out that it has died
-            self._input.write(json.dumps(request).encode() + b"\n")
-            self._input.flush()
+            self._process.input.write(json.dumps(request).encode() + b"\n")
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -57,31 +47,20 @@ class CounterProcess:
             if self._listeners.pop(listener, None) is None or self._listeners:
                 return
             self._is_closed = True
-        with suppress(OSError):
-            self._input.close()
-        self._reader.join(2 * PARTING_S)  # so that the cards are free for the next profiler
-        self._process.kill()
-
-    def printed(self) -> str:
-        with self._lock:
-            if self._log.closed:
-                return ""
-            size = os.fstat(self._log.fileno()).st_size
-            # Not by seeking, since the process shares the file's position.
-            tail = os.pread(self._log.fileno(), _LOG_BYTES, max(0, size - _LOG_BYTES))
-        return tail.decode(errors="replace")
+        self._process.input.close()
+        self._process.kill()  # it waits, so that the cards are free for the next profiler
+        self._reader.join(PARTING_S)
+        self._process.close()
 
     def _read(self) -> None:
-        with cast(IO[bytes], self._process.stdout) as lines:
+        with io.BufferedReader(self._process.output) as lines:
             for line in lines:
                 if line.endswith(b"\n"):
                     self._take(json.loads(line))
         status = self._process.wait()
-        how = signal.strsignal(-status) if status < 0 else f"exit code {status}"
+        how = signal.strsignal(-status) if status and status < 0 else f"exit code {status}"
         said = [line for line in self.printed().splitlines() if line.strip() and line[0] not in " *"]
         self.end = ": ".join([str(how), *said[-1:]])[:300]
-        with self._lock:
-            self._log.close()
         self.answered.set()
 
     def _take(self, answer: dict[str, Any]) -> None:

@@ -1,12 +1,12 @@
 """In the worker: one card's running totals, turned into a value for each metric and interval."""
 
 import math
-import time
 from functools import cache
 
 from gpuprof_nb._backends.amd.counting import abi
 from gpuprof_nb._backends.amd.counting.formulas import Formula, UnknownFormulaError
 from gpuprof_nb._backends.amd.counting.sdk import SdkError, Service
+from gpuprof_nb._backends.rates import ReadTimer
 from gpuprof_nb._model.metrics import Metric
 
 CROWDED = "The chip cannot count it together with the others; name it without them."
@@ -17,6 +17,7 @@ _PER_UNIT = {"1/s": 1, "B/s": 1024}  # AMD's sizes are in KiB
 # On RDNA a counter may have just 32 bits, and then sticks at its top: that of wave cycles within 30 ms.
 _NARROW_FROM, _TOP, _RESTART_ABOVE = 100000, 2**32 - 1, 2**30
 _WRONG_BEFORE_0_6 = ("VALUBusy", "MfmaUtil")
+SHORTEST_PERIOD_NS = 10 * 10**6
 
 
 def chip_name(version: int) -> str:
@@ -35,6 +36,7 @@ class Meter:
         self._needs: set[str] = set()
         self._totals: list[dict[int, float]] = []
         self._read_ns = 0
+        self._timer = ReadTimer(SHORTEST_PERIOD_NS)
         self.formulas: dict[Metric, Formula] = {}
         self.refused = {metric.name: reason for metric in metrics if (reason := self._admit(metric))}
 
@@ -58,26 +60,28 @@ class Meter:
     def start(self) -> None:
         for service in self._services:
             service.start()
-        self._read_ns, self._totals = self._sample()
+        self._read_ns, self._totals = self._sample() or (0, [])
 
     def stop(self) -> None:
         for service in self._services:
             service.stop()
 
-    def _sample(self) -> tuple[int, list[dict[int, float]]]:
-        began_ns = time.perf_counter_ns()
-        totals = [service.sample() for service in self._services]
-        return (began_ns + time.perf_counter_ns()) // 2, totals
+    def _sample(self) -> tuple[int, list[dict[int, float]]] | None:
+        return self._timer.read(lambda: [service.sample() for service in self._services])
 
     def _is_filling(self, totals: dict[int, float]) -> bool:
         if self.version >= _NARROW_FROM:
             return max(totals.values(), default=0) > _RESTART_ABOVE
         return _TOP in totals.values()
 
-    def read(self) -> tuple[int, list[float]]:
-        """The end of the interval since the last read, and the values in it."""
+    def read(self) -> tuple[int, list[float]] | None:
+        """The end of the interval since the last values, and the values in it. None if it goes on."""
+        if (sample := self._sample()) is None:
+            return None
         began_ns, earlier = self._read_ns, self._totals
-        self._read_ns, self._totals = self._sample()
+        self._read_ns, self._totals = sample
+        if not earlier:
+            return None
         window_ns = self._read_ns - began_ns
         rises: dict[str, list[float]] = {}
         for service, before, after in zip(self._services, earlier, self._totals, strict=True):

@@ -5,7 +5,6 @@ It reads a request and writes lines of JSON: first `period_ns` and each card's `
 
 import json
 import os
-import resource
 import sys
 import threading
 import time
@@ -13,13 +12,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gpuprof_nb._backends.amd.counting.meter import Meter
+from gpuprof_nb._backends.amd.counting.meter import SHORTEST_PERIOD_NS, Meter
 from gpuprof_nb._backends.amd.counting.sdk import Sdk, Service
 from gpuprof_nb._backends.protocols import UnavailableError, explain
 from gpuprof_nb._model.metrics import Metric
 
-PARTING_S = 0.5
-_SHORTEST_PERIOD_NS = 10 * 10**6
+PARTING_S = 0.5  # to stop the counters, before the process is killed
 _PERIOD_PER_AGENT_NS = 5 * 10**6  # a sample takes about 3 ms, for which the SDK spins
 
 
@@ -68,7 +66,7 @@ def _open(request: dict[str, Any]) -> tuple[dict[str, Meter], dict[str, Plan]]:
 def _count(request: dict[str, Any], send: Callable[..., None], ending: threading.Event) -> None:
     meters, plans = _open(request)
     agents = sum(len(request["cards"][label]) for label in meters)
-    period_ns = max(_SHORTEST_PERIOD_NS, agents * _PERIOD_PER_AGENT_NS)
+    period_ns = max(SHORTEST_PERIOD_NS, agents * _PERIOD_PER_AGENT_NS)
     working = dict(meters)
     try:
         send(period_ns=period_ns, plans=plans)
@@ -76,7 +74,8 @@ def _count(request: dict[str, Any], send: Callable[..., None], ending: threading
         while not ending.wait(max(0, due_ns - time.perf_counter_ns()) / 1e9):
             for label, meter in working.copy().items():
                 try:
-                    send(card=label, row=meter.read())
+                    if (row := meter.read()) is not None:
+                        send(card=label, row=row)
                 except UnavailableError as error:
                     send(card=label, failure=explain(error))
                     del working[label]
@@ -89,6 +88,8 @@ def _count(request: dict[str, Any], send: Callable[..., None], ending: threading
 
 
 def main() -> None:
+    import resource  # the sampler imports this module, and Windows has none
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the SDK aborts on faults, in the notebook's folder
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what the SDK prints must not land among the answers
@@ -97,8 +98,6 @@ def main() -> None:
     def end_with_the_input() -> None:
         sys.stdin.read()
         ending.set()
-        time.sleep(PARTING_S)
-        os._exit(1)  # a call hangs, and the sampler may no longer be there to end this process
 
     threading.Thread(target=end_with_the_input, daemon=True).start()
     status = 0

@@ -183,43 +183,55 @@ class Profile:
 
         Output().finish(self._recording)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything to one `.gpuprof` file, which `load` opens. A failure keeps an old file."""
-        from gpuprof_nb._formats import file
+    def save(self, path: str | os.PathLike[str], *, sources: bool = False) -> None:
+        """Write one `.gpuprof` file, which `load` opens. It replaces an earlier profile, and no other file.
+
+        Of your code it carries the lines that have figures, without their strings; with `sources`, all of it.
+        """
+        from gpuprof_nb._formats.destination import Destination, rank_among_several
+
+        about = self._recording.about
+        rank = rank_among_several(about) if lookup.was_recorded_by_this_process(about) else None
+        Destination(Path(path), rank).save(self._for_file(sources))
+
+    def _for_file(self, sources: bool) -> Recording:
+        from gpuprof_nb._formats.sharing import shareable
 
         about = lookup.with_devices(self._recording.about, devices_of_declared_work(self._recording))
         if lookup.was_recorded_by_this_process(about):  # so that a folder of ranks counts a shared one once
             labels = {*self._recording.device_names, *self._recording.metrics["device"].dropna()}
             labels -= {HOST, PROGRESS, USER}
             about = about | {"device_identities": {one: device_identity(one) for one in sorted(labels)}}
-        file.save(replace(self._recording, about=about), Path(path))
+        return shareable(replace(self._recording, about=about), sources)
 
-    def export(self, path: str | os.PathLike[str], table: str = "commands") -> None:
-        """Write a Chrome trace (.json, .json.gz), a page (.html), what-if curves (.coz) or `table` (.csv)."""
-        from gpuprof_nb._formats import chrome, coz, csv, writing
+    def export(self, path: str | os.PathLike[str], table: str = "commands", *, sources: bool = False) -> None:
+        """Write a Chrome trace (.json, .json.gz), a page (.html), what-if curves (.coz) or `table` (.csv).
+
+        It replaces an earlier export of that kind, and no other file. `sources` is as for `save`.
+        """
+        from gpuprof_nb._formats import chrome, coz, csv, replacing, writing
+        from gpuprof_nb._formats.sharing import shareable
 
         target = Path(path)
-        name = target.name.lower()
         if table not in _TABLES + _ANALYSES:
             raise ValueError(f"unknown table {table!r}; tables: {', '.join(_TABLES + _ANALYSES)}")
-        if name.endswith(".csv"):
-            csv.write(getattr(self, table) if table in _TABLES else getattr(self, table)(), target)
-        elif not name.endswith((".json", ".json.gz", ".html", ".htm", ".coz")):
-            raise ValueError(
-                f"cannot export to {target.name!r}; end the name in .json, .json.gz, .html, .coz or .csv, "
-                "or use save() for a .gpuprof file"
-            )
-        elif table != "commands":
+        kind = replacing.export_kind(target)
+        if kind is not replacing.TABLE and table != "commands":
             raise ValueError("only a .csv file takes a table; the other formats hold the whole profile")
-        elif name.endswith((".html", ".htm")):
+        replacing.check_replaceable(target, kind)
+        recording = shareable(self._recording, sources)
+        if kind is replacing.TABLE:
+            found = getattr(Profile(recording), table)
+            csv.write(found if table in _TABLES else found(), target)
+        elif kind is replacing.PAGE:
             from gpuprof_nb._views.static.page import as_page
 
             with writing.atomically(target) as page:
-                page.write(as_page(Explorer(self._recording), target.stem).encode(errors="replace"))
-        elif name.endswith(".coz"):
-            coz.write(Replay(self._recording), target)
+                page.write(as_page(Explorer(recording), target.stem).encode(errors="replace"))
+        elif kind is replacing.CURVES:
+            coz.write(Replay(recording), target)
         else:
-            chrome.write(self._recording, target)
+            chrome.write(recording, target)
 
     def __repr__(self) -> str:
         return as_text(Explorer(self._recording))

@@ -6,43 +6,86 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpuprof_nb._formats import file
-from gpuprof_nb._formats.journal.frames import is_journal, journal_of
+from gpuprof_nb._api.jobs import stale_files
+from gpuprof_nb._formats import file, neighbours
+from gpuprof_nb._formats.journal.frames import is_journal, journals_of
 from gpuprof_nb._formats.journal.reader import Journalled
 from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import format_count
 from gpuprof_nb._processes.ranks.folder import read_ranks
 
 
 def load_any(path: str | os.PathLike[str]) -> Recording:
     found = expanded(path)
-    if os.fspath(path) and is_journal(journal_of(found)):
-        try:
-            if (recovered := _recovered(found)) is not None:
-                return recovered
-        except ValueError as error:
-            if not found.is_file():
-                raise
-            return _with_note(_read(found), f"This may be an earlier run's profile: {error}.")
-        if not found.exists():
-            raise FileNotFoundError(
-                f"there is no file {os.fspath(path)!r} yet, as its session is still running; "
-                f"load {journal_of(found).name} for the run so far"
-            )
-    if not os.fspath(path) or not found.exists():  # Path("") is the current folder
+    if not os.fspath(path) or not has_data(found):  # Path("") is the current folder
         raise FileNotFoundError(f"there is no file or folder {os.fspath(path)!r}")
-    return _read(found)
+    if found.is_dir():
+        return _read_folder(found)
+    shared = neighbours.real(found)
+    if ranks := neighbours.rank_files(shared):
+        return _read_job(found, [shared] * (shared.exists() or bool(journals_of(shared))) + ranks)
+    return _read_latest(found)
 
 
-def _recovered(path: Path) -> Recording | None:
-    """What a session had recorded for that path when its process ended."""
-    journal = Journalled(journal_of(path))
+def has_data(path: Path) -> bool:
+    return path.exists() or bool(journals_of(path) or neighbours.rank_files(neighbours.real(path)))
+
+
+def _read_latest(path: Path) -> Recording:
+    """The file, or what a later session had recorded for it when its process ended."""
+    journals = sorted(journals_of(path), key=os.path.getmtime, reverse=True)
+    failure = None
+    for journal in journals:
+        try:
+            if (recovered := _recovered(Journalled(journal), path)) is not None:
+                others = [other.name for other in journals if other != journal]
+                note = f"Other sessions with this path have their own journals: {', '.join(others)}."
+                return _with_note(recovered, note) if others else recovered
+        except ValueError as error:
+            failure = error
+    if failure is not None:
+        if not path.is_file():
+            raise failure
+        return _with_note(_read(path), f"This may be an earlier run's profile: {failure}.")
+    if journals and not path.exists():
+        raise _StillRunningError(
+            f"there is no file {os.fspath(path)!r} yet, as its session is still running; "
+            f"load {journals[0].name} for the run so far"
+        )
+    return _read(path)
+
+
+class _StillRunningError(FileNotFoundError):
+    pass
+
+
+def _recovered(journal: Journalled, path: Path) -> Recording | None:
     if journal.is_being_written() or not journal.follows(path):
         return None
     if not path.is_file():
         return journal.recording()
     note = f"The earlier {path.name} is intact. To load that one, rename or delete {journal.path.name}."
     return _with_note(journal.recording(), note)
+
+
+def _read_job(place: Path, paths: list[Path]) -> Recording:
+    """A rank that crashed has only its journal. One that is still running is missing."""
+    found, running = {}, []
+    for path in paths:
+        try:
+            found[path] = _read_latest(path)
+        except _StillRunningError as error:
+            running.append(error)
+    if not found:
+        raise running[0]
+    stale = stale_files(found)
+    job = read_ranks(place, [path for path in found if path not in stale], found.__getitem__)
+    if not stale:
+        return job
+    first, *others = sorted(path.name for path in stale)
+    more = f" and {format_count(len(others), 'other file')}" if others else ""
+    return _with_note(job, f"Left out, as part of an earlier run: {first}{more}.")
 
 
 def _with_note(recording: Recording, note: str) -> Recording:
@@ -54,8 +97,6 @@ def _read(path: Path) -> Recording:
         return Journalled(path).recording()
     if path.is_file() and (path.name.lower().endswith(file.SUFFIX) or file.starts_as_zip(path)):
         return file.load(path)
-    if path.is_dir():
-        return _read_folder(path)
     return read_trace(path)
 
 
@@ -68,14 +109,13 @@ def read_trace(path: Path) -> Recording:
 
 
 def _read_folder(folder: Path) -> Recording:
-    """A rank that crashed has only its journal. A lone saved profile gives way to traces beside it."""
+    """A lone saved profile gives way to traces beside it."""
     from gpuprof_nb import _importers
 
-    names = {path.name.removesuffix(".journal") for path in folder.iterdir() if path.is_file()}
-    ours = [folder / n for n in sorted(names) if n.lower().endswith(file.SUFFIX) and not n.startswith(".")]
+    ours = neighbours.profiles_in(folder)
     if not ours:
         return read_trace(folder)
-    readers = [partial(read_ranks, folder, ours, load_any), partial(read_trace, folder)]
+    readers = [partial(_read_job, folder, ours), partial(read_trace, folder)]
     first, second = readers if len(ours) > 1 else reversed(readers)
     try:
         return first()

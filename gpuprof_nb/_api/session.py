@@ -1,9 +1,11 @@
 """A profiling session's lifecycle."""
 
+import logging
 import os
+import sys
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -13,10 +15,12 @@ import pandas as pd
 
 from gpuprof_nb._api import history
 from gpuprof_nb._api.profile import Profile
+from gpuprof_nb._backends.machine import rank
 from gpuprof_nb._backends.protocols import Device, cause
 from gpuprof_nb._capture.interrupts import Held
+from gpuprof_nb._formats.destination import SessionDestination, rank_among_several
 from gpuprof_nb._formats.journal.writer import Journal
-from gpuprof_nb._formats.writing import check_writable, expanded
+from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._model.metrics import split_names
 from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import parse_interval
@@ -40,6 +44,7 @@ class Session:
     metric names and globs, and `backends` names of back ends; each as a list or separated by commas.
     `save` names a file that the profile is written to when the session stops. Until then a journal beside
     it lets `load` recover from a crash. `cluster` is a `distributed.Client`, whose workers are profiled too.
+    With `sources`, the file and the journal carry the whole text of your code, as in `Profile.save`.
     """
 
     def __init__(
@@ -49,10 +54,18 @@ class Session:
         backends: str | Iterable[str] | None = None,
         save: str | os.PathLike[str] | None = None,
         cluster: Any = None,
+        *,
+        sources: bool = False,
     ) -> None:
         # Absolute, so that a change of folder during the session does not move the file.
         self._save_path = None if save is None else expanded(save).absolute()
-        self._journal_for = self._save_path
+        self._sources = sources
+        self._new_destination = SessionDestination
+        self._destination: SessionDestination | None = None
+        self._file_notes: list[str] = []
+        # The front ends have their own ways to say these.
+        self._tell: Callable[[str], None] = _log
+        self._report_save: Callable[[Path | Exception], None] = _warn_if_unsaved
         self._journal: Journal | None = None
         memory_budget()  # so that a bad one is refused with the other arguments
         self._interval_ns = parse_interval(interval)
@@ -73,13 +86,16 @@ class Session:
         try:
             with Held(), self._lock:
                 if self._running is None:
+                    self._journal, self._file_notes = None, []
                     if self._save_path is not None:
-                        check_writable(self._save_path)
+                        own_rank = rank_among_several(rank())
+                        self._destination = self._new_destination(self._save_path, own_rank, self._note_file)
+                        self._journal = self._destination.begin(self._sources)
                     running = self._new_running()
-                    self._journal = None
                     running.start()
-                    if self._journal_for is not None:
-                        self._journal = Journal(self._journal_for)
+                    for note in self._file_notes:
+                        running.store.note(note)
+                    if self._journal is not None:
                         running.keep_journal(self._journal)
                     self._running = running
         except BaseException:
@@ -87,6 +103,10 @@ class Session:
                 self._undo_start(running)
             raise
         return self
+
+    def _note_file(self, note: str) -> None:
+        self._file_notes.append(note)
+        self._tell(note)
 
     def _new_running(self) -> Running:
         if self._cluster is None:
@@ -106,7 +126,7 @@ class Session:
     def stop(self) -> Profile:
         """Wait up to 5 s for commands in flight, undo every patch, and return the profile."""
         try:
-            return self._stop(interrupted=False)
+            return self._stop(interrupted=False, error=sys.exception())  # it may be called from `finally`
         except KeyboardInterrupt:
             self._stop(interrupted=True)  # it may have come ahead of the hold
             raise
@@ -127,12 +147,12 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            self._stop(interrupted=isinstance(error, KeyboardInterrupt))
+            self._stop(isinstance(error, KeyboardInterrupt), error)
         except KeyboardInterrupt:
             self._stop(interrupted=True)  # it may have come ahead of the hold
             raise
 
-    def _stop(self, interrupted: bool) -> Profile:
+    def _stop(self, interrupted: bool, error: BaseException | None = None) -> Profile:
         global _newest
         running = self._running
         if running is not None and running.pid != os.getpid():
@@ -149,26 +169,42 @@ class Session:
                         self._final = _newest = Profile(running.recording())
                         self._running = None
                         history.remember(self._final, running.origin)
-                        self._save(self._final)
+                        self._save(self._final, has_failed=interrupted or _is_failure(error))
             return self.profile
 
-    def _write(self, path: Path) -> None:
-        """The final profile, which makes the journal needless."""
-        self.profile.save(path)
-        if self._journal is not None:
-            self._journal.discard()
-
-    def _save(self, profile: Profile) -> None:
+    def _save(self, profile: Profile, has_failed: bool) -> None:
         """The work is done and the profile is in memory, so a failure here must not fail the user's code."""
-        if self._save_path is None:
+        if self._destination is None or self._journal is None:
             return
+        recording, self._file_notes = profile._recording, []
+        recording.about.update(self._destination.about(has_failed))
+        outcome: Path | Exception
         try:
-            self._write(self._save_path)
+            outcome = self._destination.save(profile._for_file(self._sources))
+            self._journal.discard()
         except (OSError, ValueError) as error:
-            note = f"The profile was not saved ({error}). gp.last().save(path) can still write it."
-            profile._recording.notes.append(note)
-            with suppress(RuntimeWarning):  # where warnings are errors
-                warnings.warn(note, RuntimeWarning, stacklevel=4)
+            outcome = error
+            recording.notes.append(_unsaved(error))
+        recording.notes[:0] = reversed(self._file_notes)
+        self._report_save(outcome)
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    return error.code not in (None, 0) if isinstance(error, SystemExit) else error is not None
+
+
+def _log(note: str) -> None:
+    logging.getLogger("gpuprof_nb").warning("gpuprof: %s", note)
+
+
+def _unsaved(error: Exception) -> str:
+    return f"The profile was not saved ({error}). gp.last().save(path) can still write it."
+
+
+def _warn_if_unsaved(outcome: Path | Exception) -> None:
+    if isinstance(outcome, Exception):
+        with suppress(RuntimeWarning):  # where warnings are errors
+            warnings.warn(_unsaved(outcome), RuntimeWarning, stacklevel=5)
 
 
 def last() -> Profile | None:

@@ -3,10 +3,15 @@
 import errno
 import os
 import stat
+import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+# A lock is held for a few renames. One that stays the same for this long was left by a process that died.
+_ABANDONED_S = 5.0
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
@@ -33,18 +38,20 @@ def _target(path: Path) -> tuple[Path, int | None]:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     """The system's own message names the temporary file, or no file at all."""
     try:
         yield
     except OSError as error:
-        named = type(error)(f"cannot write {path}: {error.strerror or error}")
+        reason = getattr(error, "reason", None) or error.strerror or error
+        named = type(error)(f"cannot write {path}: {reason}")
         named.errno = error.errno
+        vars(named)["reason"] = reason  # for an outer block, which knows the user's name for the file
         raise named from None
 
 
 @contextmanager
-def _temporary_beside(target: Path) -> Iterator[Path]:
+def temporary_beside(target: Path) -> Iterator[Path]:
     temporary = target.with_name(f".gpuprof-{os.urandom(8).hex()}.tmp")
     try:
         yield temporary
@@ -53,18 +60,40 @@ def _temporary_beside(target: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One process at a time. The lock is a folder, since making one is atomic on every shared file system."""
+    lock = path.with_name(f".gpuprof-{zlib.crc32(os.fsencode(path.name)):08x}.lock")
+    holder, since = None, 0.0
+    while True:
+        with suppress(FileExistsError):
+            lock.mkdir()
+            break
+        with suppress(FileNotFoundError):
+            if (made_ns := lock.stat().st_mtime_ns) != holder:
+                holder, since = made_ns, time.monotonic()
+            elif time.monotonic() - since > _ABANDONED_S:
+                lock.rmdir()
+        time.sleep(0.005)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock.rmdir()
+
+
 def check_writable(path: Path) -> None:
     """Raise the OSError that writing to `path` would, without touching it."""
-    with _naming(path), _temporary_beside(_target(path)[0]) as temporary:
+    with naming(path), temporary_beside(_target(path)[0]) as temporary:
         temporary.touch(exist_ok=False)
 
 
 @contextmanager
 def atomically(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block succeeds; if `durable`, once it is on disk."""
-    with _naming(path):
+    with naming(path):
         target, permissions = _target(path)
-        with _temporary_beside(target) as temporary:
+        with temporary_beside(target) as temporary:
             with temporary.open("xb") as file:
                 if permissions is not None:
                     with suppress(OSError):  # some shared and removable drives have no permissions

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 import pytest
 
+import gpuprof_nb as gp
 from gpuprof_nb import Profile
 from gpuprof_nb._formats import file
 from gpuprof_nb._frontends.cli import main
@@ -133,7 +134,7 @@ def test_work_is_recorded_to_the_very_end_in_a_new_file(folder, write, any_openc
     """
     write("train.v2.py", LAUNCHES + ending)
     write("train.v2.gpuprof", "earlier")
-    status, out, errors = outcome(*GPUPROF, "run", "--interval", "5ms", "train.v2.py")
+    status, out, errors = outcome(*GPUPROF, "run", "--interval", "5ms", "--sources", "train.v2.py")
     kept = file.load(folder / "train.v2-2.gpuprof")
     assert (status, out, (folder / "train.v2.gpuprof").read_text()) == (0, "mine\n", "earlier")
     assert errors.endswith(f"{Profile(kept)!r}\ngpuprof: saved {folder / 'train.v2-2.gpuprof'}\n")
@@ -171,6 +172,53 @@ def test_a_failed_save_is_reported_and_the_status_stays_the_scripts(folder, writ
     assert "the profile was not saved: cannot write" in errors.splitlines()[-1]
 
 
+def test_sigkill_leaves_a_private_journal_that_the_next_run_keeps(folder, write):
+    script = """
+        import os, sys, time
+        import gpuprof_nb as gp
+        if sys.argv[1:]:
+            gp.progress("step")
+            while gp.load(sys.argv[1]).marks.empty:
+                time.sleep(0.05)
+            os.kill(os.getpid(), 9)
+    """
+    write("work.py", script)
+    file.save(full(), folder / "work.gpuprof")
+    journal = folder / "work-2.gpuprof.journal"
+    status, _, errors = outcome(*RUN, "--quiet", "work.py", journal)
+    assert (status, errors.split()[-1], journal.stat().st_mode & 0o777) == (-9, str(journal), 0o600)
+    assert len(gp.load("work-2.gpuprof").marks) == 1
+    assert "is kept as work.crashed-1.gpuprof.journal" in outcome(*RUN, "--quiet", "work.py")[2]
+    assert len(gp.load("work.crashed-1.gpuprof.journal").marks) == 1
+    assert_same(gp.load("work.gpuprof")._recording, full())
+    assert len(list(folder.iterdir())) == 4 and not journal.exists()
+
+
+@pytest.mark.parametrize(("text", "is_kept"), [("exit(1)", True), ("1 / 0", True), ("exit(0)", False)])
+def test_a_script_that_fails_keeps_the_earlier_profile(folder, write, saved, text, is_kept):
+    write("work.py", text)
+    errors = outcome(*RUN, "--quiet", "--save", saved, "work.py")[2]
+    assert ("is kept as run.earlier-1.gpuprof" in errors) == is_kept
+    assert (folder / "run.earlier-1.gpuprof").exists() == is_kept
+
+
+def test_ranks_that_share_a_path_are_joined_though_one_is_killed(folder, write):
+    script = """
+        import os, pathlib, time
+        pathlib.Path(os.environ["RANK"] + ".began").touch()
+        while len(list(pathlib.Path().glob("*.began"))) < 3:
+            time.sleep(0.05)
+        if os.environ["RANK"] == "1":
+            os.kill(os.getpid(), 9)
+    """
+    write("work.py", script)
+    command = [*RUN, "--quiet", "--save", "job.gpuprof", "work.py"]
+    jobs = [subprocess.Popen(command, env=os.environ | {"RANK": rank, "WORLD_SIZE": "3"}) for rank in "012"]
+    assert [job.wait(120) for job in jobs] == [0, -9, 0]
+    for place in ("job.gpuprof", "."):
+        assert gp.load(place).by_worker()["worker"].tolist() == ["rank 0", "rank 1", "rank 2"]
+
+
 def test_help_and_version_need_no_pandas():
     for flag, text in (("--help", "report"), ("--version", f"gpuprof {version('gpuprof-nb')}\n")):
         status, out, imports = outcome(sys.executable, "-X", "importtime", *GPUPROF[1:], flag)
@@ -196,6 +244,8 @@ def saved(folder):
         ("run --backends abacus work.py", 2, "unknown back end 'abacus'"),
         ("run --save absent/a.gpuprof work.py", 2, "there is no folder"),
         ("run --save work.py work.py", 2, "would overwrite the input"),
+        ("run --save other.py work.py", 2, "other.py: the file is there already and is not a profile"),
+        ("report run.gpuprof -o data.csv", 1, "is not a table that gpuprof exported"),
         ("report absent.json", 1, "no file or folder 'absent.json'"),
         ("report cut.gpuprof", 1, "cut off"),
         ("report work.py", 1, "work.py"),
@@ -212,6 +262,7 @@ def test_an_error_is_one_line_and_changes_nothing(
 ):
     monkeypatch.setattr(sys, "path", list(sys.path))
     write("work.py", "raise AssertionError('it must not run')")
+    write("other.py", "mine"), write("data.csv", "a,b")
     (folder / "cut.gpuprof").write_bytes(saved.read_bytes()[:500])
     (folder / "link.json").symlink_to(saved)
     before = {found: found.read_bytes() for found in folder.iterdir()}

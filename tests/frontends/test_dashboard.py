@@ -6,8 +6,10 @@ import weakref
 import pytest
 
 import gpuprof_nb as gp
+from gpuprof_nb._formats import file
 from gpuprof_nb._model.recent import Recent
 from gpuprof_nb._views.live.feed import Feed
+from tests.formats.example import full
 from tests.helpers import our_threads
 from tests.kernel import running_kernel
 from tests.made_up import METRICS, MS, MadeUp
@@ -74,21 +76,49 @@ def test_the_device_picker_narrows_a_finished_and_a_live_view(board):
     assert "1 command" in live["headline"]
 
 
-def test_saving_asks_before_it_replaces_and_opening_finds_the_file(board, tmp_path):
-    controls = board._controls
+def is_asking(controls):
+    return controls.confirmation.layout.display != "none"
+
+
+def test_only_the_replace_button_replaces_and_opening_finds_the_file(board, tmp_path):
+    controls, path = board._controls, tmp_path / "my run.gpuprof"
     controls.path.value = ' "my run.gpuprof" '
-    controls.export.click()
-    (tmp_path / "my run.gpuprof").write_text("precious")
+    for _ in range(2):
+        controls.export.click()
+        assert "Wrote" in controls.status.value and not is_asking(controls)
+    file.save(full(), path)
+    for withdraw in (controls.cancel.click, lambda: setattr(controls.path, "value", "my run")):
+        controls.save.click(), controls.save.click()
+        assert "exists" in controls.status.value and is_asking(controls)
+        withdraw()
+        controls.replace.click()
+        assert len(file.load(path).commands) == 3 and not is_asking(controls)
     controls.save.click()
-    assert ("exists" in controls.status.value, (tmp_path / "my run.gpuprof").read_text()) == (
-        True,
-        "precious",
-    )
-    controls.save.click()
-    controls.path.value = "my run"
+    controls.replace.click(), controls.replace.click()
+    assert "Wrote" in controls.status.value and not is_asking(controls)
     controls.open.click()
     assert ("my run.gpuprof" in controls.profile.value, len(board.profile.commands)) == (True, 2)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["my run.gpuprof", "my run.html"]
+
+
+@pytest.mark.parametrize(("name", "button"), [("a.gpuprof", "save"), ("a.html", "export")])
+def test_it_never_offers_to_replace_another_kind_of_file(board, tmp_path, name, button):
+    controls = board._controls
+    (tmp_path / name).write_text("precious")
+    controls.path.value = name
+    getattr(controls, button).click()
+    assert "is there already and is not a" in controls.status.value and not is_asking(controls)
+    controls.replace.click()
+    assert (tmp_path / name).read_text() == "precious"
+
+
+@pytest.mark.parametrize("typed", ["out/", "out/.", "out/.gpuprof", "~"])
+def test_a_folder_gets_a_visible_file(board, tmp_path, monkeypatch, typed):
+    (tmp_path / "out").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "out"))
+    board._controls.path.value = typed
+    board._controls.save.click()
+    assert list(tmp_path.rglob("*gpuprof")) == [tmp_path / "out/profile.gpuprof"]
 
 
 @pytest.mark.parametrize(("path", "cause"), [("", "name first"), ("<b>/x", "&lt;b&gt;")])

@@ -254,13 +254,13 @@ def test_terminal_ipython_prints_a_table(any_opencl, tmp_path):
 def test_save_writes_the_file_also_when_the_cell_fails(opencl, tmp_path):
     path = tmp_path / "my run.gpuprof"
     opencl.run("\n\n%time 1\ndef later():\n    return fill()").raise_on_error()
-    assert not opencl.run(f"%%gpuprof --save '{path}'\n!true\n{FILL}\nlater()\n1 / 0").ok
+    assert not opencl.run(f"%%gpuprof --sources --save '{path}'\n!true\n{FILL}\nlater()\n1 / 0").ok
     profile = gp.load(path)
     lines = profile.by_line().sort_values("line")
     assert lines["code"].tolist() == [FILL, 'return cl.enqueue_fill_buffer(queue, buffer, b"x", 0, 64)']
     assert (lines["line"].tolist(), lines["source"].iloc[1]) == ([3, 5], "In[2]")
     assert next(iter(profile._recording.sources.values())).text.splitlines()[:2] == [
-        f"%%gpuprof --save '{path}'",
+        f"%%gpuprof --sources --save '{path}'",
         "!true",
     ]
 
@@ -268,6 +268,25 @@ def test_save_writes_the_file_also_when_the_cell_fails(opencl, tmp_path):
 def test_a_path_that_cannot_be_written_is_refused_before_the_body_runs(kernel, tmp_path):
     reply = kernel.run(f"%%gpuprof --save {tmp_path}/missing/p.gpuprof\nran = True")
     assert (reply.ok, "there is no folder" in reply.printed, kernel.value("ran")) == (False, True, None)
+
+
+def test_a_notebook_is_refused_as_the_path_before_the_body_runs(kernel, tmp_path):
+    (path := tmp_path / "work.ipynb").write_text("{}")
+    for cell in (f"%%gpuprof --save {path}\nran = True", f"%gpuprof --save {path} ran = True"):
+        reply = kernel.run(cell)
+        assert (reply.ok, "is not a profile" in reply.printed, kernel.value("ran")) == (False, True, None)
+    assert path.read_text() == "{}"
+
+
+@pytest.mark.parametrize("form", ["%%gpuprof -o p --save {}\n", "%gpuprof -o p --save {} "])
+def test_a_rerun_that_fails_keeps_the_earlier_profile(kernel, tmp_path, form):
+    (folder := tmp_path / "out").mkdir()
+    start = form.format(folder / "run.gpuprof")
+    for _ in range(2):
+        kernel.run(start + "import gpuprof_nb; gpuprof_nb.progress('step')").raise_on_error()
+    assert not kernel.run(start + "1 / 0").ok
+    assert "is kept as run.earlier-1.gpuprof" in kernel.value("p.notes[0]")
+    assert len(gp.load(folder / "run.earlier-1.gpuprof").marks) == 1 and len(list(folder.iterdir())) == 2
 
 
 def test_a_save_that_fails_at_the_end_is_a_note_and_not_a_failed_cell(kernel, tmp_path):

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from gpuprof_nb._formats.neighbours import journal_files, journal_names
+
 # Raise the version with any change to the entries or to the store's LAYOUT, and go on reading the old.
 SIGNATURE, VERSION = b"gpuprof journal ", 2
 FIRST_LINE, CLUSTER_FIRST_LINE = (SIGNATURE + b"%d\n" % version for version in (1, 2))
@@ -21,7 +23,11 @@ class Entry(NamedTuple):
 
 
 def journal_of(path: Path) -> Path:
-    return Path(os.path.realpath(path) + ".journal")
+    return next(journal_names(path))
+
+
+def journals_of(path: Path) -> list[Path]:
+    return [found for found in journal_files(path) if is_journal(found)]
 
 
 def is_journal(path: Path) -> bool:

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,10 @@ from gpuprof_nb._formats.journal.frames import (
     Entry,
     encode,
     fingerprint,
-    is_journal,
     journal_of,
 )
 from gpuprof_nb._formats.journal.sharing import Sharing
-from gpuprof_nb._formats.writing import atomically
+from gpuprof_nb._formats.neighbours import journal_names
 from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.codec import pack
 from gpuprof_nb._store.spill import write_all
@@ -35,13 +35,17 @@ _CHANGING = (
     *("dropped", "notes", "cut_ns"),
 )
 GROWING = ("series_keys", "point_names", "counters")
+_SYNC_PERIOD_S = 5.0
 
 
 class Journal:
-    def __init__(self, target: Path, sources: bool = False) -> None:
+    """It is as open to others as the file `like`, or as a new file. With none, it is the user's alone."""
+
+    def __init__(self, target: Path, sources: bool, about: dict[str, Any], like: Path | None) -> None:
         self.path = journal_of(target)
-        self._target = target
-        self._sources = sources
+        self._target, self._sources, self._about, self._like = target, sources, about, like
+        self._synced_s = 0.0
+        self._is_listed = False
         self._file: FileIO | None = None
         self._identity: os.stat_result | None = None
         self._is_whole = False
@@ -54,27 +58,43 @@ class Journal:
         self._sites: set[int] = set()
         self._sharing = Sharing(self._sources)
 
+    @property
+    def is_in_place(self) -> bool:
+        try:
+            return self._identity is not None and os.path.samestat(self._identity, self.path.stat())
+        except OSError:
+            return False
+
     def open(self, snapshot: Snapshot, run: Run) -> None:
-        """It takes the place of an earlier run's journal, but of no other file."""
-        if self.path.exists() and not is_journal(self.path):
-            raise FileExistsError(f"{self.path} is there already, and is no journal")
+        """It takes the place of no other file."""
         self._rewind()
         first = self._entry(snapshot, run)
         first.facts["process"] = [os.getpid(), psutil.Process().create_time()]
-        with atomically(self.path, durable=False) as file:
-            file.write(CLUSTER_FIRST_LINE if isinstance(snapshot, ClusterSnapshot) else FIRST_LINE)
-            file.write(encode(first))
+        start = (CLUSTER_FIRST_LINE if isinstance(snapshot, ClusterSnapshot) else FIRST_LINE) + encode(first)
         self.close()
-        self._file = FileIO(self.path, "a")
-        self._identity, self._is_whole = os.fstat(self._file.fileno()), True
-        with suppress(OSError):  # it is as private as the profile
-            shutil.copymode(self._target, self.path)
+        self._is_whole = self._is_listed = False
+        self._file = self._create()
+        self._identity = os.fstat(self._file.fileno())
+        write_all(self._file, start)
+        self._is_whole, self._synced_s = True, time.monotonic()
+
+    def _create(self) -> FileIO:
+        mode = 0o666 if self._like is not None and not self._like.exists() else 0o600
+        for path in journal_names(self._target):
+            with suppress(FileExistsError):
+                file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, mode))
+                break
+        self.path = path
+        if self._like is not None:
+            with suppress(OSError):
+                shutil.copymode(self._like, path)
+        return file
 
     def append(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> None:
         if not self._is_whole:  # nothing after a failed write could be read
             return
-        # The cell may have emptied the folder, or another session may have come and gone.
-        if not self.path.exists() and self.path.parent.is_dir():
+        # The cell may have emptied the folder, or a session on another machine took this one for dead.
+        if not self.is_in_place and self.path.parent.is_dir():
             self.open(snapshot, run)
         assert self._file is not None
         self._is_whole = False
@@ -83,15 +103,29 @@ class Journal:
             entry.facts.setdefault("state", {})["has_stopped"] = True
         write_all(self._file, encode(entry))
         self._is_whole = True
+        if not is_last and time.monotonic() - self._synced_s >= _SYNC_PERIOD_S:
+            self._sync(self._file)
+
+    def _sync(self, file: FileIO) -> None:
+        """So that it outlasts the machine too. Not every file system can do this."""
+        with suppress(OSError):
+            os.fsync(file.fileno())
+            if not self._is_listed:
+                self._is_listed = True
+                folder = os.open(self.path.parent, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
+        self._synced_s = time.monotonic()
 
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
 
     def discard(self) -> None:
-        """Unless a later session with the same path has put its own there."""
         with suppress(OSError):
-            if self._identity is not None and os.path.samestat(self._identity, self.path.stat()):
+            if self.is_in_place:
                 self.path.unlink()
 
     def _entry(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> Entry:
@@ -117,6 +151,7 @@ class Journal:
         return Entry({key: value for key, value in facts.items() if value}, rows)
 
     def _changes(self, snapshot: Snapshot, run: Run) -> dict[str, Any]:
+        run = replace(run, about=run.about | self._about)
         state = {
             **{field: getattr(snapshot, field) for field in _CHANGING},
             "host_devices": sorted(snapshot.host_devices),

@@ -9,6 +9,8 @@ from gpuprof_nb._frontends.cli import check, lessons, report, run
 from gpuprof_nb._frontends.cli.messages import complain
 from gpuprof_nb._session.registry import known_sets
 
+_SOURCES = "carry the whole text of the source files, strings included"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -42,6 +44,7 @@ def _parser() -> _Parser:
     add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(known_sets())})")
     add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
     add("--save", metavar="PATH", help="where to save; by default, a new file named after the script")
+    add("--sources", action="store_true", help=_SOURCES)
     add("--quiet", action="store_true", help="print no summary")
     add("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     add("words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="all that follows it goes to the script")
@@ -57,6 +60,7 @@ def _parser() -> _Parser:
     add("file", metavar="FILE", help="a .gpuprof file, a torch.profiler trace or rocprofv3 output")
     add("-o", "--output", metavar="OUT", help="write a .html, .json, .json.gz, .csv, .coz or .gpuprof file")
     add("--table", metavar="NAME", help="the table for a .csv file; commands by default")
+    add("--sources", action="store_true", help=_SOURCES)
 
     checker = commands.add_parser(
         "check",

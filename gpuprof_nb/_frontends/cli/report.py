@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from gpuprof_nb._formats.writing import check_writable, expanded
+from gpuprof_nb._formats.replacing import PROFILE, check_replaceable, export_kind
+from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._frontends.cli.messages import errors_on_one_line, show
 
 
@@ -13,25 +14,24 @@ def report(arguments: argparse.Namespace) -> None:
         if arguments.table is not None and (output is None or output.suffix.lower() != ".csv"):
             raise ValueError("--table needs -o with a .csv file")
         if output is not None:
-            check_output(output, expanded(arguments.file))
+            is_profile = output.name.lower().endswith(PROFILE.endings)
+            refuse_input(output, expanded(arguments.file))
+            check_replaceable(output, PROFILE if is_profile else export_kind(output))
 
         from gpuprof_nb._api.profile import Profile
         from gpuprof_nb._api.readers import load_any
-        from gpuprof_nb._formats import file
 
         profile = Profile(load_any(arguments.file))
         if output is None:
             show(repr(profile))
-        elif output.name.lower().endswith(file.SUFFIX):
-            file.save(profile._recording, output)
-        elif arguments.table is None:
-            profile.export(output)
+        elif is_profile:
+            profile.save(output, sources=arguments.sources)
         else:
-            profile.export(output, table=arguments.table)
+            table = "commands" if arguments.table is None else arguments.table
+            profile.export(output, table, sources=arguments.sources)
 
 
-def check_output(output: Path, source: Path) -> None:
-    check_writable(output)
+def refuse_input(output: Path, source: Path) -> None:
     inputs = source.rglob("*") if source.is_dir() else [source]
     if output.exists() and any(file.exists() and file.samefile(output) for file in inputs):
         raise ValueError(f"writing {output} would overwrite the input; choose another name")

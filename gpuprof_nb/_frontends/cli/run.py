@@ -1,23 +1,16 @@
 """`gpuprof run`: a script inside a session."""
 
 import argparse
-import itertools
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpuprof_nb._capture import callsite
-from gpuprof_nb._formats.writing import check_writable, expanded
+from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._frontends.cli.ending import Ending
 from gpuprof_nb._frontends.cli.messages import complain, errors_on_one_line, say
-from gpuprof_nb._frontends.cli.report import check_output
+from gpuprof_nb._frontends.cli.report import refuse_input
 from gpuprof_nb._frontends.cli.script import Script
-
-if TYPE_CHECKING:
-    from gpuprof_nb._api.profile import Profile
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -27,34 +20,51 @@ def run(arguments: argparse.Namespace) -> None:
         if not words:
             raise ValueError("name a script, or a module after -m (see `gpuprof run --help`)")
         script = Script(words[0], words[1:], arguments.module)
-        # Absolute from here on, in case the script changes folder.
-        if arguments.save is None:
-            check_writable(path := Path(f"{script.stem}.gpuprof").absolute())
-        else:
-            check_output(path := expanded(arguments.save).absolute(), Path(words[0]))
+        if arguments.save is not None:
+            refuse_input(expanded(arguments.save), Path(words[0]))
 
         # Now, since not every module can be imported during exit. Older pyarrow needs the second to save.
         for module in ("gpuprof_nb._formats.file", "concurrent.futures.thread"):
             import_module(module)
         from gpuprof_nb._api.session import Session
+        from gpuprof_nb._formats.destination import NewDestination
 
-        session = Session(arguments.interval, arguments.metrics, arguments.backends)
-        session._journal_for = None if arguments.save is None else path
+        path = f"{script.stem}.gpuprof" if arguments.save is None else arguments.save
+        session = Session(
+            arguments.interval, arguments.metrics, arguments.backends, path, sources=arguments.sources
+        )
+        outcomes: list[Path | Exception] = []
+        session._tell, session._report_save = complain, outcomes.append
+        if arguments.save is None:
+            session._new_destination = NewDestination
         session.start()
+        if arguments.save is None and session._journal is not None and session._journal.is_in_place:
+            complain(f"if this run is killed, its profile so far is in {session._journal.path}")
+
+    failure: BaseException | None = None
 
     def finish(hurried: bool) -> None:
+        """Saving comes before the summary, since a scheduler's SIGKILL may be on its way."""
         script.give_back_imports()
         try:
-            session._stop(interrupted=hurried)
+            session._stop(hurried, failure)
         finally:
-            _keep(session.profile, session._write, path, arguments)
+            if not arguments.quiet:
+                say(repr(session.profile))
+            for outcome in outcomes:
+                if isinstance(outcome, Exception):
+                    complain(f"the profile was not saved: {outcome}")
+                elif not arguments.quiet or arguments.save is None:
+                    complain(f"saved {outcome}")
 
     ending = Ending(finish)
     ending.arm()
     try:
         script.run()
-    except KeyboardInterrupt:
-        ending.interrupted = True
+    except BaseException as error:
+        # Not the error itself, whose traceback would keep the script's objects alive.
+        failure = SystemExit(error.code if isinstance(error, SystemExit) else 1)
+        ending.interrupted = isinstance(error, KeyboardInterrupt)
         raise
 
 
@@ -64,35 +74,3 @@ def _forget_launcher() -> None:
         callsite._is_users[launcher] = False
     if not sys.flags.safe_path:
         del sys.path[0]
-
-
-def _keep(
-    profile: "Profile", save: Callable[[Path], None], path: Path, arguments: argparse.Namespace
-) -> None:
-    """Saving comes before the summary, since a scheduler's SIGKILL may be on its way."""
-    try:
-        if arguments.save is None:
-            path = _save_as_new(save, path)
-        else:
-            save(path)
-        outcome = None if arguments.quiet and arguments.save is not None else f"saved {path}"
-    except (OSError, ValueError) as error:
-        outcome = f"the profile was not saved: {error}"
-    if not arguments.quiet:
-        say(repr(profile))
-    if outcome is not None:
-        complain(outcome)
-
-
-def _save_as_new(save: Callable[[Path], None], first_choice: Path) -> Path:
-    for number in itertools.count(1):
-        path = first_choice.with_stem(f"{first_choice.stem}-{number}") if number > 1 else first_choice
-        with suppress(FileExistsError):
-            path.touch(exist_ok=False)  # takes the name, even from jobs that end at the same moment
-            break
-    try:
-        save(path)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
-    return path

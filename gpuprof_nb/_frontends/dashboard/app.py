@@ -1,5 +1,6 @@
 """What the dashboard's controls do."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from gpuprof_nb._api import history
 from gpuprof_nb._api.comparison import compare
 from gpuprof_nb._api.loading import load
 from gpuprof_nb._api.profile import Profile
+from gpuprof_nb._api.readers import has_data
+from gpuprof_nb._formats.replacing import PROFILE, check_replaceable, export_kind
 from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._frontends.dashboard.controls import Controls
 from gpuprof_nb._frontends.dashboard.monitor import Monitor
@@ -37,16 +40,20 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
         self._channel: Channel | None = None
         self._update: Callable[[Snapshot, int], None] | None = None
         self._profiles: dict[str, Profile] = {}
-        self._replaceable: Path | None = None
+        self._replacing: Callable[[], None] | None = None
+        self._written: tuple[object, ...] = ()
+        self._ask(None)
         super().__init__(controls.rows())
         for button, action in (
             (controls.start, self.start),
             (controls.stop, self.stop),
             (controls.open, self._open),
-            (controls.save, lambda: self._write(".gpuprof", Profile.save)),
-            (controls.export, lambda: self._write(controls.format.value, Profile.export)),
+            (controls.save, lambda: self._write(".gpuprof")),
+            (controls.export, lambda: self._write(controls.format.value)),
+            (controls.cancel, lambda: None),
         ):
             button.on_click(partial(self._act, action))
+        controls.replace.on_click(self._replace)
         for picker, action in (
             (controls.metrics, self._restart),
             (controls.interval, self._restart),
@@ -55,6 +62,8 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             (controls.baseline, self._show_comparison),
         ):
             picker.observe(partial(self._act, action), "value")
+        for field in (controls.path, controls.format, controls.sources):
+            field.observe(partial(self._act, lambda: None), "value")
         history.listeners.add(self)
         with self._changing():
             if _profile is None:
@@ -115,6 +124,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
                 return
             with self._changing():
                 self._say("")
+                self._ask(None)
                 try:
                     action()
                 except Exception as error:  # raised from here, it would reach only the browser's log
@@ -162,6 +172,9 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             self.start()
 
     def _show(self) -> None:
+        if self._replacing is not None:  # the question was about another profile
+            self._say("")
+            self._ask(None)
         shown = self._profiles.get(self._controls.profile.value)
         self._list_devices({} if shown is None else shown._recording.device_names)
         self._draw()
@@ -210,22 +223,47 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
     def _open(self) -> None:
         text = self._typed_path()
         saved = expanded(text + ".gpuprof")
-        self._choose(load(saved if saved.exists() and not expanded(text).exists() else text))
+        self._choose(load(saved if has_data(saved) and not expanded(text).exists() else text))
 
-    def _write(self, ending: str, write: Callable[[Profile, Path], None]) -> None:
+    def _path_to_write(self, ending: str) -> Path:
         text = self._typed_path()
         typed = next((known for known in _ENDINGS if text.lower().endswith(known)), "")
-        path = expanded(
-            text if typed.startswith(ending) else text[: len(text) - len(typed)] + ending
-        ).absolute()
-        confirmed, self._replaceable = self._replaceable, None
-        if path.exists() and path != confirmed:
-            self._replaceable = path
-            raise FileExistsError(f"{path} exists. Press the button again to replace it.")
-        profile = self.profile
-        assert profile is not None
-        write(profile, path)
-        self._say(f"Wrote {path}")
+        stem = text[: len(text) - len(typed)]
+        if stem == "~" or os.path.basename(stem) in ("", ".", ".."):  # noqa: PTH119 (Path drops a last slash)
+            stem = str(expanded(stem) / "profile")
+        return expanded(stem + (text[-len(typed) :] if typed.startswith(ending) else ending)).absolute()
+
+    def _write(self, ending: str) -> None:
+        path, sources = self._path_to_write(ending), self._controls.sources.value
+        is_save = ending in PROFILE.endings
+        check_replaceable(path, PROFILE if is_save else export_kind(path))
+
+        def state() -> tuple[object, ...]:
+            return path, path.exists() and path.stat().st_mtime_ns, self._controls.profile.value, sources
+
+        def write() -> None:
+            profile = self.profile
+            assert profile is not None
+            (profile.save if is_save else profile.export)(path, sources=sources)
+            self._written = () if self._controls.profile.value == _LIVE else state()
+            self._say(f"Wrote {path}")
+
+        if not path.exists():
+            write()
+        elif state() == self._written:  # as after a double click
+            self._say(f"Wrote {path}")
+        else:
+            self._say(f"{path} exists. Replace it?")
+            self._ask(write)
+
+    def _ask(self, replacing: Callable[[], None] | None) -> None:
+        self._replacing = replacing
+        self._controls.confirmation.layout.display = "none" if replacing is None else None
+
+    def _replace(self, button: object) -> None:
+        with self._turn:
+            if self._replacing is not None:
+                self._act(self._replacing, button)
 
 
 def _offer(picker: Any, options: list[tuple[str, str]], chosen: str) -> None:

@@ -39,6 +39,13 @@ class Controls:
         self.save = _button("Save", "Write a .gpuprof file")
         self.format = _picker("as", list(_EXPORTS.items()), 170)
         self.export = _button("Export", "Write the profile for another tool")
+        self.sources = widgets.Checkbox(
+            description="with all source text", indent=False, layout={"width": "auto"}
+        )
+        # A row of its own below the buttons, so that the second click of a double click cannot land on it.
+        self.replace = _button("Replace", "Write over that file", button_style="warning")
+        self.cancel = _button("Cancel", "Leave that file as it is")
+        self.confirmation = _row(self.replace, self.cancel)
         self.status = widgets.HTML()
         self.comparison = widgets.HTML()
         self.view = widgets.VBox()
@@ -47,8 +54,9 @@ class Controls:
         return [
             _row(self.start, self.stop, self.metrics, self.interval, self.device),
             _row(self.profile, self.baseline),
-            _row(self.path, self.open, self.save, self.export, self.format),
+            _row(self.path, self.open, self.save, self.export, self.format, self.sources),
             self.status,
+            self.confirmation,
             self.comparison,
             self.view,
         ]

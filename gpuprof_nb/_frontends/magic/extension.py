@@ -58,9 +58,13 @@ class _Profiling:
         self._shell = shell
         self._name = flags.output
         client = None if flags.cluster is None else find_client(flags.cluster, local_ns or {}, shell.user_ns)
-        self._session = Session(flags.interval, flags.metrics, flags.backends, flags.save, client)
+        self._session = Session(
+            flags.interval, flags.metrics, flags.backends, flags.save, client, sources=flags.sources
+        )
         self._output = None if flags.quiet else Output()
         self._live = not flags.no_live
+        if self._output is not None:
+            self._session._tell = lambda note: None  # the result shows it
 
     def start(self) -> None:
         # The view's set-up comes first, so that it is no part of the profile.
@@ -69,10 +73,10 @@ class _Profiling:
         if live and self._output is not None and running is not None:
             running.watch(self._output.follow(running.metrics, running.interval_ns))
 
-    def finish(self, interrupted: bool) -> None:
+    def finish(self, interrupted: bool, error: BaseException | None) -> None:
         try:
             if self._session._running is not None:
-                self._session._stop(interrupted)
+                self._session._stop(interrupted, error)
         finally:
             profile = self._session._final
             if profile is not None and self._name is not None:
@@ -145,23 +149,23 @@ class _Extension:
         error = None if result is None else result.error_in_exec
         try:
             with Held():
-                self._finish_ended(error is not None and not isinstance(error, Exception | SystemExit))
+                self._finish_ended(error is not None and not isinstance(error, Exception | SystemExit), error)
         except KeyboardInterrupt as interrupt:
             with Held():  # the interrupt may have come ahead of the first hold
-                self._finish_ended(interrupted=True)
+                self._finish_ended(interrupted=True, error=interrupt)
             # IPython would print it and carry on with the next cell.
             if result is not None and error is None:
                 result.error_in_exec = interrupt
                 self._shell.last_execution_succeeded = False
                 self._shell.showtraceback(exception_only=True)
 
-    def _finish_ended(self, interrupted: bool) -> None:
+    def _finish_ended(self, interrupted: bool, error: BaseException | None) -> None:
         for cell in reversed(self._open.copy()):
             if cell.has_ended():
                 self._open.remove(cell)
                 if not self._open:
                     self._shell.events.unregister("post_execute", self._after_cell)
-                cell.profiling.finish(interrupted)
+                cell.profiling.finish(interrupted, error)
 
     def run(self, line: str, cell: str | None, local_ns: dict[str, Any] | None) -> Any:
         """The magic proper: for `%gpuprof`, and for `run_cell_magic` called from code."""
@@ -196,7 +200,7 @@ class _Extension:
             yield
         finally:
             with Held():
-                profiling.finish(isinstance(sys.exception(), KeyboardInterrupt))
+                profiling.finish(isinstance(sys.exception(), KeyboardInterrupt), sys.exception())
 
 
 def load(shell: InteractiveShell) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
-from gpuprof_nb._formats.writing import check_writable
+from gpuprof_nb._formats.replacing import PROFILE, check_replaceable
 from gpuprof_nb._model.units import NS_PER_UNIT, parse_interval
 from gpuprof_nb._processes.dask.client import check_client
 from gpuprof_nb._session.choosing import choose
@@ -34,6 +34,7 @@ class Flags:
     no_live: bool = False
     quiet: bool = False
     save: str | None = None
+    sources: bool = False
     cluster: str | None = None
 
 
@@ -52,6 +53,7 @@ def _parser() -> _Parser:
     add("--no-live", action="store_true", help="show only the final result")
     add("--quiet", action="store_true", help="show nothing")
     add("--save", metavar="PATH", help="write the profile to this .gpuprof file, also when the cell fails")
+    add("--sources", action="store_true", help="save the whole text of cells and files, strings included")
     add("--cluster", metavar="CLIENT", help="the name of a distributed.Client, to profile its workers too")
     return parser
 
@@ -131,7 +133,7 @@ def parse(line: str) -> tuple[Flags, str]:
         parse_interval(flags.interval)
         choose(flags.metrics, flags.backends)
         if flags.save is not None:
-            check_writable(Path(flags.save))
+            check_replaceable(Path(flags.save), PROFILE)
     except (ValueError, OSError) as error:
         raise UsageError(_printable(str(error))) from None
     return flags, "" if words.rest.startswith("#") else words.rest

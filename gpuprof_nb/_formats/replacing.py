@@ -1,0 +1,69 @@
+"""What a save or an export may replace: only what an earlier one of the same kind wrote."""
+
+import errno
+import gzip
+import re
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuprof_nb._formats.writing import check_writable, expanded, naming
+
+_HEAD_BYTES = 65_536
+
+
+class Kind(NamedTuple):
+    name: str
+    endings: tuple[str, ...]
+    start: bytes  # a pattern for the first bytes, as every release has written them
+
+
+PROFILE = Kind("a profile", (".gpuprof",), rb"PK\x03\x04.{22}\x0c\x00..gpuprof\.json")
+PAGE = Kind(
+    "a page that gpuprof exported",
+    (".html", ".htm"),
+    rb'<!doctype html>\n<html lang="en"><head>.*?</head><body><[^>]*gpuprof',
+)
+TRACE = Kind(
+    "a trace that gpuprof exported", (".json", ".json.gz"), rb'\{"otherData":\{"recorder": ?"gpuprof_nb"'
+)
+CURVES = Kind("a Coz file that gpuprof exported", (".coz",), rb"startup\ttime=0\tpredicted=1\n")
+# CSV has no place for a signature. Ours has a byte order mark, quoted names, and one of these among them.
+TABLE = Kind(
+    "a table that gpuprof exported",
+    (".csv",),
+    rb'\xef\xbb\xbf(?=[^\n]*"(\w+_ns|metric|after|speedup)")("[^"]*")([,]?"[^"]*")*\n',
+)
+
+
+def export_kind(path: Path) -> Kind:
+    for kind in (PAGE, TRACE, CURVES, TABLE):
+        if path.name.lower().endswith(kind.endings):
+            return kind
+    raise ValueError(
+        f"cannot export to {path.name!r}; end the name in .json, .json.gz, .html, .coz or .csv, "
+        "or use save() for a .gpuprof file"
+    )
+
+
+def holds(path: Path, kind: Kind) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if kind is TRACE and head.startswith(b"\x1f\x8b"):
+        try:
+            with gzip.open(path) as unzipped:
+                head = unzipped.read(100)
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            return False
+    return re.match(kind.start, head, re.DOTALL) is not None
+
+
+def check_replaceable(path: Path, kind: Kind) -> None:
+    """Raise an OSError unless `path` can be written, and is absent, empty or of that kind."""
+    check_writable(path)
+    found = expanded(path)
+    with naming(path):
+        if found.exists() and found.stat().st_size and not holds(found, kind):
+            raise OSError(errno.EEXIST, f"the file is there already and is not {kind.name}; use another name")

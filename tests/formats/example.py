@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 import gpuprof_nb as gp
+from gpuprof_nb._formats.sharing import shareable
 from gpuprof_nb._model.records import Source
 from gpuprof_nb._model.tables import RECORDED, SCHEMAS, Recording, table_of_rows
 
@@ -94,8 +95,8 @@ def assert_same(found, expected):
 
 
 def assert_saved(profile, path):
-    """The file holds the whole profile, and also says which devices the labels stood for."""
+    """The file holds all that is shared of the profile, and also says which devices the labels stood for."""
     loaded = gp.load(path)._recording
     about = dict(loaded.about)
     assert set(about.pop("device_identities")) == set(loaded.device_names)
-    assert_same(replace(loaded, about=about), profile._recording)
+    assert_same(replace(loaded, about=about), shareable(profile._recording, sources=False))

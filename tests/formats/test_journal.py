@@ -108,9 +108,9 @@ def test_a_session_that_ends_leaves_only_its_file(path):
 def test_a_session_leaves_the_journal_of_a_later_one_alone(path):
     first, second = (gp.Session(save=path).start() for _ in range(2))
     first.stop()
-    assert frames.journal_of(path).exists()
+    assert [journal.name for journal in frames.journals_of(path)] == ["run.gpuprof.2.journal"]
     second.stop()
-    assert list(path.parent.iterdir()) == [path]
+    assert not frames.journals_of(path)
 
 
 def test_another_sessions_cells_stay_out_of_it(path, any_opencl):
@@ -133,9 +133,9 @@ def test_another_sessions_cells_stay_out_of_it(path, any_opencl):
 def test_a_file_of_that_name_that_is_no_journal_is_kept(path):
     frames.journal_of(path).write_text("my notes")
     with gp.Session(save=path) as session:
-        pass
+        assert [journal.name for journal in frames.journals_of(path)] == ["run.gpuprof.2.journal"]
     assert frames.journal_of(path).read_text() == "my notes"
-    assert has_note(session.profile, "is no journal") and gp.load(path).notes == session.profile.notes
+    assert gp.load(path).notes == session.profile.notes
 
 
 def test_a_full_disk_ends_the_journal_and_not_the_profile(path, monkeypatch):
@@ -153,21 +153,21 @@ def test_a_save_that_fails_keeps_the_journal(path, monkeypatch):
         gp.counter("loss", 7)
     profile = gp.load(path)
     assert values(profile, "loss").tolist() == [7] and has_note(profile, "is partial")
-    assert repr(profile).splitlines()[0].endswith("0 commands · partial")
+    assert repr(profile).splitlines()[0].endswith("0 commands · partial: the run's end is missing")
 
 
-def test_a_journal_that_is_deleted_or_taken_over_is_written_anew(path):
-    journal = frames.journal_of(path)
+def test_a_journal_that_is_deleted_or_moved_is_written_anew(path):
+    journal, moved = frames.journal_of(path), path.with_name("moved")
     with gp.Session(save=path):
         gp.counter("loss", 1)
         eventually(lambda: len(values(gp.load(journal), "loss")))
         with pytest.raises(FileNotFoundError, match="still running"):
             gp.load(path)
-        for disturb in (journal.unlink, lambda: gp.Session(save=path).start().stop()):
+        for disturb in (journal.unlink, lambda: journal.rename(moved)):
             disturb()
             eventually(journal.exists)
             assert values(gp.load(journal), "loss").tolist() == [1]
-    assert list(path.parent.iterdir()) == [path]
+    assert set(path.parent.iterdir()) == {path, moved}
 
 
 def test_version_1_still_opens(journal, path):

@@ -38,7 +38,7 @@ SHAPES: dict[str, Shape] = {
     "files": lambda i: Launch(file=f"/project/module{i}.py"),
     "names of regions": lambda i: Launch(region=f"region{i}"),
     "progress points": lambda i: Launch(mark=f"point{i}"),
-    "queues": lambda i: Launch(f"kernel{i}", queue=i),
+    "queues": lambda i: Launch(f"kernel{i}", queue=i, is_awaited=i % 3 == 0),
     "threads": lambda i: Launch(f"kernel{i}", thread=MAIN + 1 + i, is_awaited=True),
     "metrics": lambda i: Launch(metric=f"counter{i}"),
 }
@@ -53,11 +53,11 @@ def _run(launches: list[Launch]) -> tuple[dict[str, list[dict[str, Any]]], int]:
         own = {"id": 2 * number, "thread": one.thread, "file": one.file, "line": one.line}
         began, now = now, now + dice.randrange(100_000, 400_000)
         start = max(now + 5_000, free[one.queue])
-        end = free[one.queue] = start + dice.randrange(50_000, 450_000) * queues
+        end = free[one.queue] = start + dice.randrange(100_000, 450_000) * queues
         times = {"enqueued_ns": now, "start_ns": start, "end_ns": end, "duration_ns": end - start}
         where = {"backend": "opencl", "device": DEVICE, "queue": one.queue, "region": one.region and number}
         rows["commands"].append(own | times | where | {"name": one.name, "kind": "kernel"})
-        if one.is_awaited:
+        if one.is_awaited or number == len(launches) - 1:
             rows["waits"].append(own | {"id": 2 * number + 1, "start_ns": now + 1, "end_ns": end + 5_000})
             rows["dependencies"].append({"id": 2 * number + 1, "after": 2 * number})
             now = end + 5_000

@@ -12,6 +12,7 @@ import pandas as pd
 from gpuprof_nb._analysis.activity import (
     NEED_DEVICE_TIMES,
     NOT_YET,
+    Work,
     activity,
     known_until,
     peak_levels,
@@ -22,9 +23,9 @@ from gpuprof_nb._analysis.regions import RecordedRegions, named
 from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._analysis.spilling import spilled_table
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
+from gpuprof_nb._model.missing import has_holes, partial_stats
 from gpuprof_nb._model.records import MISSING, Site, Source
 from gpuprof_nb._model.tables import (
-    PARTIAL,
     SCHEMAS,
     Recording,
     categories,
@@ -61,8 +62,14 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
     commands = spilled_table(commands)  # now, to make room for what follows from it
     polled = _polled(snapshot)
     times = [plain(commands["end_ns"]), *(rows["time_ns"] for rows in tables.values())]
-    times += [one.times for one in polled]
+    drain_ns = run.stats.get("drain_ns")  # None until the session has stopped
+    if drain_ns is None:
+        times += [one.times for one in polled]
+    else:  # polling goes on during the stop, but only the user's own work prolongs the profile
+        times += [plain(commands["enqueued_ns"])]
+        times += [snapshot.tables[name]["end_ns"] for name in ("waits", "compilations")]
     duration_ns = max(1, snapshot.cut_ns or run.duration_ns, *(int(own.max(initial=0)) for own in times))
+    polled = [_within(one, duration_ns) for one in polled]
     known_ns = snapshot.cut_ns or duration_ns  # past a cut, no rows does not mean no work
     pace = ProgressSeries(snapshot.point_names, run.interval_ns)
     reported = reported_series(pace, tables, snapshot.counters, known_ns)
@@ -100,8 +107,9 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             **_sampling_stats(polled, snapshot.polled),
             "clock_uncertainty_ns": snapshot.clock_uncertainty_ns,
             "store": snapshot.memory,
-            **({PARTIAL: True} if snapshot.unseen else {}),
+            **partial_stats(snapshot.missing, snapshot.dropped),
             **run.stats,
+            **({} if drain_ns is None else {"drain_ns": max(0, drain_ns + duration_ns - run.duration_ns)}),
         },
         about=run.about,
         main_thread=run.main_thread,
@@ -192,12 +200,25 @@ def _polled(snapshot: Snapshot) -> list[Values]:
     return [Values(*key, *map(np.concatenate, zip(*pieces.pop(key), strict=True))) for key in keys]
 
 
+def _within(series: Values, duration_ns: int) -> Values:
+    """Without the readings of the profiler's own start and stop.
+
+    The last one before the start stands for the start. If there is no other, the first after the end stays.
+    """
+    first, last = np.searchsorted(series.times, [0, duration_ns], "right")
+    if not first and last == len(series.times):
+        return series
+    kept = slice(max(0, first - 1), max(1, last))
+    return series._replace(times=np.clip(series.times[kept], 0, duration_ns), values=series.values[kept])
+
+
 def _derived(
     snapshot: Snapshot, run: Run, commands: pd.DataFrame, in_flight: np.ndarray, duration_ns: int
 ) -> tuple[list[Series], list[Values]]:
     edges = window_edges(duration_ns, run.interval_ns)
     levels = {v[:2]: v[2:] for v in split_by_series(dict(snapshot.tables["levels"]), snapshot.series_keys)}
     described, derived = [], []
+    is_whole = not has_holes(snapshot.missing)
     for device, work in work_by_device(commands, in_flight):
         values = activity(work, edges)
         if (device, BUFFER_BYTES.name) in levels:
@@ -205,16 +226,25 @@ def _derived(
         settled = np.searchsorted(edges[1:], known_until(device, snapshot.unfinished, duration_ns), "right")
         if not (work.start_ns != MISSING).any() and (work.end_ns != NOT_YET).any():
             settled = np.intp(0)
+        # Tracing may have begun late or ended early, so the time outside the commands is not known as idle.
+        first, last = (0, len(edges) - 1) if is_whole else _windows_with(work, edges)
         for metric in run.metrics:
             if metric.name in values:
-                count = settled if metric.name in NEED_DEVICE_TIMES else len(edges) - 1
-                reason = None if count else "No command on this device has times."
+                count = min(int(settled), last) if metric.name in NEED_DEVICE_TIMES else last
+                reason = None if count > first else "No command on this device has times."
                 described.append(Series(device, metric, run.interval_ns, reason))
-                if count:
-                    derived.append(
-                        Values(device, metric.name, edges[1 : count + 1], values[metric.name][:count])
-                    )
+                if count > first:
+                    own = values[metric.name][first:count]
+                    derived.append(Values(device, metric.name, edges[first + 1 : count + 1], own))
     return described, derived
+
+
+def _windows_with(work: Work, edges: np.ndarray) -> tuple[int, int]:
+    """The range of windows from the first command to the last."""
+    times = np.concatenate([work.enqueued_ns, work.start_ns, work.end_ns])
+    times = times[times != MISSING]
+    first = np.searchsorted(edges[1:-1], times.min(initial=edges[-1]), "right")
+    return int(first), 1 + int(np.searchsorted(edges[1:-1], times.max(initial=0)))
 
 
 def _metrics(

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.intervals import length
+from gpuprof_nb._model.missing import DROPPED, missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain, table_of_rows
 from gpuprof_nb._model.units import format_count
@@ -103,6 +104,11 @@ def caveats(before: Recording, after: Recording) -> list[str]:
         for when, recording in (("before", before), ("after", after))
         for what in ("commands", "waits")
         if (count := recording.dropped.get(what))
+    ] + [
+        f"The profile from {when} is partial ({', '.join(missing)}), so its totals may be too low."
+        for when, recording in (("before", before), ("after", after))
+        if (missing := missing_from(recording))
+        and (missing != [DROPPED] or not any(recording.dropped.values()))
     ]
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from gpuprof_nb._analysis import intervals
 from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums, with_descendants
 from gpuprof_nb._capture.points.calls import cut_short_note
+from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count
@@ -137,7 +138,9 @@ def declared_work(recording: Recording) -> list[Work]:
         for code in pd.unique(codes[declaring & (codes >= 0)])
         for work in tree.work(names.cat.categories[code], declaring & (codes == code))
     ]
-    if lost := recording.dropped.get("commands"):
-        note = f"The profile lost {format_count(lost, 'command')}, so this time may be too short."
+    if has_holes(missing_from(recording)):
+        lost = recording.dropped.get("commands")
+        fault = f"lost {format_count(lost, 'command')}" if lost else "is partial"
+        note = f"The profile {fault}, so this time may be too short."
         found = [work._replace(notes=[*work.notes, note]) if work.passes else work for work in found]
     return found

@@ -54,3 +54,8 @@ def length(starts: np.ndarray, ends: np.ndarray) -> int:
     """Of the union."""
     starts, ends = union(starts, ends)
     return int((ends - starts).sum())
+
+
+def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`counts[i]` whole numbers upwards from each `firsts[i]`, one range after the other."""
+    return np.asarray(np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of
-from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._analysis.intervals import covered, ranges, union
 from gpuprof_nb._model.records import MISSING, Sizes
 from gpuprof_nb._model.tables import Recording, Sampled, plain, rows_of, table_of_rows
 from gpuprof_nb._model.units import format_duration
@@ -60,17 +60,34 @@ def sizes(launches: pd.DataFrame) -> list[Size]:
     return sorted(found, key=lambda size: -size.calls)
 
 
+class _Launches(NamedTuple):
+    devices: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "_Launches":
+        devices = rows["device"].astype("string").to_numpy(object, na_value="")
+        return cls(devices, plain(rows["start_ns"]), plain(rows["end_ns"]))
+
+    def running(self, devices: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        own = (self.ends != MISSING) & np.any([self.devices == device for device in devices], axis=0)
+        return union(self.starts[own], self.ends[own])
+
+
 def by_kernel(recording: Recording, metrics: Collection[str] | None) -> pd.DataFrame:
     """The kernel with the most time first."""
     commands = recording.commands[["name", "kind", "device", "start_ns", "end_ns", "duration_ns"]]
-    kernels = commands[commands["kind"] == "kernel"].groupby("name", observed=True)
-    series = [one for one in recording.series(metrics) if one.device != "host"]
+    commands = commands[commands["kind"] == "kernel"]
+    kernels, every = commands.groupby("name", observed=True), _Launches.of(commands)
+    streams = list(_streams(one for one in recording.series(metrics) if one.device != "host"))
     rows = []
     for name in kernels["duration_ns"].sum().sort_values(ascending=False, kind="stable").index:
-        launches = kernels.get_group(name)
-        for one in _sampled_means(series, launches, recording.counter_devices):
+        launches = _Launches(*(column[kernels.indices[name]] for column in every))
+        is_untimed = (launches.ends == MISSING).all()
+        for one in _sampled_means(streams, launches, recording.counter_devices):
             reason = None
-            if launches["end_ns"].isna().all():
+            if is_untimed:
                 reason = "The kernel has no device times; see the notes."
             elif one.mean is None:
                 reason = f"The kernel never fills a {format_duration(one.resolution_ns or 0)} sample."
@@ -78,31 +95,51 @@ def by_kernel(recording: Recording, metrics: Collection[str] | None) -> pd.DataF
     return table_of_rows("by_kernel", rows)
 
 
+def _streams(series: Iterable[Sampled]) -> Iterator[Sampled]:
+    """The counters of one stream have equal times, and there may be millions. They get the same array."""
+    times = np.empty(0, np.int64)
+    for one in series:
+        if not np.array_equal(one.times, times):
+            times = one.times
+        yield one._replace(times=times)
+
+
+def _filled(
+    running: tuple[np.ndarray, np.ndarray], times: np.ndarray, resolution_ns: int
+) -> tuple[np.ndarray, float]:
+    """The samples that a kernel filled, and the share of its time in them. It reads only those it touches."""
+    starts, ends = running
+    firsts, lasts = union(
+        np.searchsorted(times, starts), np.searchsorted(times, ends + resolution_ns, "right")
+    )
+    touched = ranges(firsts, lasts - firsts)
+    cover = covered(starts, ends, times[touched] - resolution_ns, times[touched])
+    inside = cover >= _LEAST_COVER * resolution_ns
+    return touched[inside], min(1.0, cover[inside].sum() / max(1, (ends - starts).sum()))
+
+
 def _sampled_means(
-    series: Iterable[Sampled], launches: pd.DataFrame, counter_devices: dict[str, list[str]]
+    streams: Iterable[Sampled], launches: _Launches, counter_devices: dict[str, list[str]]
 ) -> Iterator[CounterMean]:
-    timed = launches.loc[launches["end_ns"].notna(), ["device", "start_ns", "end_ns"]]
-    speaks_for: dict[str, list[str]] = {"host": list(launches["device"].dropna().unique())}
+    speaks_for: dict[str, list[str]] = {"host": list(filter(None, pd.unique(launches.devices)))}
     for device in speaks_for["host"]:
         for label in (device, *counter_devices.get(device, ())):
             speaks_for.setdefault(label, []).append(device)
-    running = {label: _running(timed[timed["device"].isin(own)]) for label, own in speaks_for.items()}
-    window, stamps = None, np.empty(0)
-    for device, metric, resolution_ns, times, values in series:
+    running = {label: launches.running(own) for label, own in speaks_for.items()}
+    window, stamps = None, None
+    for device, metric, resolution_ns, times, values in streams:
         if device not in running:
             continue
-        # The counters of one stream share their times, and there may be millions.
-        if window != (device, resolution_ns) or not np.array_equal(times, stamps):
+        if window != (device, resolution_ns) or times is not stamps:
             window, stamps = (device, resolution_ns), times
-            cover = covered(*running[device], times - resolution_ns, times)
-            inside = np.flatnonzero(cover >= _LEAST_COVER * resolution_ns)
-            share = min(1.0, cover[inside].sum() / max(1, length(*running[device])))
+            inside, share = _filled(running[device], times, resolution_ns)
         mean = float(values[inside].mean()) if len(inside) else None
         yield CounterMean(metric.name, device, metric.unit, mean, len(inside), share, resolution_ns)
 
 
 def counter_means(recording: Recording, launches: pd.DataFrame) -> list[CounterMean]:
-    means = list(_sampled_means(recording.series(), launches, recording.counter_devices))
+    streams = _streams(recording.series())
+    means = list(_sampled_means(streams, _Launches.of(launches), recording.counter_devices))
     own = recording.command_counters[recording.command_counters["id"].isin(launches["id"])]
     units = dict(zip(recording.metrics["metric"], recording.metrics["unit"].fillna(""), strict=True))
     for name, rows in own.groupby("metric", observed=True):
@@ -118,7 +155,3 @@ def counter_means(recording: Recording, launches: pd.DataFrame) -> list[CounterM
             )
         )
     return means
-
-
-def _running(timed: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    return union(plain(timed["start_ns"]), plain(timed["end_ns"]))

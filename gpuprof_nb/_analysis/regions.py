@@ -12,6 +12,11 @@ from gpuprof_nb._store.batch import Columns
 
 NO_REGION = -1
 _OPEN = np.iinfo(np.int64).max
+_SIDE_BY_SIDE = (
+    "Some commands were enqueued while one thread had regions open side by side, as asyncio tasks do. The "
+    "driver does not say whose they were, so they count only for a region around all of those. Run each "
+    "task's device work on a thread, with asyncio.to_thread, and open its region there."
+)
 
 
 def rows_by_id(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -54,6 +59,7 @@ class RecordedRegions:
     def __init__(self, arrivals: Columns, departures: Columns) -> None:
         order = np.argsort(arrivals["time_ns"], kind="stable")
         self._rows = rows = {field: column[order] for field, column in arrivals.items()}
+        self.notes: list[str] = []
         self._ends = np.full(len(order), _OPEN)
         # One that began before the session has no row.
         ended = rows_by_id(rows["region"], departures["region"])
@@ -72,9 +78,23 @@ class RecordedRegions:
         return np.where(rows < 0, MISSING, rows)
 
     def open_on(self, threads: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The id of the innermost region that each of these threads was in at that time."""
-        spans = self._rows["thread"], self._rows["time_ns"], self._ends
-        return nesting.enclosing(spans, threads, times)[1]
+        """The id of the innermost region that each of these threads was surely in at that time.
+
+        While asyncio tasks have regions open side by side, that is the one around all of those, if any.
+        """
+        found = np.full(len(times), MISSING)
+        if not len(times) or not len(self._ends):
+            return found
+        of_threads = pd.Series(self._rows["thread"]).groupby(self._rows["thread"]).indices
+        for thread, asked in pd.Series(threads).groupby(threads).indices.items():
+            if (rows := of_threads.get(thread)) is not None:
+                spans = self._rows["time_ns"][rows], self._ends[rows]
+                innermost, is_forked = nesting.surely_within(
+                    *spans, rows_by_id(np.asarray(rows), self._parents[rows]), times[asked]
+                )
+                found[asked] = np.where(innermost < 0, MISSING, np.asarray(rows)[innermost])
+                self.notes = [_SIDE_BY_SIDE] if is_forked.any() else self.notes
+        return found
 
     def table(self, names: Sequence[str]) -> pd.DataFrame:
         rows = self._rows

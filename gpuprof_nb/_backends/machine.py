@@ -9,7 +9,14 @@ from typing import Any
 from gpuprof_nb._backends import device_keys
 
 # Of torchrun, Open MPI, MPICH and Intel MPI, PMIx, and Slurm's srun.
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+# Each with the variable that holds the number of ranks.
+_RANK_VARIABLES = {
+    "RANK": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK": "PMI_SIZE",
+    "PMIX_RANK": "SLURM_STEP_NUM_TASKS",
+    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
+}
 
 
 @cache
@@ -29,7 +36,8 @@ def device_identity(label: str) -> str:
 
 def rank() -> dict[str, Any]:
     """For `about`: nothing, unless a launcher has numbered this process."""
-    for variable in _RANK_VARIABLES:
+    for variable, of_size in _RANK_VARIABLES.items():
         if (text := os.environ.get(variable, "")).isdecimal():
-            return {"rank": int(text[:9])}
+            size = os.environ.get(of_size, "")
+            return {"rank": int(text[:9])} | ({"world_size": int(size[:9])} if size.isdecimal() else {})
     return {}

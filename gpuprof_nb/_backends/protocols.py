@@ -133,6 +133,11 @@ class Tracer(Protocol):
         """The interface, such as `cuda`, once the tracer has attached to it."""
         return None
 
+    @property
+    def blind_to(self) -> str | None:
+        """The interface, if the process has used it while the tracer could not watch. A note says why."""
+        return None
+
     def start(self) -> None: ...
 
     def stop(self) -> None:
@@ -177,6 +182,7 @@ class ExternalProfiler(Protocol):
     """Another profiler, run for one session on its thread. Its records are merged at the end."""
 
     notes: list[str]
+    unseen: list[str]  # the notes that say that work is missing
     traces: str | None  # the interface, while it records
 
     def start(self) -> None: ...

@@ -9,6 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from types import CodeType, FrameType, FunctionType
 
 _CHECKED = "<gpuprof check>"
@@ -22,6 +23,7 @@ def within(code: CodeType) -> Iterator[CodeType]:
             yield from within(constant)
 
 
+@lru_cache(maxsize=16)
 def compiled(text: str) -> list[CodeType]:
     """All code objects of a text, or none if it does not compile."""
     # Its warnings were given when it ran. `catch_warnings` would undo other threads' filters.

@@ -5,6 +5,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from gpuprof_nb._model.records import Source
 
@@ -45,6 +46,7 @@ def _end_of_field(text: str, at: int) -> int:
     return len(text)
 
 
+@lru_cache(maxsize=16)  # a journal asks again for each new line
 def elided(text: str) -> list[str]:
     r"""
     >>> elided('run(key="abc")  # or def\n!login abc')

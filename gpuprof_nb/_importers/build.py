@@ -15,6 +15,7 @@ from gpuprof_nb._importers.ordering import Ordering
 from gpuprof_nb._importers.series import Levels, round_interval, series_tables
 from gpuprof_nb._importers.trace import CODED, NOTHING, Columns, Rows, Trace
 from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._model.missing import DROPPED, partial_stats
 from gpuprof_nb._model.records import KINDS, MISSING, Source
 from gpuprof_nb._model.tables import Recording, categories, nullable, table
 
@@ -124,6 +125,7 @@ class _Builder:
             stats={
                 "duration_ns": self._duration,
                 "interval_ns": round_interval(self._duration, len(commands)),
+                **partial_stats([DROPPED] * trace.overflowed, {}),
             },
             sources={file: Source(PurePosixPath(file).name, None) for file in files},
             about=self._about(),

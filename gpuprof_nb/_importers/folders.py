@@ -55,7 +55,7 @@ def files_in(folder: Path) -> tuple[list[list[Path]], bool]:
                 raise Fault(f"it holds several runs, in {_listing(list(found), folder)}; load one of them")
             if found:
                 kinds = found.popitem()[1]
-                if len(kinds) > 1 and set(kinds.values()) == {"torch"}:
+                if set(kinds.values()) == {"torch"}:
                     return [[path] for path in kinds], True
                 return _groups(kinds, folder), False
             level = [path for place in level for path in _visible(place) if path.is_dir()]

@@ -12,6 +12,8 @@ from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.units import format_count, format_duration
 
 QUEUES_PER_PROCESS = 1_000_000
+OVERFLOWED = "The recorder's buffers filled up, so commands are missing. Record fewer steps."
+NO_KERNEL = "No kernel was recorded"
 _HOUR_NS = 3600 * 10**9
 
 
@@ -45,10 +47,10 @@ def notes_on(
 
 def _on_losses(trace: Trace, gaps: Gaps) -> Iterator[str]:
     if trace.overflowed:
-        yield "The recorder's buffers filled up, so commands are missing. Record fewer steps."
+        yield OVERFLOWED
     if gaps.launches_without_kernels:
         yield (
-            f"No kernel was recorded for {format_count(gaps.launches_without_kernels, 'launch call')}: "
+            f"{NO_KERNEL} for {format_count(gaps.launches_without_kernels, 'launch call')}: "
             "such a kernel ran after recording had stopped, was captured into a graph, or was lost."
         )
     if gaps.calls_with_shared_links:

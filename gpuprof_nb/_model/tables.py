@@ -175,8 +175,8 @@ SCHEMAS: dict[str, dict[str, str]] = {
     },
 }
 
+PARTIAL = "partial"  # a key of stats: what work is missing
 # The tables that a recording holds. The rest follow from them.
-PARTIAL = "partial"  # a key of stats: some work is unknown, and so is not in `dropped`
 RECORDED = (
     *("samples", "metrics", "commands", "waits", "dependencies"),
     *("regions", "marks", "command_counters", "compilations", "allocations", "cells"),

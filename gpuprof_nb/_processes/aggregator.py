@@ -31,6 +31,7 @@ class Aggregator:
         self._own = WorkerDecoder(self._common, 0, NOTEBOOK, platform.node(), None, True)
         self._inflows = [self._own]
         self._members: dict[str, Member] = {}  # by the id of Dask's
+        self._early: list[Member] = []  # whose batches came before the clock started, and are yet to be read
         self._origin_ns: int | None = None
         self._stop_ns: int | None = None
         self._account: dict[str, Any] | None = None  # None when it must be worked out again
@@ -40,8 +41,9 @@ class Aggregator:
         self._lock = threading.RLock()
         self._common.store.unlock_after_fork()
 
-    def note(self, sentence: str) -> None:
-        self._common.store.note(sentence)
+    def lose_connection(self, sentence: str) -> None:
+        self._common.store.note_unseen(sentence, "the connection to the cluster ended")
+        self.give_up()
 
     def count(self) -> tuple[int, int]:
         """How many workers are yet to send a first batch, and how many a last one."""
@@ -52,11 +54,16 @@ class Aggregator:
     def begin(self, origin_ns: int) -> None:
         """The notebook's clock has started."""
         with self._lock:
-            self._origin_ns = origin_ns
-            for member in sorted(self._members.values(), key=lambda one: worker_status.in_order(one.name)):
+            self._origin_ns, self._early = origin_ns, list(self._members.values())
+            for member in self._early:
                 member.is_late = not member.is_ready
-                with self._reading(member):
-                    self._pour(member)
+
+    def _pour_early(self) -> None:
+        """Not in `begin`, which runs in the user's time."""
+        early, self._early = self._early, []
+        for member in sorted(early, key=lambda one: worker_status.in_order(one.name)):
+            with self._reading(member):
+                self._pour(member)
 
     def stop(self, stop_ns: int) -> None:
         self._stop_ns = stop_ns
@@ -85,6 +92,7 @@ class Aggregator:
     def take_letter(self, message: dict[str, Any], arrived_ns: int) -> None:
         """`arrived_ns` is no earlier than when it reached the scheduler."""
         with self._lock:
+            self._pour_early()
             member = self._member(message["id"], message["name"])
             if member.problem is None:
                 with self._reading(member):
@@ -100,6 +108,7 @@ class Aggregator:
     def _member(self, identity: str, name: str) -> Member:
         if identity not in self._members:
             self._members[identity] = Member(name, is_late=self._origin_ns is not None)
+            self._account = None
         return self._members[identity]
 
     def _read(self, member: Member, message: dict[str, Any], arrived_ns: int) -> None:
@@ -109,10 +118,8 @@ class Aggregator:
             failure = f"profiling failed ({message['problem'][:300]})."
             self._fail(member, worker_status.ABSENT if message["is_absent"] else failure)
         elif "hello" in message:
-            member.hello, member.clock = (
-                message["hello"],
-                WorkerClock(message["hello"]["machine"] == machine()),
-            )
+            member.hello = message["hello"]
+            member.clock = WorkerClock(message["hello"]["machine"] == machine())
         else:
             assert member.clock is not None
             asked_ns, heard_ns, sent_ns = message["clock"]
@@ -133,6 +140,7 @@ class Aggregator:
             about = hello["host"], hello["threads"], hello["machine"] == machine()
             member.decoder = WorkerDecoder(self._common, len(self._inflows), name, *about)
             self._inflows.append(member.decoder)
+            self._account = None
             if member.is_done:
                 member.decoder.end()
         shift_ns = hello["origin_ns"] + clock.offset_ns - self._origin_ns
@@ -154,6 +162,7 @@ class Aggregator:
 
     def snapshot(self) -> ClusterSnapshot:
         with self._lock:
+            self._pour_early()
             store, account = self._common.store, self._accounted()
             living = [decoder for decoder in self._inflows if not decoder.worker.is_over]
             as_of_ns = min(decoder.worker.end_ns for decoder in living)
@@ -166,9 +175,10 @@ class Aggregator:
                 "unfinished": [item for decoder in living for item in decoder.unfinished],
                 "dropped": {what: count + account["dropped"][what] for what, count in plain.dropped.items()},
                 "notes": [*plain.notes, *account["notes"], *empty_reasons],
+                "missing": list(dict.fromkeys([*plain.missing, *account["missing"]])),
             }
             workers = [one.worker for one in self._inflows]
-            return ClusterSnapshot(**vars(plain) | fields, workers=workers, is_partial=account["is_partial"])
+            return ClusterSnapshot(**vars(plain) | fields, workers=workers)
 
     def run(self, own: Run) -> Run:
         """The notebook's own, with what the workers add."""
@@ -177,7 +187,11 @@ class Aggregator:
             keys = {
                 label: {"key": key, "ceilings": None} for label, key in self._common.ceilings_keys.items()
             }
-        about = {key: value for key, value in own.about.items() if key not in ("counter_devices", "rank")}
+        about = {
+            key: value
+            for key, value in own.about.items()
+            if key not in ("counter_devices", "rank", "world_size")
+        }
         about |= {key: account[key] for key in ("counter_devices", "metric_groups") if account[key]}
         # Copies of the texts, so that the roofline goes by the keys and not by this process's labels.
         about |= {
@@ -209,8 +223,9 @@ class Aggregator:
                 *worker_status.notes(list(self._members.values()), self._stop_ns),
                 *attributed([(name, state.get("notes", ())) for name, state in states]),
             ]
-            account["is_partial"] = any(member.is_cut_short for member in self._members.values()) or any(
-                state.get("unseen") for _, state in states
-            )
+            account["missing"] = [
+                *worker_status.missing(list(self._members.values())),
+                *(phrase for _, state in states for phrase in state.get("missing", ())),
+            ]
             self._account = account
         return self._account

@@ -24,7 +24,7 @@ from gpuprof_nb._store.store import Snapshot
 VERSION = 2
 _MOST_KEY_FIELDS = 3_000_000
 _TOO_MANY_KEYS = "Tasks ran for long while the notebook took no batches, so some count as plain regions."
-_STATE = ("polled", "device_names", "counter_devices", "clock_uncertainty_ns", "dropped", "unseen")
+_STATE = ("polled", "device_names", "counter_devices", "clock_uncertainty_ns", "dropped", "missing")
 _GROWING = ("series_keys", "point_names", "counters")
 _COUNTED = ("commands", "waits", "samples")
 

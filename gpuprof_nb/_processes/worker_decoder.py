@@ -142,7 +142,7 @@ class WorkerDecoder:
 
     def _relabel(self, facts: dict[str, Any]) -> None:
         label, state = self._label, self.state
-        for key in ("dropped", "notes", "unseen", "empty_reasons", "metrics", "why_absent", "metric_groups"):
+        for key in ("dropped", "notes", "missing", "empty_reasons", "metrics", "why_absent", "metric_groups"):
             if key in facts:
                 state[key] = facts[key]
         for key in ("device_names", "clock_uncertainty_ns"):

@@ -1,6 +1,6 @@
 """In the notebook: which workers there are, what became of each, and that in words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,8 +38,29 @@ class Member:
         return self.is_done or self.decoder is not None or bool(self.waiting)
 
     @property
-    def is_cut_short(self) -> bool:
-        return self.is_done and not self.has_closed and self.problem != GUEST
+    def unseen_start(self) -> str | None:
+        """Why its first work is unknown. A new worker takes no task until it records, and so has none."""
+        if self.hello is not None and self.is_late and self.hello.get("has_worked"):
+            return "it was at work already, and what it did before is unknown"
+        if self.hello is not None and (count := self.hello.get("running")):
+            return f"it was in the middle of {format_count(count, 'task')}, which the profile leaves out"
+        return None
+
+    @property
+    def gap(self) -> str | None:
+        """What is unknown of it, to follow a count of workers."""
+        if self.problem == GUEST:
+            return None
+        if not self.is_ready:
+            return "not heard from yet"
+        if self.is_done and not self.has_closed:
+            return "not profiled" if self.decoder is None else "cut short"
+        return None if self.unseen_start is None else "recorded late"
+
+
+def missing(members: list[Member]) -> list[str]:
+    gaps = Counter(gap for member in members if (gap := member.gap) is not None)
+    return [f"{format_count(count, 'worker')} {gap}" for gap, count in gaps.items()]
 
 
 def in_order(name: str) -> tuple[int, str]:
@@ -73,7 +94,9 @@ def _events(member: Member, has_namesake: bool, stop_ns: int | None) -> Iterator
         return
     worker = member.decoder.worker
     name, start, end = titled(worker.name), format_duration(worker.start_ns), format_duration(worker.end_ns)
-    if has_namesake:
+    if member.unseen_start is not None:
+        yield "were recorded late", f"{name} is recorded from {start}, but {member.unseen_start}."
+    elif has_namesake:
         yield "restarted", f"{titled(member.name)} restarted at {start}, and goes on as {worker.name!r}."
     elif member.is_late:
         yield "joined", f"{name} joined at {start}."

@@ -63,6 +63,9 @@ class Agent:
             if not self._is_guest:
                 await self._aside(self._open)
             tasks.watch(self._worker, self._task_keys)
+            state = self._worker.state
+            running = len(state.all_running_tasks)
+            self._unseen = {"running": running, "has_worked": bool(running or state.executed_count)}
         except BaseException:
             await self._clean_up()
             raise
@@ -121,6 +124,7 @@ class Agent:
             "machine": machine(),
             "threads": self._worker.state.nthreads,
             "origin_ns": running.store.origin_ns,
+            **self._unseen,
         }
         await self._send(hello=hello)
         for _ in range(_CLOCK_ROUNDS):

@@ -3,6 +3,7 @@
 import os
 import threading
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -46,14 +47,14 @@ class ClusterRunning(Running):
         self._batching = threading.Lock()
         self._patience_s = 0.0
 
-    def start(self) -> None:
+    def start(self, set_up: Callable[[], object] = lambda: None) -> None:
         self._receiver.open(START_PATIENCE_S)
-        super().start()
+        super().start(set_up)
         self._aggregator.begin(self.store.origin_ns)
 
     def drain(self, timeout_s: float) -> None:
         self._patience_s = _STOP_PATIENCE * timeout_s
-        self._aggregator.stop(self._elapsed_ns())
+        self._aggregator.stop(self.stop_clock())
         self._receiver.stop()
         super().drain(timeout_s)
 

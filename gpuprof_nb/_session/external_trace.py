@@ -9,6 +9,7 @@ import pandas as pd
 from gpuprof_nb import _importers
 from gpuprof_nb._analysis.duplicates import Seen, duplicates
 from gpuprof_nb._backends.protocols import Trace
+from gpuprof_nb._importers.notes import NO_KERNEL, OVERFLOWED
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.tables import plain, rows_of
 from gpuprof_nb._store.batch import Batch, Catalog
@@ -82,7 +83,8 @@ def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
     batch.dependencies.extend(*pairs[:, np.isin(pairs, np.append(kept, wait_ids[new])).all(axis=0)])
     batch.lost = {"commands": recording.dropped["commands"]}
     # Lines do not come from the file here, so its advice on them does not hold.
-    batch.notes = [
-        f"Of {recording.about['recorder']}'s trace: {n}" for n in recording.notes if "line" not in n
-    ]
+    source = f"Of {recording.about['recorder']}'s trace"
+    batch.notes = [f"{source}: {note}" for note in recording.notes if "line" not in note]
+    # The device was waited for, so a launch without a kernel is not one that ran after the end.
+    batch.unseen = [note for note in batch.notes if NO_KERNEL in note or OVERFLOWED in note]
     store.add_finished(backend, batch)

@@ -52,7 +52,7 @@ class Pipeline:
                 try:
                     tracers[backend.name] = self._tracers.setdefault(backend.name, fresh).acquire(store)
                 except Exception as error:
-                    store.note(f"The {backend.name} back end could not start ({cause(error)}).")
+                    store.note_unseen(f"The {backend.name} back end could not start ({cause(error)}).")
         return tracers
 
     def open(self, store: Store, backends: list[Backend]) -> None:
@@ -142,7 +142,7 @@ class Pipeline:
     def _report(self, backend: str | None, error: Exception) -> None:
         who = "The profiler" if backend is None else f"The {backend} back end"
         for store in self._listeners(backend):
-            store.note(f"{who} failed while recording, so data may be missing ({cause(error)}).")
+            store.note_unseen(f"{who} failed while recording, so data may be missing ({cause(error)}).")
 
 
 _shared: Collector[Pipeline] = Collector(Pipeline)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +23,7 @@ from gpuprof_nb._capture.sources import label_of, source_of
 from gpuprof_nb._capture.versions import versions
 from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
+from gpuprof_nb._model.missing import UNTRACED
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._sampler.client import SamplerClient, Subscription
@@ -56,9 +58,12 @@ class Running:
         self.origin = "session" if self._file is None else label_of(self._file)
         self._started = datetime.now(UTC)
         self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
+        self._has_begun = False
         self._end_ns: int | None = None
+        self._covered: set[str | None] = set()  # the interfaces that an external profiler has traced
 
-    def start(self) -> None:
+    def start(self, set_up: Callable[[], object] = lambda: None) -> None:
+        """`set_up` is the caller's own start-up, such as `watch` and `keep_journal`. The clock starts last."""
         # Each release is registered before its acquire, so that an interrupt cannot fall between them.
         self._held.callback(shared_pipeline().release, self)
         pipeline = self._pipeline = shared_pipeline().acquire(self)
@@ -84,10 +89,20 @@ class Running:
                 pipeline.external.add(external)
                 self._held.callback(pipeline.external.discard, external)
                 external.start()
-        pipeline.open(self.store, self._backends)
-        if sampler is not None:
-            sampler.begin(subscription)
         self._held.push(self._watchers)
+        set_up()
+        pipeline.open(self.store, self._backends)
+        with pipeline.ring.paused():
+            if sampler is not None:
+                sampler.begin(subscription)
+            self.store.restart_clock()
+            self._has_begun = True
+
+    def stop_clock(self) -> int:
+        """The user's code has ended. Only its commands in flight can make the profile longer."""
+        if self._end_ns is None:
+            self._end_ns = self._elapsed_ns()
+        return self._end_ns
 
     def sees_commands(self) -> bool:
         watchers: list[Tracer | ExternalProfiler] = [*self._tracers.values(), *self._external.values()]
@@ -138,7 +153,8 @@ class Running:
             try:
                 while not stopping.wait(max(due - time.monotonic(), period_s / 4)):
                     due = time.monotonic() + period_s
-                    act(self._snapshot(), self._elapsed_ns())
+                    if self._has_begun:
+                        act(self._snapshot(), self._end_ns or self._elapsed_ns())
             except Exception as error:
                 self.store.note(f"{failure} ({cause(error)}).")
 
@@ -150,12 +166,10 @@ class Running:
     def drain(self, timeout_s: float) -> None:
         """Take no more commands, and give those in flight a bounded time to finish."""
         assert self._pipeline is not None
-        pipeline, began_ns = self._pipeline, self._elapsed_ns()
+        pipeline, end_ns, began_ns = self._pipeline, self.stop_clock(), self._elapsed_ns()
 
         def unreported() -> int:
-            return sum(
-                tracer.unreported(self.store.origin_ns + began_ns) for tracer in self._tracers.values()
-            )
+            return sum(tracer.unreported(self.store.origin_ns + end_ns) for tracer in self._tracers.values())
 
         def wait_while(in_flight: Callable[[], int]) -> None:
             while in_flight() and (waited_s := (self._elapsed_ns() - began_ns) / 1e9) < timeout_s:
@@ -174,14 +188,14 @@ class Running:
             for external in self._external.values():
                 external.await_device()
         finally:
-            self._end_ns = self._elapsed_ns()
-            self._stats.update(drain_ns=self._end_ns - began_ns, ring=self._pipeline.ring.usage())
+            # It grows by what the commands in flight add to the profile.
+            self._stats.update(drain_ns=0, ring=self._pipeline.ring.usage())
             for tracer in self._tracers.values():
                 self._stats.update(tracer.stats())
             if self.store.in_flight:
                 self.store.note(
                     f"{format_count(self.store.in_flight, 'command')} had not finished "
-                    f"{format_duration(self._end_ns - began_ns)} after the end, and kept NA times. "
+                    f"{format_duration(self._elapsed_ns() - end_ns)} after the end, and kept NA times. "
                     "Wait for the device before the profile ends."
                 )
             if left := unreported():  # to an outer session, which may yet get their times
@@ -196,14 +210,17 @@ class Running:
     def _conclude(self, catalog: Catalog) -> None:
         """After all else has stopped, since merging takes time that is no part of the profile."""
         for name, external in self._external.items():
+            self._covered.add(external.traces)
             try:
                 with TemporaryDirectory(prefix="gpuprof-") as folder:
                     if (trace := external.finish(Path(folder))) is not None:
                         merge(name, trace, self.store, catalog)
             except Exception as error:
-                self.store.note(f"The {name} back end's records were lost: {explain(error)}")
+                self.store.note_unseen(f"The {name} back end's records were lost: {explain(error)}")
             for note in external.notes:
                 self.store.note(note)
+            for note in external.unseen:
+                self.store.note_unseen(note)
         if not self.store.snapshot().tables["commands"].size:
             for silence in self._empty_reasons:
                 self.store.note(silence)
@@ -243,7 +260,17 @@ class Running:
         pipeline = self._pipeline
         if pipeline is not None and self.pid == os.getpid():
             pipeline.flush()
-        return self.store.snapshot()
+        snapshot = self.store.snapshot()
+        if UNTRACED not in snapshot.missing and self._is_blind():
+            return replace(snapshot, missing=[*snapshot.missing, UNTRACED])
+        return snapshot
+
+    def _is_blind(self) -> bool:
+        """An external profiler may yet stand in for a tracer, so this is asked anew each time."""
+        covered = {None, *self._covered, *(external.traces for external in self._external.values())}
+        return any(tracer.blind_to not in covered for tracer in self._tracers.values()) or any(
+            external.unseen for external in self._external.values()
+        )
 
     def _elapsed_ns(self) -> int:
         return time.perf_counter_ns() - self.store.origin_ns

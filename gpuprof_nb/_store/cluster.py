@@ -21,7 +21,6 @@ CLUSTER_LAYOUT: dict[str, dict[str, type]] = SENT_LAYOUT | {
 @dataclass(frozen=True)
 class ClusterSnapshot(Snapshot):
     workers: list[Worker]
-    is_partial: bool = False  # some worker's work is unknown
 
 
 class ClusterStore(Store):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._model.missing import CUT, UNTRACED
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
 from gpuprof_nb._model.units import format_duration
 from gpuprof_nb._store.batch import LAYOUT, Batch, Catalog, Columns
@@ -54,7 +55,7 @@ class Snapshot:
     cells: list[CellSpan]
     cut_ns: int | None  # from then on, there was no room for new rows
     memory: dict[str, int]
-    unseen: list[str] = field(default_factory=list, kw_only=True)  # the notes that make it partial
+    missing: list[str] = field(default_factory=list, kw_only=True)  # in a few words each
 
 
 class Store:
@@ -83,13 +84,19 @@ class Store:
         self._clock_uncertainty_ns: dict[str, int | None] = {}
         self._dropped = {"samples": 0, "commands": 0, "waits": 0}
         self._notes: dict[str, None] = {}
-        self._unseen: dict[str, None] = {}
+        self._missing: dict[str, None] = {}
         self._cells: list[CellSpan] = []
 
     def open(self) -> None:
         """Start the clock, and take new commands and waits. Call it from the consumer, like `close`."""
         self.origin_ns = time.perf_counter_ns()
         self._first_id = self._catalog.next_id
+
+    def restart_clock(self) -> None:
+        """Leave out the time since `open`, unless another thread has used it. The consumer must be paused."""
+        with self._lock:
+            if not any(table.size for table in self._tables.values()):
+                self.origin_ns = time.perf_counter_ns()
 
     def close(self) -> None:
         """Take no new commands, waits or points, but still the times of commands in flight."""
@@ -177,10 +184,10 @@ class Store:
         with self._lock:
             self._notes[sentence] = None
 
-    def note_unseen(self, sentence: str) -> None:
+    def note_unseen(self, sentence: str, in_short: str = UNTRACED) -> None:
         """A note that some work may be missing, and is not counted as lost. It makes the profile partial."""
         with self._lock:
-            self._notes[sentence] = self._unseen[sentence] = None
+            self._notes[sentence] = self._missing[in_short] = None
 
     def begin_cell(self, execution_count: int | None) -> None:
         with self._lock:
@@ -222,7 +229,7 @@ class Store:
                 clock_uncertainty_ns=dict(self._clock_uncertainty_ns),
                 dropped=dict(self._dropped),
                 notes=list(self._notes),
-                unseen=list(self._unseen),
+                missing=list(self._missing),
                 cells=list(self._cells),
                 cut_ns=self._cut_ns,
                 memory={"memory_bytes": self._block_store.in_memory, "disk_bytes": self._block_store.on_disk},
@@ -260,9 +267,10 @@ class Store:
     def _cut(self, at_ns: int, cause: str, cure: str) -> None:
         with self._lock:
             self._cut_ns = max(1, at_ns)
-            self.note(
+            self.note_unseen(
                 f"Recording stopped at {format_duration(self._cut_ns)}: {cause}. "
-                f"Later commands, waits and samples are counted as lost. {cure}"
+                f"Later commands, waits and samples are counted as lost. {cure}",
+                CUT,
             )
 
     def _turn_away(self, tables: dict[str, Columns]) -> None:

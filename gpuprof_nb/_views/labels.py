@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from gpuprof_nb._model.missing import losses_text
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import Sizes
 from gpuprof_nb._model.units import format_count, format_duration
@@ -26,6 +27,7 @@ PALETTE = (
 GREY = "#8a9099"
 DEVICE_COLOUR, HOST_COLOUR = "#3f8fdd", "#35a861"
 MINOR_COLOUR, BUILD_COLOUR = "#6f86a3", "#a8826b"
+OTHERS_LOOK = ("other commands", MINOR_COLOUR)
 # Muted, so that none is taken for a command's.
 REGION_COLOURS = ("#8d86b8", "#6b9e9b", "#b58598", "#9c9868", "#7a96b8")
 REPORTED_COLOUR, HOST_WORK_COLOUR = "#9a72d6", "#5c6b7d"
@@ -76,14 +78,11 @@ def headline(
     commands: int,
     dropped: dict[str, int],
     workers: Sequence[str] = (),
-    is_partial: bool = False,
+    missing: Sequence[str] = (),
+    counts_losses: bool = True,
 ) -> str:
-    lost = ", ".join(format_count(count, what.removesuffix("s")) for what, count in dropped.items() if count)
-    parts = [format_duration(elapsed_ns), format_count(commands, "command")]
-    if lost or not is_partial:
-        parts.append(f"{lost or 'nothing'} lost")
-    if is_partial:
-        parts.append("partial")
+    losses = losses_text(dropped, missing, counts_losses)
+    parts = [format_duration(elapsed_ns), format_count(commands, "command"), losses]
     # Workers that are threads of the notebook are listed under it, and "0 workers" would be wrong.
     if workers and (others := len(workers) - (workers[0] == NOTEBOOK)):
         parts.insert(1, format_count(others, "worker"))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._views.scene import OTHERS
+
 _COLUMNS = 2048  # more than a plot has pixels
 
 # One rectangle of the timeline. All floats, so that the browser reads the bytes as they are.
@@ -91,10 +93,23 @@ def _totals(spans: Spans, width: int) -> np.ndarray:
     return bars
 
 
+def _fewer_names(bars: np.ndarray, budget: int) -> np.ndarray:
+    """Where a bar for each name would use up the budget, the commands with less time share one name."""
+    rows = np.flatnonzero(bars["name"] >= 0)
+    codes, names = pd.factorize(bars["name"][rows])
+    if len(names) <= budget // 2:
+        return bars
+    kept = np.argsort(-np.bincount(codes, bars["busy"][rows]), kind="stable")[: budget // 16]
+    bars = bars.copy()
+    bars["name"][rows[~np.isin(codes, kept)]] = OTHERS
+    return bars
+
+
 def merge_bars(bars: np.ndarray, budget: int) -> np.ndarray:
     """At most `budget` bars, or one for each lane and name if that is more. Counts and time are kept."""
     if len(bars) <= budget:
         return bars
+    bars = _fewer_names(bars, budget)
     span = max(1.0, bars["end"].max() - bars["start"].min())
     # Powers of two, so that the columns of a later merge line up with these.
     width = 2.0 ** np.ceil(np.log2(span / budget))

@@ -11,7 +11,7 @@ from gpuprof_nb._analysis.cluster.sums import with_counter_sums
 from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import PARTIAL, SCHEMAS, Recording, nullable, plain, table, table_of_rows
+from gpuprof_nb._model.tables import SCHEMAS, Recording, nullable, plain, table, table_of_rows
 from gpuprof_nb._model.workers import ID_BITS, STRIDE
 from gpuprof_nb._store.batch import Columns
 from gpuprof_nb._store.cluster import ClusterSnapshot
@@ -23,17 +23,18 @@ def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
     if not isinstance(snapshot, ClusterSnapshot):
         return assemble(snapshot, run)
     recording = assemble(replace(snapshot, tables=snapshot.tables | _as_of_one_process(snapshot)), run)
-    regions, stats = recording.regions, recording.stats
-    if isinstance(stats.get("drain_ns"), int):  # workers stop a little after the notebook
-        stats = stats | {"drain_ns": stats["drain_ns"] + recording.duration_ns - run.duration_ns}
-    rows = [one._replace(end_ns=min(one.end_ns, recording.duration_ns)) for one in snapshot.workers]
+    regions = recording.regions
+    last_ns = recording.duration_ns
+    rows = [
+        one._replace(start_ns=min(one.start_ns, last_ns), end_ns=min(one.end_ns, last_ns))
+        for one in snapshot.workers
+    ]
     recording = replace(
         recording,
         workers=table_of_rows("workers", [row[: len(SCHEMAS["workers"])] for row in rows]),
         tasks=_tasks(snapshot),
         # A clock fit may have moved between the two ends.
         regions=regions.assign(end_ns=regions["end_ns"].clip(lower=regions["start_ns"])),
-        stats=stats | ({PARTIAL: True} if snapshot.is_partial else {}),
     )
     recording = replace(recording, samples=_while_watched(recording))
     by_thread = ("regions", "marks", "compilations")

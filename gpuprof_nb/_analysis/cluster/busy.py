@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.intervals import covered, union
+from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.tables import SCHEMAS, Recording, plain, table
 
 
@@ -65,7 +66,8 @@ def by_worker(recording: Recording) -> pd.DataFrame:
         return table("by_worker", {column: [] for column in SCHEMAS["by_worker"]})
     tasks, commands = task_rows(recording), recording.commands
     launched, timed = np.bincount(positions(commands), None, count), BusyIntervals.of(commands)
-    untimed = (launched > 0) & (np.bincount(timed.worker, None, count) == 0)
+    may_have_worked = (launched > 0) | has_holes(missing_from(recording))
+    untimed = may_have_worked & (np.bincount(timed.worker, None, count) == 0)
     columns = {
         "tasks": np.bincount(positions(tasks), None, count),
         "task_ns": BusyIntervals.of(tasks).totals(count),

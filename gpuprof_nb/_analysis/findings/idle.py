@@ -11,6 +11,7 @@ from gpuprof_nb._analysis.cluster.busy import task_rows
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, place_of, share
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._model.missing import is_of_ranks, missing_from
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
@@ -20,6 +21,17 @@ _FEWEST_WAITS, _FEWEST_LAUNCHES = 10, 30
 _TINY_KERNEL_NS = 50_000
 # A longer gap is the host's own work, not the cost of a launch.
 _LONG_GAP_NS = 500_000
+
+
+def _watched(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
+    """The times at which the user's code ran, and all of it was recorded."""
+    if len(cells := recording.cells):
+        return union(plain(cells["start_ns"]), plain(cells["end_ns"]))
+    since, until = 0, recording.duration_ns
+    if is_of_ranks(recording):
+        ranks = recording.workers
+        since, until = plain(ranks["start_ns"]).max(), plain(ranks["end_ns"]).min()
+    return np.array([since]), np.array([max(since, until)])
 
 
 class _Gaps:
@@ -35,10 +47,12 @@ class _Gaps:
         self.since, self.until = reach[opens], until[opens]
         # Rows of `commands`; -1 at the two ends of the profile.
         self.before, self.after = np.append(-1, order)[opens], np.append(order, -1)[opens]
-        self.unexplained = self.until - self.since
-        if len(cells := recording.cells):
-            spans = union(plain(cells["start_ns"]), plain(cells["end_ns"]))
-            self.unexplained = covered(*spans, self.since, self.until)
+        self._watched = _watched(recording)
+        self.unexplained = self.watched_from(self.since)
+
+    def watched_from(self, times: np.ndarray) -> np.ndarray:
+        """How much of each gap counts, from that time on."""
+        return covered(*self._watched, np.clip(times, self.since, self.until), self.until)
 
     def take(self, wanted: np.ndarray) -> np.ndarray:
         taken = np.minimum(wanted, self.unexplained).astype(np.int64)
@@ -49,8 +63,8 @@ class _Gaps:
 def find(recording: Recording) -> Iterator[Finding]:
     yield from _compilation(recording)
     commands = recording.commands
-    # A command without times may have filled any gap.
-    if commands.empty or commands["end_ns"].isna().any() or recording.dropped.get("commands"):
+    # A command without times, or one that is missing, may have filled any gap.
+    if commands.empty or commands["end_ns"].isna().any() or missing_from(recording):
         return
     gaps, builds = _Gaps(recording), recording.compilations
     gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
@@ -131,14 +145,19 @@ def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
 def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
     commands = recording.commands
     enqueued = np.where(gaps.after >= 0, plain(commands["enqueued_ns"])[gaps.after], MISSING)
-    # Once the next command is enqueued, the delay is the runtime's.
-    late = np.where(enqueued == MISSING, gaps.until, enqueued) - gaps.since
+    # Once the next command is enqueued, the delay is the runtime's. So is a late return from the last wait.
+    late = gaps.unexplained - gaps.watched_from(np.where(enqueued == MISSING, gaps.until, enqueued))
+    waits, last = recording.waits, gaps.after < 0
+    waiting = union(plain(waits["start_ns"]), plain(waits["end_ns"]))
+    late[last] -= covered(*waiting, gaps.since[last], gaps.until[last])
     idle = gaps.take(np.where(late >= _LONG_GAP_NS, late, 0))
     if not (total := int(idle.sum())):
         return
     rows = np.flatnonzero(idle)
-    lines, _ = codes_of(*(commands[column].iloc[gaps.after[rows]] for column in ("file", "line")))
-    pairs = np.where(gaps.after[rows] < 0, len(rows), lines)
+    sides = gaps.before[rows], gaps.after[rows]
+    lines, _ = codes_of(*(commands[column].iloc[side] for side in sides for column in ("file", "line")))
+    # The gaps between one pair of lines add up. Those at the profile's two ends stand alone.
+    pairs = np.select([side < 0 for side in sides], [len(rows), len(rows) + 1], lines)
     worst = rows[np.where(pairs == np.bincount(pairs, idle[rows]).argmax(), idle[rows], 0).argmax()]
     before, after = (
         None if row < 0 else place_of(commands, row) for row in (gaps.before[worst], gaps.after[worst])

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, share
 from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_duration, format_value
 
@@ -18,6 +19,8 @@ _Intervals = tuple[np.ndarray, np.ndarray]
 
 
 def find(recording: Recording) -> Iterator[Finding]:
+    if has_holes(missing_from(recording)):  # missing kernels may have outlasted the copies, or hidden them
+        return
     commands = recording.commands
     names = [name for name in commands["name"].cat.categories if _WITH_HOST.search(name)]
     is_transfer = (commands["kind"] == "copy") & commands["name"].isin(names) & commands["end_ns"].notna()

@@ -10,6 +10,7 @@ from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_place, least_stake_ns, share
 from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._model.missing import missing_from
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
@@ -66,6 +67,8 @@ class _Workers:
         workers, self._intervals = recording.workers, BusyIntervals.of(work)
         self._names: list[str] = workers["worker"].tolist()
         count = len(workers)
+        # Medians need only some of the work. Totals need all of it.
+        self._knows_totals = not missing_from(recording)
         self._slots = np.maximum(plain(workers["threads"]), 1)
         # How long each was occupied: its tasks share its threads, and its kernels may overlap.
         self._load = self._intervals.totals(count) / self._slots
@@ -84,7 +87,8 @@ class _Workers:
         slow = np.flatnonzero(excess >= least_stake_ns(self._recording))
         if len(slow):
             yield self._straggler(slow[np.argsort(-excess[slow], kind="stable")], excess, paces)
-        yield from self._imbalance(self._load, np.setdiff1d(self._present, slow))
+        if self._knows_totals:
+            yield from self._imbalance(self._load, np.setdiff1d(self._present, slow))
 
     def _place(self, worker: int) -> Place:
         own = self._kernels[positions(self._kernels) == worker]
@@ -113,7 +117,9 @@ class _Workers:
             evidence += f" Also slow: {listed([self._names[one] for one in slow[1:]])}."
         # The run waits for it, or else the others took over its work, and all share the loss.
         stake = max(self._load.max() - (self._load - excess).max(), excess.sum() / max(2, len(self._present)))
-        known_stake = round(stake) if stake >= least_stake_ns(self._recording) else None
+        known_stake = (
+            round(stake) if self._knows_totals and stake >= least_stake_ns(self._recording) else None
+        )
         return Finding("straggler", known_stake, *self._place(worst), evidence, advice)
 
     def _imbalance(self, load: np.ndarray, among: np.ndarray) -> Iterator[Finding]:

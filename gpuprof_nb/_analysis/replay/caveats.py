@@ -9,6 +9,7 @@ from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.device import run_together
 from gpuprof_nb._analysis.replay.graph import Graph
+from gpuprof_nb._model.missing import has_holes, lost_counts, missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
@@ -22,23 +23,25 @@ ARRIVALS = "Requests are taken to arrive as much sooner as their thread gets to 
 
 
 def refusal(recording: Recording) -> str | None:
-    lost = [
-        format_count(count, what.removesuffix("s"))
-        for what in ("commands", "waits")
-        if (count := recording.dropped.get(what))
-    ]
-    if lost:
-        return (
-            f"What-if needs every command and wait, and this profile lost {' and '.join(lost)}: the time "
-            "that they took would pass for the host's. See its notes, and record again."
-        )
-    return None
+    if not has_holes(missing := missing_from(recording)):
+        return None
+    lost = lost_counts({what: recording.dropped.get(what, 0) for what in ("commands", "waits")})
+    fault = f"lost {' and '.join(lost)}" if lost else f"is partial ({', '.join(missing)})"
+    return (
+        f"What-if needs every command and wait, and this profile {fault}: the time that they took would "
+        "pass for the host's. See its notes, and record again."
+    )
 
 
 def caveats(recording: Recording, graph: Graph) -> list[str]:
     of_host = (_untied, _threads, _tasks, _blind_waits, _long_waits, _unseen_waits)
-    rules = (_untimed, *of_host, _shared_cores, _shared_device, _crowded)
+    rules = (_ends_early, _untimed, *of_host, _shared_cores, _shared_device, _crowded)
     return [sentence for rule in rules for sentence in rule(recording, graph)]
+
+
+def _ends_early(recording: Recording, _: Graph) -> Iterator[str]:
+    if missing_from(recording):
+        yield "The profile is partial, so a gain is of the recorded time only, and not of the whole run."
 
 
 def _untimed(recording: Recording, graph: Graph) -> Iterator[str]:

@@ -1,11 +1,8 @@
-"""Looking up many keys or ranges at once."""
+"""Looking up many keys at once."""
 
 import numpy as np
 
-
-def ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """`counts[i]` numbers upwards from each `firsts[i]`, one range after the other."""
-    return np.asarray(np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts))
+from gpuprof_nb._analysis.intervals import ranges
 
 
 class Index:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.intervals import union
+from gpuprof_nb._analysis.intervals import ranges, union
 from gpuprof_nb._analysis.regions import subtree_sums
-from gpuprof_nb._analysis.replay.lookup import Index, ranges
+from gpuprof_nb._analysis.replay.lookup import Index
 
 
 class Listing(NamedTuple):

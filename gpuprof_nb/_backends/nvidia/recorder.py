@@ -65,7 +65,7 @@ class Recorder:
             complete_before_ns = self._subscription.flush(forced)
         except CuptiError as error:
             complete_before_ns = time.perf_counter_ns()
-            batch.notes.append(f"CUDA records could not be collected: {error}")
+            batch.unseen.append(f"CUDA records could not be collected: {error}")
         work = self._on_host_clock(self._collector.take_work())
         calls = self._collector.take_calls()  # after the work, so that a record seldom lacks its call
         self._matcher.add(calls, work)
@@ -129,11 +129,11 @@ class Recorder:
             batch.notes.append(_OVERFLOW)
         self._reported_lost, self._reported_unlogged = lost, unlogged
         if status := usage["fatal_error"]:
-            batch.notes.append(
+            batch.unseen.append(
                 f"CUPTI failed and stopped tracing ({self._subscription.cupti.status_name(status)})."
             )
         if usage["unreadable_buffers"]:
-            batch.notes.append("CUPTI could not read some of its own records.")
+            batch.unseen.append("CUPTI could not read some of its own records.")
 
     def _add_notes(self, batch: Batch, calls: np.ndarray, untimed: bool, final: bool) -> None:
         if failed := calls["result"][np.isin(calls["role"], SYNCS) & (calls["result"] != 0)].tolist():

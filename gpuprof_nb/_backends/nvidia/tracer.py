@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from gpuprof_nb._backends.nvidia.inventory import all_gpus
-from gpuprof_nb._backends.nvidia.libraries import DRIVER, loaded
+from gpuprof_nb._backends.nvidia.libraries import DRIVER, device_uuids, loaded
 from gpuprof_nb._backends.nvidia.recorder import Recorder
 from gpuprof_nb._backends.nvidia.subscription import Subscription
 from gpuprof_nb._backends.protocols import Tracer, UnavailableError, explain
@@ -30,12 +30,16 @@ class CudaTracer(Tracer):
         self._imports = [OnImport(name, self._attach) for name in _FRAMEWORKS]
         self._conflicts = OnOtherProfiler((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
         self._attached: tuple[Subscription, Recorder] | None = None
-        self._is_started = self._has_tried = self._winding_up = self._began_late = False
+        self._is_started = self._has_tried = self._winding_up = self._began_late = self._is_blind = False
         self._failure: str | None = None
 
     @property
     def traces(self) -> str | None:
         return None if self._attached is None else "cuda"
+
+    @property
+    def blind_to(self) -> str | None:
+        return "cuda" if self._is_blind else None
 
     def start(self) -> None:
         with suppress(UnavailableError):  # now, so that the consumer need not wait for it
@@ -72,9 +76,11 @@ class CudaTracer(Tracer):
         batch = Batch() if self._attached is None else self._attached[1].read(forced)
         if self._began_late and batch.commands:
             self._began_late = False
-            batch.notes.append(_LATE)
+            batch.unseen.append(_LATE)
         if self._failure is not None:
             batch.notes.append(self._failure)
+            if not self._is_blind and (driver := loaded(DRIVER)):  # loading it is not yet using it
+                self._is_blind = device_uuids(driver) is not None
         return batch
 
     def empty_reason(self) -> str:

@@ -54,6 +54,7 @@ class TorchProfiler:
         self._is_waiting = False
         self.traces: str | None = None
         self.notes: list[str] = []
+        self.unseen: list[str] = []
 
     def start(self) -> None:
         self._import.start()
@@ -89,7 +90,7 @@ class TorchProfiler:
                 else:
                     self._begin_after_init(found[1])
         except Exception as error:
-            self.notes.append(f"{_CANNOT} {explain(error)}")
+            self.unseen.append(f"{_CANNOT} {explain(error)}")
 
     def _begin_after_init(self, module: Any) -> None:
         """Not as one of torch's queued calls, which run under a lock that the profiler's imports may want."""
@@ -113,11 +114,11 @@ class TorchProfiler:
             return
         try:
             if threading.get_ident() != self._thread:
-                self.notes.append(
+                self.unseen.append(
                     f"{_CANNOT} another thread was the first to use the GPU. Run the cell again."
                 )
             elif torch.autograd.profiler._is_profiler_enabled:
-                self.notes.append(f"{_CANNOT} torch.profiler was running already, and serves one at a time.")
+                self.unseen.append(f"{_CANNOT} torch.profiler was running already, and serves one at a time.")
             else:
                 kinds = torch.profiler.ProfilerActivity
                 profiler = torch.profiler.profile(activities=[kinds.XPU if found[0] == "xpu" else kinds.CUDA])
@@ -127,7 +128,7 @@ class TorchProfiler:
                 self._conflicts.start()
                 self._lines.start()
         except Exception as error:
-            self.notes.append(f"{_CANNOT} {explain(error)}")
+            self.unseen.append(f"{_CANNOT} {explain(error)}")
 
     def _stop(self) -> None:
         self._lines.stop()
@@ -140,5 +141,5 @@ class TorchProfiler:
 
     def _yield(self, other: str) -> None:
         if self.traces:
-            self.notes.append(f"The torch back end stopped when your code started {other}.")
+            self.unseen.append(f"The torch back end stopped when your code started {other}.")
             self._stop()

@@ -80,10 +80,9 @@ class Receiver:
                 self._wake.wait(_HURRIED_PERIOD_S if is_hurried else _COLLECT_PERIOD_S)
                 self._wake.clear()
         except Exception as error:
-            self._aggregator.note(
+            self._aggregator.lose_connection(
                 f"The connection to the cluster ended ({cause(error)}). What the workers had sent is kept."
             )
-            self._aggregator.give_up()
         with suppress(Exception):  # if the client is gone, the scheduler cleans up by itself
             self._closing_since = time.monotonic()
             self._ask("closing")

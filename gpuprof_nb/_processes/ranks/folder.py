@@ -4,9 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
+from gpuprof_nb._model.missing import missing_from, partial_stats
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration
 from gpuprof_nb._model.workers import capital, listed, unused
@@ -14,6 +17,7 @@ from gpuprof_nb._processes.ranks.joining import Rank, joined
 
 _RANK_IN_NAME = re.compile(r"(?:rank[-_. ]?|^(?=[0-9]{1,5}\.))([0-9]{1,9})", re.IGNORECASE)
 _ENDINGS = re.compile(r"(\.pt\.trace)?\.(gpuprof|json)(\.gz)?$", re.IGNORECASE)
+_MOST_NAMED = 8
 _LONGEST_JOB_NS = 86_400 * 10**9  # between the first rank's start and the last one's
 
 
@@ -22,12 +26,40 @@ def read_ranks(folder: Path, paths: list[Path], read: Callable[[Path], Recording
     # The joined profile may have been saved beside its parts.
     found = {path: recording for path, recording in found.items() if recording.workers.empty} or found
     if len(found) == 1:
-        return found.popitem()[1]
+        return _alone(found.popitem()[1])
     try:
         ranks = _ranks(found)
     except ValueError as error:
         raise ValueError(f"cannot load {folder}: {error}") from None
-    return joined(ranks, list(_notes(ranks)))
+    missing, notes = _absent([(_number(path, one), one) for path, one in found.items()])
+    if not missing and not any("world_size" in one.about for one in found.values()):
+        notes = ["The files do not say how many ranks the job had, so its last ones may be missing."]
+    return joined(ranks, [*notes, *_notes(ranks)], missing)
+
+
+def _alone(recording: Recording) -> Recording:
+    """A folder stands for the whole job, even if only one rank's file is left in it."""
+    if len(recording.workers):
+        return recording
+    missing, notes = _absent([(_number(Path(), recording), recording)])
+    stats = recording.stats | partial_stats([*missing, *missing_from(recording)], recording.dropped)
+    return replace(recording, notes=[*notes, *recording.notes], stats=stats)
+
+
+def _absent(present: list[tuple[int | None, Recording]]) -> tuple[list[str], list[str]]:
+    """Which ranks are missing, if any: in a few words, and as a note."""
+    numbers = {number for number, _ in present if number is not None}
+    sizes = [size for _, one in present if type(size := one.about.get("world_size")) is int]
+    size = max([1 + max(numbers, default=0), *sizes])
+    if (count := size - len(present)) <= 0:
+        return [], []
+    total = f"{size:,}" if size in sizes else f"{size:,} or more"
+    note = f"The folder holds {len(present):,} of the job's {total} ranks."
+    if len(numbers) == len(present):
+        firsts = list(islice((str(one) for one in range(size) if one not in numbers), _MOST_NAMED))
+        more = f" and {count - len(firsts):,} more" * (count > len(firsts))
+        note += f" It lacks rank{'s' * (count > 1)} {', '.join(firsts)}{more}."
+    return [f"{count:,} of {total} ranks missing"], [f"{note} To study one rank alone, load its file."]
 
 
 def _listing(paths: list[Path]) -> str:
@@ -93,9 +125,6 @@ def _ranks(found: dict[Path, Recording]) -> list[Rank]:
 
 
 def _notes(ranks: list[Rank]) -> Iterator[str]:
-    sizes = [size for rank in ranks if type(size := rank.recording.about.get("world_size")) is int]
-    if max(sizes, default=0) > len(ranks):
-        yield f"The folder holds {len(ranks):,} of the job's {max(sizes):,} ranks."
     if not _ran_together(ranks):
         yield "At no time were all ranks recording. They may be of different runs, or their clocks differ."
     if any(rank.machine is None or rank.machine != ranks[0].machine for rank in ranks):

@@ -15,9 +15,9 @@ from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, w
 from gpuprof_nb._analysis.progress_series import ProgressSeries
 from gpuprof_nb._analysis.regions import rows_by_id
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, PROGRESS, USER
+from gpuprof_nb._model.missing import ENDS_EARLY, counts_losses, missing_from, partial_stats
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import (
-    PARTIAL,
     RECORDED,
     Recording,
     categories,
@@ -28,6 +28,7 @@ from gpuprof_nb._model.tables import (
     table,
     table_of_rows,
 )
+from gpuprof_nb._model.units import format_count
 from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, attributed, host_label
 
 _DERIVED = [metric.name for metric in (*FROM_COMMANDS, BUFFER_BYTES)]
@@ -46,7 +47,7 @@ class Rank(NamedTuple):
     devices: dict[str, Any]  # by label: what tells the physical device, where the file says
 
 
-def joined(ranks: Sequence[Rank], notes: Sequence[str]) -> Recording:
+def joined(ranks: Sequence[Rank], notes: Sequence[str], missing: Sequence[str]) -> Recording:
     origin_ns, labels = min(rank.origin_ns for rank in ranks), DeviceLabels()
     parts = [_Part(rank, at, origin_ns, ranks[0].machine, labels) for at, rank in enumerate(ranks)]
     tables: dict[str, Any] = {name: _stacked(name, [part.table(name) for part in parts]) for name in RECORDED}
@@ -63,7 +64,7 @@ def joined(ranks: Sequence[Rank], notes: Sequence[str]) -> Recording:
         dropped=dict(dropped),
         notes=[*notes, *attributed([(rank.name, rank.recording.notes) for rank in ranks])],
         stats={"duration_ns": duration_ns, "interval_ns": interval_ns}
-        | ({PARTIAL: True} if any(PARTIAL in part.stats for part in parts) else {}),
+        | partial_stats([*missing, *_missing_within(ranks)], dropped),
         sources={file: source for rank in ranks for file, source in rank.recording.sources.items()},
         main_thread=_JOB_THREAD,
         **_about_devices(parts, ranks[0].recording.about, origin_ns),
@@ -75,6 +76,14 @@ def joined(ranks: Sequence[Rank], notes: Sequence[str]) -> Recording:
         is_users = (plain_tables[name]["device"] == USER).fillna(False).to_numpy(bool) & (name == "samples")
         known[name] = np.where(is_users, known[name], NO_WORKER)
     return with_counter_sums(labelled(replace(recording, **plain_tables), known))
+
+
+def _missing_within(ranks: Sequence[Rank]) -> list[str]:
+    phrases = [phrase for rank in ranks for phrase in missing_from(rank.recording)]
+    # A rank that ends early leaves a hole beside those that go on.
+    if 0 < (count := phrases.count(ENDS_EARLY)) < len(ranks):
+        return [f"{format_count(count, 'rank')} cut short", *(one for one in phrases if one != ENDS_EARLY)]
+    return phrases
 
 
 class _Part:
@@ -154,7 +163,10 @@ def _about_devices(parts: list[_Part], first: dict[str, Any], origin_ns: int) ->
         for device, queues in own.unordered_queues.items():
             unordered.setdefault(label(device), []).extend(map(part.numbering.queue, queues))
     about = {key: value for key, value in first.items() if key in _OF_THE_JOB}
+    about |= {"recorder": p.recording.about["recorder"] for p in parts if not counts_losses(p.recording)}
     about |= {key: value for key, value in (("counter_devices", same), ("roofline", roofline)) if value}
+    sizes = [size for part in parts if type(size := part.recording.about.get("world_size")) is int]
+    about |= {"world_size": max(sizes)} if sizes else {}
     return {
         "device_names": names,
         "host_devices": sorted(on_host),

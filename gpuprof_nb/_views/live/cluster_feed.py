@@ -76,7 +76,7 @@ class ClusterFeed(Feed):
         scene = Scene(
             elapsed_ns=elapsed_ns,
             headline=labels.headline(
-                elapsed_ns, self._command_count, snapshot.dropped, names, snapshot.is_partial
+                elapsed_ns, self._command_count, snapshot.dropped, names, snapshot.missing
             ),
             lanes=lanes,
             look_of=self._look_of,

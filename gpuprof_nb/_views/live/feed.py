@@ -116,7 +116,7 @@ class Feed:
         sampled = [(device, metric) for metric in self._metrics for device in devices[metric.name]]
         scene = Scene(
             elapsed_ns=elapsed_ns,
-            headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped),
+            headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped, (), snapshot.missing),
             lanes=lane_labels(self._lanes.values) + self._reported.lanes,
             look_of=self._look_of,
             site_text=lambda code: _site_text(snapshot.sites[code]),

@@ -37,6 +37,8 @@ class LivePoints:
     def look_of(self, name: int) -> Look:
         if name == REGIONS:
             return labels.REGIONS_LOOK
+        if name == OTHERS:
+            return labels.OTHERS_LOOK
         position = _FIRST_NAME - name
         return labels.region_look(self._point_names[list(self._codes)[position]], position)
 

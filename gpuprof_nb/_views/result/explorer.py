@@ -10,7 +10,8 @@ from gpuprof_nb._analysis.intervals import length
 from gpuprof_nb._analysis.selection import between, on_device
 from gpuprof_nb._analysis.summaries import summary
 from gpuprof_nb._model.metrics import PROGRESS, USER
-from gpuprof_nb._model.tables import PARTIAL, Recording, plain, rows_of
+from gpuprof_nb._model.missing import counts_losses, missing_from
+from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
@@ -46,7 +47,7 @@ class Explorer:
     def headline(self) -> str:
         recording, names = self.recording, self.recording.workers["worker"].tolist()
         facts = recording.duration_ns, len(recording.commands), recording.dropped, names
-        return labels.headline(*facts, is_partial=PARTIAL in recording.stats)
+        return labels.headline(*facts, missing_from(recording), counts_losses(recording))
 
     @cached_property
     def workers(self) -> list[list[str]]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.progress_series import DEEPEST
 from gpuprof_nb._analysis.regions import parent_rows
@@ -36,7 +37,7 @@ _FIXED_LOOKS = {
     WAITS: labels.WAIT_LOOK,
     BUILDS: ("compilation", labels.BUILD_COLOUR),
     REGIONS: labels.REGIONS_LOOK,
-    OTHERS: ("other commands", labels.MINOR_COLOUR),
+    OTHERS: labels.OTHERS_LOOK,
 }
 
 
@@ -166,18 +167,32 @@ class Timeline:
             self._grouped(rows, same), same, self._sites(rows), starts, ends, np.full(len(rows), MISSING)
         )
 
+    def _known_until(self, rows: pd.DataFrame) -> np.ndarray:
+        """The end of the profile, or of what is known of each row's worker."""
+        recording = self._recording
+        ends = plain(recording.workers["end_ns"])[positions(rows)] if len(recording.workers) else None
+        return np.asarray(recording.duration_ns if ends is None else np.minimum(ends, recording.duration_ns))
+
     def _region_spans(self, regions: pd.DataFrame) -> Spans:
         if regions.empty:
             return Spans.none()
         depths, ends, none = _depths(regions), plain(regions["end_ns"]), np.full(len(regions), -1)
+        starts = plain(regions["start_ns"])
         name, firsts = codes_of(regions["name"])
         for code, (text,) in enumerate(rows_of(regions[["name"]].iloc[firsts])):
             self._looks[len(self.names) + code] = labels.region_look(text or "region", code)
+        unended = np.flatnonzero(ends == MISSING)
+        open_codes, among_open = np.unique(name[unended], return_inverse=True)
+        for extra, code in enumerate(open_codes.tolist(), len(self.names) + len(firsts)):
+            text, colour = self._looks[len(self.names) + code]
+            self._looks[extra] = f"{text} (not ended)", colour
+        name[unended] = len(firsts) + among_open
+        ends = np.where(ends == MISSING, np.maximum(self._known_until(regions), starts), ends)
         deepest = min(int(depths.max()), DEEPEST - 1)
         self.lanes += region_lanes(deepest + 1)
         lanes = self._grouped(regions, REGIONS - depths)
-        spans = Spans(lanes, name + len(self.names), none, plain(regions["start_ns"]), ends, none)
-        spans = spans.take((depths <= deepest) & (ends != MISSING))
+        spans = Spans(lanes, name + len(self.names), none, starts, ends, none)
+        spans = spans.take(depths <= deepest)
         totals = np.bincount(spans.name, spans.end - spans.start)
         self._kept += [code for code in np.argsort(-totals)[:_KEPT_REGIONS].tolist() if totals[code] > 0]
         return spans

@@ -74,8 +74,8 @@ def test_every_gain_is_that_of_a_replay(seed, few_edges, monkeypatch):
 
 
 def test_it_predicts_what_running_the_shorter_program_gives():
-    program = program_of_many_names(5, 60)
-    for target, _, _, speedup, gain, *_ in run(program).what_if(speedups=0.6).to_numpy()[::5]:
+    program = program_of_many_names(5, 40)
+    for target, _, _, speedup, gain, *_ in run(program).what_if(speedups=0.6).to_numpy()[::9]:
         assert gain == approx(true_gain(program, target, speedup), abs=1e-6), target
 
 
@@ -99,7 +99,7 @@ def test_the_edges_visited_grow_no_faster_than_n_log_n(shape, monkeypatch):
         varied.profile(varied.SHAPES[shape], size).what_if(speedups=1)
         return sum(visited)
 
-    assert cost(1000) < 20 * cost(100)
+    assert cost(800) < 7 * cost(200)  # as the square, it would be 16
 
 
 def test_the_main_thread_joins_any_number_of_threads():

@@ -104,9 +104,10 @@ def profiled(metrics, awaited="GPU_UTIL", count=5):
 
 
 def per_sample(profile, metric, device="amd:0"):
-    """A rate, times the length of its interval."""
+    """What the stand-in counts at each read. An interval holds several if a slow read was repeated."""
     rows = profile.samples.query("metric == @metric and device == @device")
-    return rows["value"].to_numpy()[1:] * np.diff(rows["time_ns"]) / 1e9
+    rises = rows["value"].to_numpy()[1:] * np.diff(rows["time_ns"]) / 1e9
+    return np.gcd.reduce(np.rint(1000 * rises).astype(int)) / 1000
 
 
 def reason(profile, metric, device="amd:0"):
@@ -133,7 +134,7 @@ def test_every_release_gives_each_counter_reduced_in_its_own_way(machine, monkey
         else:
             assert set(values(profile, metric).round(9)) == {expected}, metric
     for metric, expected in PER_SAMPLE.items():
-        assert set(per_sample(profile, metric).round(3)) == {expected}, metric
+        assert per_sample(profile, metric) == expected, metric
     assert "does not have it for gfx90a" in reason(profile, "SQ_INSTS_SALU")
     assert "name it without them" in reason(profile, "L2CacheHit")
     assert noted(profile, "Left out on amd:0: L2CacheHit.")
@@ -238,8 +239,8 @@ def test_a_formula_that_is_not_understood_is_refused(expression):
 def test_each_card_has_its_own_counters_and_partitions_add_up(machine):
     write_topology(machine.root, SECOND, "0000:c1:00.1", FIRST)
     profile = profiled("occupancy", count=10)
-    assert set(per_sample(profile, "SQ_WAVES", "amd:0").round(3)) == {3 * 50}
-    assert set(per_sample(profile, "SQ_WAVES", "amd:1").round(3)) == {(1 + 2) * 50}
+    assert per_sample(profile, "SQ_WAVES", "amd:0") == 3 * 50
+    assert per_sample(profile, "SQ_WAVES", "amd:1") == (1 + 2) * 50
     assert set(values(profile, "OccupancyPercent")) == {25}
     assert set(profile.metrics["resolution_ns"]) == {15 * 10**6}
 

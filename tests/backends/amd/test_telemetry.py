@@ -57,7 +57,9 @@ def opened(*names):
 
 
 def readings():
-    return {name: one.read()[0] for name, one in opened().items() if not isinstance(one, Absent)}
+    """Each source's second value."""
+    sources = {name: one for name, one in opened().items() if not isinstance(one, Absent)}
+    return {name: [*one.read(), *one.read()][1] for name, one in sources.items()}
 
 
 def await_samples(session, metric, count=1):
@@ -151,6 +153,12 @@ def test_a_reset_leaves_a_gap_even_at_the_start(root, failing, error):
     assert power.read() == [120.5]
     [gap] = power.afterword()
     assert gap.metrics == () and "device.power of amd:0 lacks 1 sample" in gap.note
+
+
+def test_a_share_of_the_time_before_the_profile_is_no_sample(root):
+    write_card(root, FIRST)
+    busy = opened()["device.utilization"]
+    assert math.isnan(busy.read()[0]) and busy.read() == [42]
 
 
 @pytest.mark.parametrize("content", ["", "N/A", 65535, -1])

@@ -73,6 +73,9 @@ class Recorder:
     def note(self, sentence: str) -> None:
         self.batch.notes.append(sentence)
 
+    def note_unseen(self, sentence: str) -> None:
+        self.batch.unseen.append(sentence)
+
     def lose_command(self, sentence: str) -> None:
         self.note(sentence)
         self.batch.lost["commands"] = self.batch.lost.get("commands", 0) + 1

@@ -93,7 +93,7 @@ class Shared:
             self.serialised_kinds = self.runtime.serialised_kinds()
         except Exception as error:
             self.failure = f"hip-python's calls were not traced: {explain(error)}"
-            self.add(Recorder.note, self.failure)
+            self.add(Recorder.note_unseen, self.failure)
         else:
             self._recorder.timing.elapsed = self.runtime.elapsed
             self.is_loaded = True

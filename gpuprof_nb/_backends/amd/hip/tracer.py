@@ -53,7 +53,7 @@ class HipTracer(Tracer):
     def poll(self, closing: bool) -> Batch:
         batch = Batch() if (hooks := self._hooks) is None else hooks.poll()
         if self._failure:
-            batch.notes.append(self._failure)
+            batch.unseen.append(self._failure)
         return batch
 
     def empty_reason(self) -> str:

@@ -1,0 +1,67 @@
+"""What a profile does not know, and so what may be claimed from it.
+
+Whoever finds that work is missing says so twice: in a note, and in a few words that go into
+`stats["partial"]` and the heading. Analyses and views ask here, and do not judge for themselves.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from gpuprof_nb._model.tables import PARTIAL, Recording
+from gpuprof_nb._model.units import format_count
+from gpuprof_nb._model.workers import NOTEBOOK
+
+UNTRACED = "some work was not traced"
+DROPPED = "records were dropped"
+CUT = "recording stopped early"
+# A journal's. Unlike the others, it leaves the time that is recorded whole.
+ENDS_EARLY = "the run's end is missing"
+_WORK = ("commands", "waits")  # without a sample, all work is still known
+_MOST_TOLD = 3
+
+
+def partial_stats(missing: Iterable[str], dropped: Mapping[str, int]) -> dict[str, Any]:
+    """The entry of `stats`, or none."""
+    phrases = [*missing, *[DROPPED] * any(dropped.get(what) for what in _WORK)]
+    return {PARTIAL: list(dict.fromkeys(phrases))} if phrases else {}
+
+
+def missing_from(recording: Recording) -> list[str]:
+    """Unless this is empty, a time with no recorded work is not known to be idle."""
+    said = recording.stats.get(PARTIAL) or []
+    # Early files say only that they are partial.
+    phrases = [*map(str, said)] if isinstance(said, list) else [ENDS_EARLY]
+    return list(partial_stats(phrases, recording.dropped).get(PARTIAL, ()))
+
+
+def has_holes(missing: Iterable[str]) -> bool:
+    """Whether work is missing from within the recorded time."""
+    return any(phrase != ENDS_EARLY for phrase in missing)
+
+
+def is_of_ranks(recording: Recording) -> bool:
+    """Whether its processes recorded each by itself, with no notebook to watch over them."""
+    return len(recording.workers) > 0 and NOTEBOOK not in set(recording.workers["worker"])
+
+
+def counts_losses(recording: Recording) -> bool:
+    """Another profiler need not say what it lost, and a job of unknown size may lack its last ranks."""
+    is_ours = recording.about.get("recorder", "gpuprof_nb") == "gpuprof_nb"
+    return bool(is_ours and ("world_size" in recording.about or not is_of_ranks(recording)))
+
+
+def lost_counts(dropped: Mapping[str, int]) -> list[str]:
+    return [format_count(count, what.removesuffix("s")) for what, count in dropped.items() if count]
+
+
+def losses_text(dropped: Mapping[str, int], missing: Sequence[str], are_counted: bool = True) -> str:
+    """For a heading.
+
+    >>> losses_text({"commands": 2}, [DROPPED, "rank 1 is missing"])
+    '2 commands lost · partial: rank 1 is missing'
+    """
+    lost = ", ".join(lost_counts(dropped))
+    parts = [f"{lost} lost"] if lost else []
+    if told := [phrase[:200] for phrase in missing if phrase != DROPPED or not lost]:
+        parts.append(f"partial: {', '.join(told[:_MOST_TOLD])}{' and more' * (len(told) > _MOST_TOLD)}")
+    return " · ".join(parts) or ("nothing lost" if are_counted else "losses unknown")

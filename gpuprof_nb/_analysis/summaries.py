@@ -27,7 +27,8 @@ def summary(commands: pd.DataFrame) -> pd.DataFrame:
     return table_of_rows("summary", rows)
 
 
-def utilization(commands: pd.DataFrame) -> pd.DataFrame:
+def utilization(commands: pd.DataFrame, is_whole: bool) -> pd.DataFrame:
+    """Unless `is_whole`, a missing command may have filled any gap."""
     rows: list[tuple[object, ...]] = []
     for device, own in commands[["device", "kind", "start_ns", "end_ns"]].groupby("device", observed=True):
         timed = own[own["end_ns"].notna()]
@@ -40,7 +41,7 @@ def utilization(commands: pd.DataFrame) -> pd.DataFrame:
         by_kind = (
             int((ends - starts)[(timed["kind"] == kind).to_numpy()].sum()) for kind in ("kernel", "copy")
         )
-        rows.append((device, span, busy, span - busy, *by_kind))
+        rows.append((device, span, busy, span - busy if is_whole else None, *by_kind))
     return table_of_rows("utilization", rows)
 
 

@@ -18,6 +18,7 @@ from gpuprof_nb._analysis.progress_table import progress_table
 from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
 from gpuprof_nb._backends.machine import device_identity
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric, select_metrics
+from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._model.workers import HOST
@@ -103,7 +104,7 @@ class Profile:
 
     def utilization(self) -> pd.DataFrame:
         """How each device spent the time from its first command's start to its last one's end."""
-        return summaries.utilization(self._recording.commands)
+        return summaries.utilization(self._recording.commands, not has_holes(missing_from(self._recording)))
 
     def by_line(self) -> pd.DataFrame:
         """Device time, launches, bytes copied and host waiting for each line of code, the largest first."""

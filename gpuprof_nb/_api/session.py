@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -82,6 +83,10 @@ class Session:
 
     def start(self) -> Self:
         """Start recording. A running session goes on; a stopped one begins a new profile."""
+        return self._start(lambda running: None)
+
+    def _start(self, set_up: Callable[[Running], None]) -> Self:
+        """A front end does its own start-up in `set_up`, which comes before the clock starts."""
         running = None
         try:
             with Held(), self._lock:
@@ -92,17 +97,20 @@ class Session:
                         self._destination = self._new_destination(self._save_path, own_rank, self._note_file)
                         self._journal = self._destination.begin(self._sources)
                     running = self._new_running()
-                    running.start()
-                    for note in self._file_notes:
-                        running.store.note(note)
-                    if self._journal is not None:
-                        running.keep_journal(self._journal)
+                    running.start(partial(self._set_up, running, set_up))
                     self._running = running
         except BaseException:
             if running is not None:
                 self._undo_start(running)
             raise
         return self
+
+    def _set_up(self, running: Running, front_end: Callable[[Running], None]) -> None:
+        for note in self._file_notes:
+            running.store.note(note)
+        if self._journal is not None:
+            running.keep_journal(self._journal)
+        front_end(running)
 
     def _note_file(self, note: str) -> None:
         self._file_notes.append(note)
@@ -154,7 +162,8 @@ class Session:
 
     def _stop(self, interrupted: bool, error: BaseException | None = None) -> Profile:
         global _newest
-        running = self._running
+        if (running := self._running) is not None:
+            running.stop_clock()
         if running is not None and running.pid != os.getpid():
             self._running = None  # a forked child leaves the `with` block; the session is its parent's
             self._final = Profile(running.recording())

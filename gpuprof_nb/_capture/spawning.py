@@ -59,7 +59,7 @@ def spawn(command: Sequence[str], environment: Mapping[str, str], descriptors: S
         return
     actions = [(os.POSIX_SPAWN_DUP2, *copy) for copy in copies]
     blocked = signal.valid_signals()
-    child = os.posix_spawn(command[0], command, environment, file_actions=actions, setsigmask=blocked)
+    child = os.posix_spawn(command[0], [*command], environment, file_actions=actions, setsigmask=blocked)
     with suppress(ChildProcessError):  # SIGCHLD is ignored, or the user's wait came first
         os.waitpid(child, 0)
 

@@ -11,10 +11,8 @@ from gpuprof_nb._model.tables import PARTIAL, Recording
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._model.workers import NOTEBOOK
 
-UNTRACED = "some work was not traced"
 DROPPED = "records were dropped"
-CUT = "recording stopped early"
-# A journal's. Unlike the others, it leaves the time that is recorded whole.
+# A journal's. Unlike all other phrases, it leaves the time that is recorded whole.
 ENDS_EARLY = "the run's end is missing"
 _WORK = ("commands", "waits")  # without a sample, all work is still known
 _MOST_TOLD = 3

@@ -23,7 +23,6 @@ from gpuprof_nb._capture.sources import label_of, source_of
 from gpuprof_nb._capture.versions import versions
 from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
-from gpuprof_nb._model.missing import UNTRACED
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._sampler.client import SamplerClient, Subscription
@@ -31,7 +30,7 @@ from gpuprof_nb._session.external_trace import merge
 from gpuprof_nb._session.pipeline import Pipeline, shared_pipeline
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._store.batch import Catalog
-from gpuprof_nb._store.store import Snapshot, Store
+from gpuprof_nb._store.store import UNTRACED, Snapshot, Store
 
 # How long the stop waits for commands in flight when the user has asked to be let out.
 INTERRUPTED_TIMEOUT_S = 0.5
@@ -63,7 +62,7 @@ class Running:
         self._covered: set[str | None] = set()  # the interfaces that an external profiler has traced
 
     def start(self, set_up: Callable[[], object] = lambda: None) -> None:
-        """`set_up` is the caller's own start-up, such as `watch` and `keep_journal`. The clock starts last."""
+        """The clock starts last, after the caller's own `set_up`, such as `watch` and `keep_journal`."""
         # Each release is registered before its acquire, so that an interrupt cannot fall between them.
         self._held.callback(shared_pipeline().release, self)
         pipeline = self._pipeline = shared_pipeline().acquire(self)

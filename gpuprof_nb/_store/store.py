@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._model.metrics import Metric, Series
-from gpuprof_nb._model.missing import CUT, UNTRACED
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
 from gpuprof_nb._model.units import format_duration
 from gpuprof_nb._store.batch import LAYOUT, Batch, Catalog, Columns
 from gpuprof_nb._store.spill import BUDGET_VARIABLE, BlockStore, machine_memory
 from gpuprof_nb._store.table import Frozen, Table
 
+UNTRACED = "some work was not traced"
 # What a row of each table is counted as when it is lost.
 _COUNTED = {"commands": "commands", "waits": "waits", "samples": "samples", "counters": "samples"}
 # While the public tables and their view are being made. A command has a row of timings too.
@@ -270,7 +270,7 @@ class Store:
             self.note_unseen(
                 f"Recording stopped at {format_duration(self._cut_ns)}: {cause}. "
                 f"Later commands, waits and samples are counted as lost. {cure}",
-                CUT,
+                "recording stopped early",
             )
 
     def _turn_away(self, tables: dict[str, Columns]) -> None:

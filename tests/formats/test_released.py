@@ -27,7 +27,10 @@ def assert_holds(recording, expected):
         if hasattr(found, "columns"):
             found = {column: [row[0] for row in rows_of(found[[column]])] for column in wanted}
         elif field in ("stats", "about"):
-            found = {key: found[key] for key in wanted}
+            # `partial` was True, and now says what is missing.
+            found = {key: bool(found[key]) if key == "partial" else found[key] for key in wanted}
+        elif field == "sources":
+            found = {file: (source.label, source.text) for file, source in found.items()}
         assert as_json(found) == wanted, field
 
 

@@ -28,12 +28,13 @@ def test_a_shared_gpu_has_one_series_which_passes_on_when_its_reader_dies():
     first.send(35)
     cluster.lose("a", 36)
     second.power([33, 40, 50], 200)
+    second.kernel(45, 48)
     profile = cluster.profile(50)
     assert series(profile, "device.power") == {10: 100, 20: 100, 30: 100, 40: 200, 50: 200}
-    assert series(profile, "device.busy") == {10: 100, 20: 100, 30: 100, 40: 0, 50: 0}
+    assert series(profile, "device.busy") == {10: 100, 20: 100, 30: 100, 40: 0, 50: 30}
     assert series(profile, "device.buffer_bytes")[20] == 300
-    assert series(profile, "device.queue_depth")[50] == 0
-    assert cells(profile.utilization(), "device", "busy_ns", "kernel_ns") == [("gpu:0", 30 * MS, 40 * MS)]
+    assert series(profile, "device.queue_depth")[50] == 0.3
+    assert cells(profile.utilization(), "device", "busy_ns", "kernel_ns") == [("gpu:0", 33 * MS, 43 * MS)]
     assert profile.metrics["metric"].is_unique
 
 
@@ -43,9 +44,10 @@ def test_devices_that_workers_call_the_same_stay_apart_and_end_with_their_worker
         worker.kernel(0, 10)
         worker.send(20, behind={"commands": 7})
     cluster.lose("b", 25)
+    cluster.workers[0].kernel(90, 100)
     profile = cluster.profile(100)
     busy = profile.samples.query("metric == 'device.busy'").groupby(["device", "worker"], observed=True)
-    assert busy["time_ns"].max().to_dict() == {("gpu:0", "a"): 100 * MS, ("gpu:0 (2)", "b"): 30 * MS}
+    assert busy["time_ns"].max().to_dict() == {("gpu:0", "a"): 100 * MS, ("gpu:0 (2)", "b"): 10 * MS}
     assert profile.dropped["commands"] == 7
 
 

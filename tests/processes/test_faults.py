@@ -52,10 +52,12 @@ def test_a_killed_worker_keeps_what_it_sent_and_its_successor_joins(client, tmp_
         "Worker 1 died",
         "Worker 1 restarted",
     ]
-    assert repr(profile).splitlines()[0].endswith("9 commands · partial")
+    assert repr(profile).splitlines()[0].endswith("9 commands · partial: 1 worker cut short")
     workers = profile.by_worker().set_index("worker")
     assert 0 < workers.loc["1", "end_ns"] < workers.loc["1 (2)", "start_ns"]
-    assert ("Best target" in repr(profile), len(profile.what_if()) > 0) == (True, True)
+    assert "Best target: unknown" in repr(profile)
+    with pytest.raises(ValueError, match=r"this profile is partial \(1 worker cut short\)"):
+        profile.what_if()
     eventually(lambda: is_clean(client))
 
 

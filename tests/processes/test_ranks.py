@@ -42,12 +42,13 @@ def job(any_opencl, tmp_path_factory):
     with ExitStack() as stack:
         command = [sys.executable, "-m", "gpuprof_nb", "run", "--quiet", script, folder]
         environment = {name: value for name, value in os.environ.items() if name != "RANK"}
+        environment |= {"OMPI_COMM_WORLD_SIZE": "3", "PYTHONPATH": str(ROOT)}
         ranks = [
             stack.enter_context(
                 subprocess.Popen(
                     command,
                     cwd=folder,
-                    env=environment | {"OMPI_COMM_WORLD_RANK": str(rank), "PYTHONPATH": str(ROOT)},
+                    env=environment | {"OMPI_COMM_WORLD_RANK": str(rank)},
                     stderr=subprocess.DEVNULL,
                 )
             )
@@ -153,7 +154,7 @@ def test_torch_traces_join_by_their_ranks_and_the_straggler_is_not_the_one_in_th
     assert finding.evidence.startswith(
         "On rank 6, the kernel gemm took a median of 9 ms over 5 runs, against 3 ms"
     )
-    assert finding.at_stake_ns == 30 * MS
+    assert finding.at_stake_ns is pd.NA  # a missing rank may have been slower still
     profile.export(tmp_path / "page.html")
 
 

@@ -97,7 +97,7 @@ def test_the_device_and_the_host_that_all_share_count_once(profile):
 
 
 def test_it_saves_loads_exports_and_compares_whole(profile, tmp_path):
-    profile.save(path := tmp_path / "cluster.gpuprof")
+    profile.save(path := tmp_path / "cluster.gpuprof", sources=True)
     loaded = gp.load(path)
     for name in TABLES:
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(profile, name), obj=name)

@@ -145,4 +145,4 @@ class Contraction:
             if first < end:
                 way[change[first:end]] += extra[first:end]
             np.minimum(reach[later], way, out=reach[later])
-        return reach[-1].copy()
+        return np.array(reach[-1])

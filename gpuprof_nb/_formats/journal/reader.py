@@ -15,9 +15,10 @@ from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal.frames import ChecksumError, Entry, entries, fingerprint
 from gpuprof_nb._formats.journal.writer import GROWING
 from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._model.missing import ENDS_EARLY
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import Site, Source, Unfinished
-from gpuprof_nb._model.tables import PARTIAL, Recording
+from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import Worker
 from gpuprof_nb._store.batch import LAYOUT
@@ -91,7 +92,7 @@ class Journalled:
             snapshot, state = self._snapshot(), self._state
             metrics = [Metric(*metric) for metric in state["metrics"]]
             known = {field: state[field] for field in ("why_absent", "about", "main_thread", "file")}
-            run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={PARTIAL: True}, **known)
+            run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={}, **known)
             self._check_span(snapshot, run)
             recording = with_sources(assemble_any(snapshot, run), run, self._sources.__getitem__)
             file.check_fields(recording)
@@ -138,6 +139,7 @@ class Journalled:
             cells=[],
             cut_ns=state["cut_ns"],
             memory={},
+            missing=[ENDS_EARLY, *map(str, state.get("missing", ()))],
             **{field: state[field] for field in as_they_are},
         )
         if "workers" not in state:

@@ -32,7 +32,7 @@ from gpuprof_nb._store.store import Snapshot
 # Fields of a snapshot: those that are written again when they change, and the lists that only grow.
 _CHANGING = (
     *("polled", "unfinished", "as_of_ns", "device_names", "counter_devices", "clock_uncertainty_ns"),
-    *("dropped", "notes", "cut_ns"),
+    *("dropped", "notes", "missing", "cut_ns"),
 )
 GROWING = ("series_keys", "point_names", "counters")
 _SYNC_PERIOD_S = 5.0

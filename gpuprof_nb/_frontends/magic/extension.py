@@ -67,11 +67,10 @@ class _Profiling:
             self._session._tell = lambda note: None  # the result shows it
 
     def start(self) -> None:
-        # The view's set-up comes first, so that it is no part of the profile.
-        live = self._live and self._output is not None and self._output.open_live()
-        running = self._session.start()._running
-        if live and self._output is not None and running is not None:
-            running.watch(self._output.follow(running.metrics, running.interval_ns))
+        if self._live and (output := self._output) is not None and output.open_live():
+            self._session._start(lambda new: new.watch(output.follow(new.metrics, new.interval_ns)))
+        else:
+            self._session.start()
 
     def finish(self, interrupted: bool, error: BaseException | None) -> None:
         try:

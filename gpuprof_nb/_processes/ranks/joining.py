@@ -163,7 +163,8 @@ def _about_devices(parts: list[_Part], first: dict[str, Any], origin_ns: int) ->
         for device, queues in own.unordered_queues.items():
             unordered.setdefault(label(device), []).extend(map(part.numbering.queue, queues))
     about = {key: value for key, value in first.items() if key in _OF_THE_JOB}
-    about |= {"recorder": p.recording.about["recorder"] for p in parts if not counts_losses(p.recording)}
+    if foreign := [part.recording for part in parts if not counts_losses(part.recording)]:
+        about["recorder"] = foreign[0].about["recorder"]
     about |= {key: value for key, value in (("counter_devices", same), ("roofline", roofline)) if value}
     sizes = [size for part in parts if type(size := part.recording.about.get("world_size")) is int]
     about |= {"world_size": max(sizes)} if sizes else {}

@@ -10,7 +10,7 @@ from gpuprof_nb._api.jobs import stale_files
 from gpuprof_nb._formats import file, neighbours
 from gpuprof_nb._formats.journal.frames import is_journal, journals_of
 from gpuprof_nb._formats.journal.reader import Journalled
-from gpuprof_nb._formats.writing import expanded
+from gpuprof_nb._formats.writing import expanded, real
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._processes.ranks.folder import read_ranks
@@ -22,14 +22,14 @@ def load_any(path: str | os.PathLike[str]) -> Recording:
         raise FileNotFoundError(f"there is no file or folder {os.fspath(path)!r}")
     if found.is_dir():
         return _read_folder(found)
-    shared = neighbours.real(found)
+    shared = real(found)
     if ranks := neighbours.rank_files(shared):
         return _read_job(found, [shared] * (shared.exists() or bool(journals_of(shared))) + ranks)
     return _read_latest(found)
 
 
 def has_data(path: Path) -> bool:
-    return path.exists() or bool(journals_of(path) or neighbours.rank_files(neighbours.real(path)))
+    return path.exists() or bool(journals_of(path) or neighbours.rank_files(real(path)))
 
 
 def _read_latest(path: Path) -> Recording:

@@ -131,17 +131,23 @@ def begin() -> None:
     for file in _known.keys() - states.keys():
         del _known[file]
     _checked.clear()
-    whole = {file: one for file, one in _known.items() if one.codes is None and one.text}
-    edited = {file for file, one in whole.items() if one.state.stamp != states[file].stamp}
-    codes = alive(edited) if edited else {}
-    for file, one in whole.items():
-        if file not in edited:
-            _known[file] = one._replace(state=states[file])
-        if file not in edited or _still_holds(one, states[file], codes.get(file, [])):
-            states[file] = states[file]._replace(stamp=None)
+    current = _carry_over(states)
     # Read now, a file keeps its text if it is edited during the profile.
     ahead = set(list(states)[-_MOST_READ_AHEAD:])
-    _look({file: one for file, one in states.items() if one.stamp and (_is_new(one) or file in ahead)})
+    unread = {file: one for file, one in states.items() if one.stamp and file not in current}
+    _look({file: one for file, one in unread.items() if _is_new(one) or file in ahead})
+
+
+def _carry_over(states: dict[str, _State]) -> set[str]:
+    """The files whose text from an earlier profile still holds: unchanged, or edited and not reloaded."""
+    whole = {file: one for file, one in _known.items() if one.codes is None and one.text}
+    edited = {file for file, one in whole.items() if one.state.stamp != states[file].stamp}
+    for file in whole.keys() - edited:
+        _known[file] = whole[file]._replace(state=states[file])
+    codes = alive(edited) if edited else {}
+    return whole.keys() - {
+        file for file in edited if not _still_holds(whole[file], states[file], codes.get(file, []))
+    }
 
 
 def text_of(file: str, is_final: bool = True) -> str | None:

@@ -7,7 +7,7 @@ import sys
 import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType
@@ -100,5 +100,14 @@ def lines_that_ran(text: str, codes: Collection[CodeType]) -> str | None:
         first = code.co_firstlineno if code.co_firstlineno in places else next(iter(places), 0)
         for number in {number for _, _, number in code.co_lines() if number}:
             claims[number].add(places[first][number - code.co_firstlineno + first - 1] if places else "")
-    sure = {number: texts.pop() for number, texts in claims.items() if len(texts) == 1}
+    return agreed_text(claims)
+
+
+def agreed_text(claims: Mapping[int, Collection[str]]) -> str | None:
+    """Given the texts that each line may have: those with just one, each at its number.
+
+    >>> agreed_text({1: {"a()", "b()"}, 2: {"c()"}})
+    '\\nc()'
+    """
+    sure = {number: next(iter(texts)) for number, texts in claims.items() if len(texts) == 1}
     return "\n".join(sure.get(n, "") for n in range(1, max(sure, default=0) + 1)).rstrip("\n") or None

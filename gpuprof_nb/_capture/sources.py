@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from gpuprof_nb._capture import file_texts
+from gpuprof_nb._capture.loaded_code import agreed_text
 from gpuprof_nb._model.records import Source
 
 # By file and then by process: the text that ran in each of a cluster's processes.
@@ -75,8 +76,8 @@ def _is_in_memory(file: str) -> bool:
 def _agreed(texts: set[str | None]) -> str | None:
     if len(texts) == 1:
         return texts.pop()
-    versions = zip_longest(*((text or "").split("\n") for text in texts))
-    return "\n".join(lines[0] if len(set(lines)) == 1 else "" for lines in versions).rstrip("\n") or None
+    lines = zip_longest(*((text or "").split("\n") for text in texts), fillvalue="")
+    return agreed_text(dict(enumerate(map(set, lines), 1)))
 
 
 def source_of(file: str, is_final: bool = True) -> Source:

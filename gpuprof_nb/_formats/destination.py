@@ -14,10 +14,9 @@ from gpuprof_nb._formats import file, neighbours
 from gpuprof_nb._formats.journal.frames import fingerprint, journals_of
 from gpuprof_nb._formats.journal.reader import Journalled
 from gpuprof_nb._formats.journal.writer import Journal
-from gpuprof_nb._formats.keeping import Keeper
-from gpuprof_nb._formats.neighbours import CRASHED, EARLIER, FAILED
+from gpuprof_nb._formats.keeping import CRASHED, EARLIER, FAILED, Keeper
 from gpuprof_nb._formats.replacing import PROFILE, check_replaceable, holds
-from gpuprof_nb._formats.writing import check_writable, expanded, locked, naming, temporary_beside
+from gpuprof_nb._formats.writing import check_writable, locked, naming, real, temporary_beside
 from gpuprof_nb._model.tables import Recording
 
 # Keys of `about`: that the code ended in an error, and when this rank's run before was last written.
@@ -54,7 +53,7 @@ class Destination:
 
     def __init__(self, path: Path, rank: int | None) -> None:
         self._given, self._rank = path, rank
-        self.path = neighbours.real(expanded(path))
+        self.path = real(path)
         self._own = neighbours.of_rank(self.path, rank)
 
     def check(self) -> None:
@@ -70,24 +69,26 @@ class Destination:
             for earlier in (self.path, self._own):
                 with suppress(OSError):
                     shutil.copymode(earlier, new)
-            self._write(recording, new)
+            with locked(self.path):  # first, so that the new file says where the earlier one went
+                notes = self._make_room(recording)
+            file.save(replace(recording, notes=[*notes, *recording.notes]), new)
             with locked(self.path):
                 self.check()
-                return self._put(new, recording)
+                self._make_room(recording)  # another session may have saved meanwhile
+                return self._put(new)
 
-    def _write(self, recording: Recording, new: Path) -> None:
-        file.save(recording, new)
+    def _make_room(self, recording: Recording) -> list[str]:
+        """Move aside what is worth keeping, and return notes that say where it went."""
+        return []
 
-    def _put(self, new: Path, recording: Recording) -> Path:
+    def _put(self, new: Path) -> Path:
         if self._rank is None:
             return new.replace(self.path)
         # A rank that has the path to itself uses it as given. It gives way once another rank comes.
-        there = _saved(self.path)
-        is_anothers = there is not None and there.rank not in (None, self._rank)
-        if there is not None and is_anothers:
-            theirs = neighbours.of_rank(self.path, there.rank)
-            if not theirs.exists():
-                self.path.rename(theirs)
+        other = (_saved(self.path) or _Saved()).rank
+        is_anothers = other not in (None, self._rank)
+        if is_anothers and not (theirs := neighbours.of_rank(self.path, other)).exists():
+            self.path.rename(theirs)
         is_shared = is_anothers or set(neighbours.rank_files(self.path)) - {self._own}
         target = new.replace(self._own if is_shared else self.path)
         for earlier in self._replaced():
@@ -157,15 +158,6 @@ class SessionDestination(Destination):
             path.unlink(missing_ok=True)
             raise
         return path
-
-    def _write(self, recording: Recording, new: Path) -> None:
-        with locked(self.path):  # first, so that the new file says where the earlier one went
-            notes = self._make_room(recording)
-        super()._write(replace(recording, notes=[*notes, *recording.notes]), new)
-
-    def _put(self, new: Path, recording: Recording) -> Path:
-        self._make_room(recording)  # another session may have saved meanwhile
-        return super()._put(new, recording)
 
     def _make_room(self, recording: Recording) -> list[str]:
         notes: list[str] = []

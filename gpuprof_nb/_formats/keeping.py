@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuprof_nb._formats.journal.frames import is_journal
-from gpuprof_nb._formats.neighbours import CRASHED, EARLIER, FAILED, kept_files, kept_name
+from gpuprof_nb._formats.neighbours import kept_names
 from gpuprof_nb._formats.replacing import PROFILE, holds
 
+EARLIER, FAILED, CRASHED = "earlier", "failed", "crashed"
 _WORDS = {
     EARLIER: "The earlier profile",
     FAILED: "The profile of an earlier run that failed",
@@ -25,16 +26,20 @@ class Keeper:
 
     def keep(self, file: Path, outcome: str, rank: int | None) -> str:
         """Move `file` to a name of its own, and return a note that tells it."""
-        number = max(kept_files(self._path, outcome, rank), default=0) + 1
-        kept = file.rename(kept_name(self._path, outcome, number, rank))
+        kept = file.rename(self._names(outcome, rank)[1])
         self._moved.add(kept)
         self._prune(outcome, rank)
         others = [one.name for kind in _WORDS for one in self._kept(kind, rank) if one != kept]
         also = f" Also kept: {', '.join(others)}." if others else ""
         return f"{_WORDS[outcome]} is kept as {kept.name}.{also}"
 
+    def _names(self, outcome: str, rank: int | None) -> tuple[list[Path], Path]:
+        ending = f".rank{rank}" * (rank is not None) + ".gpuprof" + ".journal" * (outcome == CRASHED)
+        return kept_names(self._path, outcome, ending)
+
     def _kept(self, outcome: str, rank: int | None) -> list[Path]:
-        files = kept_files(self._path, outcome, rank).values()
+        """A file of the user's may have such a name too."""
+        files, _ = self._names(outcome, rank)
         return [one for one in files if (is_journal(one) if outcome == CRASHED else holds(one, PROFILE))]
 
     def _prune(self, outcome: str, rank: int | None) -> None:

@@ -12,14 +12,11 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-EARLIER, FAILED, CRASHED = "earlier", "failed", "crashed"
+from gpuprof_nb._formats.writing import real
+
 _SUFFIX = ".gpuprof"
 _JOURNAL = r"(?:\.[0-9]+)?\.journal"
 _RANK = r"\.rank(0|[1-9][0-9]*)"
-
-
-def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _stem(path: Path) -> str:
@@ -65,22 +62,17 @@ def profiles_in(folder: Path) -> list[Path]:
     """What was saved or journalled there, without the earlier runs that were kept."""
     found = _matching(folder, rf"(?i)([^.].*\{_SUFFIX})(?:{_JOURNAL})?")
     paths = sorted({folder / match[1] for match in found if (folder / match[0]).is_file()})
-    kept = re.compile(rf"\.({EARLIER}|{FAILED}|{CRASHED})-[0-9]+({_RANK})?\{_SUFFIX}$")
+    kept = re.compile(rf"\.(earlier|failed|crashed)-[0-9]+({_RANK})?\{_SUFFIX}$")
     return [path for path in paths if not kept.search(path.name)] or paths
 
 
-def _kept_ending(outcome: str, rank: int | None) -> str:
-    return ("" if rank is None else f".rank{rank}") + _SUFFIX + ".journal" * (outcome == CRASHED)
-
-
-def kept_name(path: Path, outcome: str, number: int, rank: int | None) -> Path:
-    return path.with_name(f"{_stem(path)}.{outcome}-{number}{_kept_ending(outcome, rank)}")
-
-
-def kept_files(path: Path, outcome: str, rank: int | None) -> dict[int, Path]:
-    """By their numbers, the oldest first."""
-    pattern = rf"{re.escape(_stem(path))}\.{outcome}-([1-9][0-9]*){re.escape(_kept_ending(outcome, rank))}"
-    return dict(sorted((int(one[1]), path.with_name(one[0])) for one in _matching(path.parent, pattern)))
+def kept_names(path: Path, outcome: str, ending: str) -> tuple[list[Path], Path]:
+    """The names of earlier runs with that outcome, the oldest first; and the next one's."""
+    start = f"{_stem(path)}.{outcome}-"
+    found = _matching(path.parent, f"{re.escape(start)}([1-9][0-9]*){re.escape(ending)}")
+    numbers = sorted(int(match[1]) for match in found)
+    *taken, free = (path.with_name(f"{start}{n}{ending}") for n in (*numbers, max(numbers, default=0) + 1))
+    return taken, free
 
 
 def numbered(path: Path) -> Iterator[Path]:

@@ -19,9 +19,13 @@ def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(expanded(path)))  # Path.resolve raises on a loop of links
+
+
 def _target(path: Path) -> tuple[Path, int | None]:
     """The file that `path` leads to, and its permissions if it exists."""
-    target = Path(os.path.realpath(expanded(path)))
+    target = real(path)
     if not target.parent.is_dir():
         raise OSError(errno.ENOENT, f"there is no folder {target.parent}")
     try:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from gpuprof_nb._analysis.lines import lines_of
 from gpuprof_nb._capture import file_texts
+from gpuprof_nb._capture.loaded_code import agreed_text
 from gpuprof_nb._formats.sharing import lines_with_figures
 from gpuprof_nb._model.records import Site, Source
 from gpuprof_nb._model.tables import Recording
@@ -45,7 +46,5 @@ def joined_sources(recordings: Sequence[Recording]) -> dict[str, Source]:
             lines = dict(enumerate(lines_of(source.text), 1))
             for number in measured[id(recording)][file]:
                 claims[number].add(lines.get(number, ""))
-        sure = {number: text for number, texts in claims.items() if len(texts) == 1 and (text := texts.pop())}
-        text = "\n".join(sure.get(number, "") for number in range(1, max(sure, default=0) + 1))
-        joined[file] = Source(first.label, text or None, all(source.is_excerpt for source, _ in own))
+        joined[file] = Source(first.label, agreed_text(claims), all(source.is_excerpt for source, _ in own))
     return joined

@@ -23,7 +23,7 @@ from gpuprof_nb._analysis.regions import RecordedRegions, named
 from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._analysis.spilling import spilled_table
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
-from gpuprof_nb._model.missing import has_holes, partial_stats
+from gpuprof_nb._model.missing import has_holes, partial_stats, phrases
 from gpuprof_nb._model.records import MISSING, Site, Source
 from gpuprof_nb._model.tables import (
     SCHEMAS,
@@ -218,7 +218,7 @@ def _derived(
     edges = window_edges(duration_ns, run.interval_ns)
     levels = {v[:2]: v[2:] for v in split_by_series(dict(snapshot.tables["levels"]), snapshot.series_keys)}
     described, derived = [], []
-    is_whole = not has_holes(snapshot.missing)
+    is_whole = not has_holes(phrases(snapshot.missing, snapshot.dropped))
     for device, work in work_by_device(commands, in_flight):
         values = activity(work, edges)
         if (device, BUFFER_BYTES.name) in levels:

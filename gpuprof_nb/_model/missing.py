@@ -18,18 +18,20 @@ _WORK = ("commands", "waits")  # without a sample, all work is still known
 _MOST_TOLD = 3
 
 
+def phrases(missing: Iterable[str], dropped: Mapping[str, int]) -> list[str]:
+    return list(dict.fromkeys([*missing, *[DROPPED] * any(dropped.get(what) for what in _WORK)]))
+
+
 def partial_stats(missing: Iterable[str], dropped: Mapping[str, int]) -> dict[str, Any]:
     """The entry of `stats`, or none."""
-    phrases = [*missing, *[DROPPED] * any(dropped.get(what) for what in _WORK)]
-    return {PARTIAL: list(dict.fromkeys(phrases))} if phrases else {}
+    return {PARTIAL: said} if (said := phrases(missing, dropped)) else {}
 
 
 def missing_from(recording: Recording) -> list[str]:
     """Unless this is empty, a time with no recorded work is not known to be idle."""
     said = recording.stats.get(PARTIAL) or []
     # Early files say only that they are partial.
-    phrases = [*map(str, said)] if isinstance(said, list) else [ENDS_EARLY]
-    return list(partial_stats(phrases, recording.dropped).get(PARTIAL, ()))
+    return phrases(map(str, said) if isinstance(said, list) else [ENDS_EARLY], recording.dropped)
 
 
 def has_holes(missing: Iterable[str]) -> bool:

@@ -121,6 +121,15 @@ def test_uneven_work_is_an_imbalance_and_no_straggler(lengths, stake, words):
     assert (finding.Index, finding.at_stake_ns, words in finding.evidence) == ("imbalance", stake * MS, True)
 
 
+def test_a_partial_profile_has_no_imbalance_and_its_straggler_no_stake():
+    cluster = PaperCluster("abcd")
+    for worker, lengths in zip(cluster.workers, ([10] * 30, [10] * 3, [30] * 10), strict=False):
+        in_a_row(worker, lengths)
+    assert set(found(cluster, 300).index) == {"straggler", "imbalance"}
+    cluster.lose("d", 300)
+    assert cells(found(cluster, 300).reset_index(), "kind", "at_stake_ns") == [("straggler", None)]
+
+
 def test_a_warm_up_other_kinds_of_task_and_a_worker_that_left_are_no_finding():
     cluster = PaperCluster("abcd")
     in_a_row(cluster.workers[0], [10] * 30)

@@ -75,6 +75,7 @@ def test_a_worker_of_another_machine_joins_and_is_retired_with_nothing_lost(clie
         ("<b>far</b>", "far/opencl:0"),
     }
     assert counts(profile.commands) == {"0": 2, "<b>far</b>": 4}
+    assert repr(profile).splitlines()[0].endswith("nothing lost")
     assert [note.split(" at ")[0] for note in profile.notes] == [
         "Worker <b>far</b> joined",
         "Worker <b>far</b> closed",
@@ -114,6 +115,7 @@ def test_a_worker_without_the_package_is_named_and_still_works(client):
         on(client, "0", work.step, 1).result()
     [note] = session.profile.notes
     assert note.startswith("Worker bare: not profiled, because gpuprof_nb is not installed there. Install it")
+    assert_no_claims(session.profile, "1 worker not profiled")
     assert counts(session.profile.commands) == {"0": 2}
 
 
@@ -178,6 +180,37 @@ def test_a_frozen_worker_holds_up_neither_the_start_nor_the_stop(client, monkeyp
         True,
     )
     eventually(lambda: is_clean(client))
+
+
+def assert_no_claims(profile, phrase):
+    assert repr(profile).splitlines()[0].endswith(f"· partial: {phrase}")
+    assert profile.stats["partial"] == [phrase]
+    assert {"idle device", "imbalance"}.isdisjoint(profile.findings()["kind"])
+
+
+def test_a_worker_that_attaches_after_its_work_began_makes_the_profile_partial(client, monkeypatch):
+    monkeypatch.setattr("gpuprof_nb._session.cluster.START_PATIENCE_S", 1)
+    session = gp.Session(cluster=client)
+    with suspended(on(client, "1", os.getpid).result()):
+        session.start()
+        futures = [on(client, name, work.step, n) for name in "01" for n in range(20)]
+    client.gather(futures)
+    eventually(lambda: "1" in set(session.profile.by_worker()["worker"]))
+    assert_no_claims(profile := session.stop(), "1 worker recorded late")
+    assert noted(profile, "it was at work already, and what it did before is unknown")
+    assert counts(profile.commands)["0"] == 40
+    eventually(lambda: is_clean(client))
+
+
+def test_a_task_that_began_before_the_session_makes_the_profile_partial(client, tmp_path):
+    holding = on(client, "1", work.held_until, tmp_path / "go")
+    eventually(lambda: any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()))
+    with gp.Session(cluster=client) as session:
+        on(client, "0", work.step, 1).result()
+        (tmp_path / "go").touch()
+        holding.result()
+    assert_no_claims(session.profile, "1 worker recorded late")
+    assert noted(session.profile, "it was in the middle of 1 task")
 
 
 def test_a_batch_that_cannot_be_read_ends_its_worker_only(client, monkeypatch):

@@ -98,6 +98,36 @@ def test_only_a_joined_profile_needs_format_2_and_it_may_lie_beside_its_parts(jo
         gp.load(folder)
 
 
+def heading(profile):
+    return repr(profile).splitlines()[0]
+
+
+@pytest.mark.parametrize(("gone", "named"), [([1], "rank 1."), ([2], "rank 2."), ([0, 2], "ranks 0, 2.")])
+def test_a_folder_that_lacks_ranks_says_which_and_claims_no_idle_time(job, tmp_path, gone, named):
+    whole = gp.load(job)
+    assert (heading(whole).endswith("nothing lost"), "partial" in whole.stats) == (True, False)
+    assert whole.utilization()["idle_ns"].item() > 0
+    for path in job.glob("*.gpuprof"):
+        if gp.load(shutil.copy(path, tmp_path / "one.gpuprof"))._recording.about["rank"] not in gone:
+            (tmp_path / "one.gpuprof").rename(tmp_path / f"{len(list(tmp_path.iterdir()))}.gpuprof")
+    (tmp_path / "one.gpuprof").unlink(missing_ok=True)
+    profile, phrase = gp.load(tmp_path), f"{len(gone)} of 3 ranks missing"
+    assert (heading(profile).endswith(f"partial: {phrase}"), profile.stats["partial"]) == (True, [phrase])
+    assert noted(profile, f"It lacks {named}")
+    assert {"idle device", "imbalance"}.isdisjoint(profile.findings()["kind"])
+    assert profile.utilization()["idle_ns"].isna().all()
+
+
+def test_without_the_jobs_size_nothing_says_that_no_rank_is_missing(tmp_path, monkeypatch):
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        with gp.Session(backends="host", save=tmp_path / "job.gpuprof"):
+            pass
+    profile = gp.load(tmp_path)
+    assert heading(profile).endswith("2 workers · 0 commands · losses unknown")
+    assert noted(profile, "its last ones may be missing")
+
+
 def test_a_file_whose_workers_do_not_match_its_tables_is_damaged(job, tmp_path):
     gp.load(job).save(whole := tmp_path / "whole.gpuprof")
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(tmp_path / "bad.gpuprof", "w") as target:

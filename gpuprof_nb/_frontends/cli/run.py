@@ -37,9 +37,13 @@ def run(arguments: argparse.Namespace) -> None:
         session._tell, session._report_save = complain, outcomes.append
         if arguments.save is None:
             session._new_destination = NewDestination
-        session.start()
-        if arguments.save is None and session._journal is not None and session._journal.is_in_place:
-            complain(f"if this run is killed, its profile so far is in {session._journal.path}")
+
+        def set_up(_: object) -> None:
+            if arguments.save is None and session._journal is not None and session._journal.is_in_place:
+                complain(f"if this run is killed, its profile so far is in {session._journal.path}")
+            script.prepare()
+
+        session._start(set_up)
 
     failure: BaseException | None = None
 

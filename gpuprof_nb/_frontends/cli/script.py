@@ -51,12 +51,15 @@ class Script:
         finally:
             sys.path[:] = self._own_path
 
-    def run(self) -> None:
-        """Its exceptions are left to end the process, so that Python itself picks the exit status."""
+    def prepare(self) -> None:
+        """Listing the script's folder can take long, so this comes before the profile's clock starts."""
         sys.argv = ["-m" if self._is_module else self._name, *self._arguments]
         sys.path[:] = self._search_path()
         if sys.path[0] == self._folder:
             self._hide_namesakes()
+
+    def run(self) -> None:
+        """Its exceptions are left to end the process, so that Python itself picks the exit status."""
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})
         with _own_frames_hidden():

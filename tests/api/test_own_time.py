@@ -1,0 +1,57 @@
+"""The profiler's start and stop are no part of a profile, however long they take."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import gpuprof_nb as gp
+from tests.helpers import python
+from tests.kernel import running_kernel
+
+STEP_NS = 300_000_000
+SLOWED = f"""
+import pkgutil, time
+from gpuprof_nb._formats.journal.writer import Journal
+from gpuprof_nb._sampler.client import SamplerClient
+from gpuprof_nb._session.pipeline import Pipeline
+from gpuprof_nb._session.running import Running
+def slow(owner, name):
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *given: (time.sleep({STEP_NS / 1e9}), real(*given))[1])
+for step in [
+    (Journal, "open"), (Running, "watch"), (Pipeline, "open"), (Pipeline, "close"),
+    (SamplerClient, "begin"), (SamplerClient, "unsubscribe"), (pkgutil, "iter_modules"),
+]:
+    slow(*step)
+"""
+
+
+def assert_is_the_users(profile):
+    duration_ns = profile.stats["duration_ns"]
+    assert duration_ns < STEP_NS
+    assert profile.samples["time_ns"].between(0, duration_ns).all()
+
+
+def test_in_a_cell_of_one_launch(any_opencl, tmp_path):
+    with running_kernel(tmp_path, os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}) as kernel:
+        kernel.run("%load_ext gpuprof_nb\nfrom tests.processes import work\nwork.launch()").raise_on_error()
+        kernel.run(SLOWED).raise_on_error()
+        kernel.run("%%gpuprof --save cell.gpuprof\nwork.launch()").raise_on_error()
+    assert_is_the_users(profile := gp.load(tmp_path / "cell.gpuprof"))
+    assert len(profile.commands) == 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "with gp.Session(save='empty.gpuprof'): pass",
+        "from gpuprof_nb._frontends.cli import main\n"
+        "main(['run', '--quiet', '--save', 'empty.gpuprof', 'empty.py'])",
+    ],
+    ids=["Session", "gpuprof run"],
+)
+def test_in_a_script(use, tmp_path):
+    (tmp_path / "empty.py").touch()
+    python(f"{SLOWED}\nimport gpuprof_nb as gp\n{use}", cwd=tmp_path)
+    assert_is_the_users(gp.load(tmp_path / "empty.gpuprof"))

@@ -8,7 +8,7 @@ from gpuprof_nb._analysis.activity import activity
 from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
 from gpuprof_nb._model.metrics import FROM_COMMANDS, Metric
 from gpuprof_nb._model.records import MISSING, Source
-from gpuprof_nb._model.tables import Recording, categories, nullable, table, table_of_rows
+from gpuprof_nb._model.tables import Recording, Tables, categories, nullable, table, table_of_rows
 
 DEVICE, FILE, THREAD = "opencl:0", "<cell>", 4242
 INTERVAL_NS = 10_000_000
@@ -101,11 +101,15 @@ def profile(count: int = 1_000_000) -> Profile:
     series = [*((DEVICE, metric) for metric in FROM_COMMANDS), ("host", HOST_MEMORY)]
     return Profile(
         Recording(
-            samples=_samples(commands, duration_ns),
-            metrics=table_of_rows("metrics", [(d, *metric, INTERVAL_NS, True, None) for d, metric in series]),
-            commands=commands,
-            waits=table("waits", dict(waits.items())),
-            dependencies=table("dependencies", edges),
+            Tables(
+                samples=_samples(commands, duration_ns),
+                metrics=table_of_rows(
+                    "metrics", [(d, *metric, INTERVAL_NS, True, None) for d, metric in series]
+                ),
+                commands=commands,
+                waits=table("waits", dict(waits.items())),
+                dependencies=table("dependencies", edges),
+            ),
             duration_ns=duration_ns,
             device_names={DEVICE: "Made-up device"},
             dropped={"samples": 0, "commands": 0},

@@ -10,7 +10,7 @@ import numpy as np
 from gpuprof_nb import Profile
 from gpuprof_nb._analysis.counters import Values, samples_table
 from gpuprof_nb._model.records import Source
-from gpuprof_nb._model.tables import SCHEMAS, Recording, table_of_rows
+from gpuprof_nb._model.tables import SCHEMAS, Recording, Tables, table_of_rows
 
 DEVICE, CELL, MAIN = "opencl:0", "<cell>", 1
 _PASSES, _SAMPLES = 2, 200
@@ -82,9 +82,13 @@ def profile(shape: Shape, count: int) -> Profile:
     lengths = {one.file: one.line for one in launches}
     return Profile(
         Recording(
-            **tables,
-            samples=samples_table([Values(DEVICE, name, times, times % 97.0) for name in metrics]),
-            metrics=table_of_rows("metrics", [(DEVICE, m, "", "", interval_ns, True, None) for m in metrics]),
+            Tables(
+                **tables,
+                samples=samples_table([Values(DEVICE, name, times, times % 97.0) for name in metrics]),
+                metrics=table_of_rows(
+                    "metrics", [(DEVICE, m, "", "", interval_ns, True, None) for m in metrics]
+                ),
+            ),
             duration_ns=duration_ns,
             device_names={DEVICE: "Made-up device"},
             dropped={"samples": 0, "commands": 0},

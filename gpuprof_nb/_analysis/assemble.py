@@ -25,16 +25,17 @@ from gpuprof_nb._analysis.spilling import spilled_table
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.missing import has_holes, partial_stats, phrases
 from gpuprof_nb._model.records import MISSING, Site, Source
+from gpuprof_nb._model.schema import PLACED, RECORDED, Role, Via
 from gpuprof_nb._model.tables import (
-    SCHEMAS,
     Recording,
+    Tables,
     categories,
     nullable,
     plain,
     table,
     table_of_rows,
 )
-from gpuprof_nb._store.batch import Columns
+from gpuprof_nb._store.batch import Columns, take
 from gpuprof_nb._store.store import Snapshot
 
 _POINTS = ("marks", "arrivals", "departures", "counters")
@@ -75,19 +76,21 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
     reported = reported_series(pace, tables, snapshot.counters, known_ns)
     own = [Values(one.device, one.metric.name, one.times, one.values) for one in reported]
     described, derived = _derived(snapshot, run, commands, in_flight, known_ns)
-    return Recording(
-        samples=samples_table([*derived, *polled, *own]),
-        metrics=_metrics(run, [*described, *snapshot.polled], [*derived, *polled], reported),
-        commands=commands,
-        regions=regions.table(snapshot.point_names),
-        marks=_marks(tables["marks"], snapshot.point_names),
-        waits=_with_sites(snapshot, "waits"),
-        allocations=_with_sites(snapshot, "allocations"),
-        cells=table_of_rows(
+    made = {
+        "samples": samples_table([*derived, *polled, *own]),
+        "metrics": _metrics(run, [*described, *snapshot.polled], [*derived, *polled], reported),
+        "commands": commands,
+        "regions": regions.table(snapshot.point_names),
+        "cells": table_of_rows(
             "cells", [(count, start, end or duration_ns) for count, start, end in snapshot.cells]
         ),
-        compilations=_with_sites(snapshot, "compilations"),
-        dependencies=table("dependencies", snapshot.tables["dependencies"]),
+    }
+    stored = (name for name in RECORDED if name in snapshot.tables and name not in made)
+    return Recording(
+        Tables(
+            **made,
+            **{name: _finished(snapshot, name, dict(snapshot.tables[name]), regions) for name in stored},
+        ),
         duration_ns=duration_ns,
         device_names={
             device: name
@@ -117,28 +120,39 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
 
 
 def with_sources(recording: Recording, run: Run, source_of: Callable[[str], Source]) -> Recording:
-    placed = (recording.commands, recording.waits, recording.compilations, recording.allocations)
-    files = [run.file, *(file for rows in placed for file in rows["file"].cat.categories)]
+    files = [run.file, *(file for name in PLACED for file in recording.tables[name]["file"].cat.categories)]
     return replace(recording, sources={file: source_of(file) for file in dict.fromkeys(files) if file})
 
 
-class _SiteColumns:
-    """Expands site codes into one column for each field of `Site`."""
+def _of_sites(sites: list[Site], rows: np.ndarray, field: str, dtype: Any) -> Any:
+    values = [getattr(site, field) for site in sites]
+    if dtype == "category":
+        return categories(values, rows)
+    return (np.fromiter(values, object, len(values)) if dtype == "object" else pd.array(values, dtype))[rows]
 
-    def __init__(self, sites: list[Site], codes: np.ndarray) -> None:
-        used = np.bincount(codes) > 0
-        self._sites = [sites[code] for code in np.flatnonzero(used)]
-        self._rows = (np.cumsum(used) - 1)[codes]
 
-    def text(self, field: str) -> pd.Categorical:
-        return categories([getattr(site, field) for site in self._sites], self._rows)
-
-    def number(self, field: str) -> Any:
-        return pd.array([getattr(site, field) for site in self._sites], dtype="Int64")[self._rows]
-
-    def tuples(self, field: str) -> np.ndarray:
-        values = np.fromiter((getattr(site, field) for site in self._sites), object, len(self._sites))
-        return np.asarray(values[self._rows])
+def _finished(snapshot: Snapshot, name: str, rows: Columns, regions: RecordedRegions) -> pd.DataFrame:
+    """The public table for some stored rows, which also have the columns that are assembled."""
+    declared = RECORDED[name]
+    if declared.is_in_time_order and declared.when:
+        rows = take(rows, np.argsort(rows[declared.when], kind="stable"))
+    used = np.bincount(codes := rows.get("site", np.empty(0, int))) > 0
+    sites, codes = [snapshot.sites[code] for code in np.flatnonzero(used)], (np.cumsum(used) - 1)[codes]
+    columns = {}
+    for field, column in declared.public.items():
+        if column.via is Via.SITE:
+            columns[field] = _of_sites(sites, codes, field, column.dtype)
+        elif column.role is Role.POINT:
+            columns[field] = named(snapshot.point_names, rows[field])
+        elif column.ids == "regions" and declared.when:
+            region = regions.enclosing(rows[field], times := rows[declared.when])
+            threads = _of_sites(sites, codes, "regions_of", "Int64")
+            by_time = np.flatnonzero(~threads.isna())
+            region[by_time] = regions.open_on(threads[by_time].to_numpy(np.int64), times[by_time])
+            columns[field] = nullable(region)
+        elif field in rows:
+            columns[field] = nullable(rows[field]) if column.dtype == "Int64" else rows[field]
+    return table(name, columns)
 
 
 def _commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[pd.DataFrame, np.ndarray]:
@@ -149,39 +163,12 @@ def _commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[pd.DataFram
     for timings in snapshot.tables["timings"].parts():
         settled = np.searchsorted(rows["id"], timings["id"])
         start[settled], end[settled], in_flight[settled] = timings["start_ns"], timings["end_ns"], False
-    sites = _SiteColumns(snapshot.sites, rows["site"])
-    region, threads = regions.enclosing(rows["region"], rows["enqueued_ns"]), sites.number("regions_of")
-    by_time = ~threads.isna()
-    region[by_time] = regions.open_on(threads[by_time].to_numpy(np.int64), rows["enqueued_ns"][by_time])
-    columns = {
-        "id": rows["id"],
-        **{field: sites.text(field) for field in ("name", "kind", "backend", "device", "file")},
-        **{field: sites.number(field) for field in ("queue", "thread", "line")},
-        **{field: sites.tuples(field) for field in ("global_size", "local_size")},
-        "region": nullable(region),
-        "enqueued_ns": nullable(rows["enqueued_ns"]),
-        "start_ns": nullable(start),
-        "end_ns": nullable(end),
-        "duration_ns": nullable(np.where(start == MISSING, MISSING, end - start)),
-        "bytes": nullable(rows["bytes"]),
+    rows |= {
+        "start_ns": start,
+        "end_ns": end,
+        "duration_ns": np.where(start == MISSING, MISSING, end - start),
     }
-    return table("commands", columns), in_flight
-
-
-def _marks(marks: Columns, names: list[str]) -> pd.DataFrame:
-    order = np.argsort(marks["time_ns"], kind="stable")
-    rows = {field: column[order] for field, column in marks.items()}
-    return table("marks", {**rows, "name": named(names, rows["name"])})
-
-
-def _with_sites(snapshot: Snapshot, name: str) -> pd.DataFrame:
-    rows = dict(snapshot.tables[name])
-    sites = _SiteColumns(snapshot.sites, rows["site"])
-    places: dict[str, Any] = {
-        **{field: sites.text(field) for field in ("device", "file") if field in SCHEMAS[name]},
-        **{field: sites.number(field) for field in ("thread", "line") if field in SCHEMAS[name]},
-    }
-    return table(name, rows | places)
+    return _finished(snapshot, "commands", rows, regions), in_flight
 
 
 def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[Values]:

@@ -1,12 +1,11 @@
 """Moving a large recording's columns out of memory."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._model.tables import RECORDED, Recording
+from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._store.spill import off_heap, usable_budget
 
 _MASKED: Any = (pd.arrays.IntegerArray, pd.arrays.FloatingArray)
@@ -49,5 +48,4 @@ def spilled_table(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def spilled(recording: Recording) -> Recording:
-    tables: dict[str, Any] = {name: spilled_table(getattr(recording, name)) for name in RECORDED}
-    return replace(recording, **tables)
+    return recording.with_tables(**{name: spilled_table(rows) for name, rows in recording.tables.items()})

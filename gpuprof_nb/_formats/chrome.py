@@ -25,7 +25,8 @@ from gpuprof_nb._formats.json_columns import (
 from gpuprof_nb._formats.tracks import Tracks, nested, side_by_side
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import RECORDED, Recording, plain
+from gpuprof_nb._model.schema import RECORDED, Role
+from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.workers import STRIDE, host_label, titled
 
 _ROWS_AT_ONCE = 20_000
@@ -73,8 +74,8 @@ class _Trace:
         self._tracks = Tracks(recording.device_names)
         self._tracks.process(_HOST)
         self._workers: list[str] = recording.workers["worker"].tolist()
-        tables = [getattr(recording, name) for name in RECORDED]
-        times = (plain(t[c]) for t in tables for c in ("time_ns", "enqueued_ns", "start_ns") if c in t)
+        tables = recording.tables.items()
+        times = (plain(rows[c]) for name, rows in tables for c in RECORDED[name].having(Role.TIME, rows))
         # Perfetto drops whatever comes before time 0.
         self.shift_ns = -min(int(column[column != MISSING].min(initial=0)) for column in times)
 

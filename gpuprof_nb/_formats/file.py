@@ -16,7 +16,8 @@ import pyarrow as pa
 from gpuprof_nb._formats import parquet
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.records import KINDS, Source
-from gpuprof_nb._model.tables import OF_CLUSTERS, OF_WORKERS, RECORDED, Recording
+from gpuprof_nb._model.schema import OF_WORKERS, RECORDED
+from gpuprof_nb._model.tables import Recording, Tables
 from gpuprof_nb._model.units import format_value
 
 # Raise it with any new table, column or field that a reader must know, and see the comment in `_read`.
@@ -99,7 +100,7 @@ def _check_workers(tables: dict[str, pd.DataFrame]) -> None:
 
 
 def _names(version: int) -> tuple[str, ...]:
-    return RECORDED if version == _ONE_PROCESS else RECORDED + OF_CLUSTERS
+    return tuple(name for name in RECORDED if version > _ONE_PROCESS or name not in ("workers", "tasks"))
 
 
 def _member(name: str, compression: int) -> zipfile.ZipInfo:
@@ -229,5 +230,4 @@ def _read(archive: zipfile.ZipFile) -> Recording:
         file: Source(entry["label"], entry.get("text"), entry.get("is_excerpt", False))
         for file, entry in metadata["sources"].items()
     }
-    fields: dict[str, Any] = {field: metadata[field] for field in _PLAIN} | tables
-    return Recording(**fields, sources=sources)
+    return Recording(Tables(**tables), **{field: metadata[field] for field in _PLAIN}, sources=sources)

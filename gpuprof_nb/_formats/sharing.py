@@ -10,16 +10,16 @@ import pandas as pd
 
 from gpuprof_nb._formats.eliding import excerpt
 from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
-from gpuprof_nb._model.tables import RECORDED, Recording, categories, plain
+from gpuprof_nb._model.schema import PLACED, RECORDED, Role
+from gpuprof_nb._model.tables import Recording, Tables, categories, plain
 
 _Change = Callable[[str], str]
 # How each column of text is changed. Names are the user's own labels for the figures, so they lose least.
-_COLUMNS: dict[str, _Change] = {
-    "file": shared_file,
-    "name": without_home,
-    "metric": without_home,
-    "description": without_home,
-    "reason": without_folders,
+_CHANGES: dict[Role, _Change] = {
+    Role.FILE: shared_file,
+    Role.LABEL: without_home,
+    Role.POINT: without_home,
+    Role.SENTENCE: without_folders,
 }
 
 
@@ -28,10 +28,9 @@ def shareable(recording: Recording, sources: bool) -> Recording:
     if sources:
         return recording
     lines = lines_with_figures(recording)
-    tables: dict[str, Any] = {name: _table(getattr(recording, name)) for name in RECORDED}
     return replace(
         recording,
-        **tables,
+        tables=Tables(**{name: _table(name, rows) for name, rows in recording.tables.items()}),
         sources={shared_file(file): excerpt(one, lines[file]) for file, one in recording.sources.items()},
         notes=changed(recording.notes, without_folders),
         stats=changed(recording.stats, without_folders),
@@ -41,7 +40,7 @@ def shareable(recording: Recording, sources: bool) -> Recording:
 
 def lines_with_figures(recording: Recording) -> defaultdict[str, set[int]]:
     lines = defaultdict(set)
-    for rows in (recording.commands, recording.waits, recording.compilations, recording.allocations):
+    for rows in (recording.tables[name] for name in PLACED):
         files, codes, numbers = rows["file"].cat.categories, rows["file"].cat.codes, plain(rows["line"])
         known = (codes.to_numpy() >= 0) & (numbers > 0) & (numbers < 2**31)
         for place in pd.unique(numbers[known] * len(files) + codes.to_numpy()[known]).tolist():
@@ -61,12 +60,14 @@ def changed(value: Any, change: _Change) -> Any:
     return value
 
 
-def _table(rows: pd.DataFrame) -> pd.DataFrame:
+def _table(name: str, rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.copy(deep=False)
-    for column in _COLUMNS.keys() & set(rows.columns):
+    for column, declared in RECORDED[name].public.items():
+        if declared.role not in _CHANGES:
+            continue
         values = pd.Categorical(rows[column])
         old = values.categories.tolist()
-        if (new := changed(old, _COLUMNS[column])) != old:
+        if (new := changed(old, _CHANGES[declared.role])) != old:
             values = categories([*new, None], np.asarray(values.codes))
             rows[column] = values.astype("string") if rows[column].dtype == "string" else values
     return rows

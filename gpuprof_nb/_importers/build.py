@@ -17,7 +17,7 @@ from gpuprof_nb._importers.trace import CODED, NOTHING, Columns, Rows, Trace
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.missing import DROPPED, partial_stats
 from gpuprof_nb._model.records import KINDS, MISSING, Source
-from gpuprof_nb._model.tables import Recording, categories, nullable, table
+from gpuprof_nb._model.tables import Recording, Tables, categories, nullable, table
 
 _YEAR_2010_NS = 1_262_304_000 * 10**9  # a clock past it counts from 1970, not from boot
 
@@ -111,13 +111,15 @@ class _Builder:
         devices = {*commands["device"].cat.categories, *memory}
         files = sorted({*commands["file"].cat.categories, *waits["file"].cat.categories})
         return Recording(
-            samples=samples,
-            metrics=metrics,
-            commands=commands,
-            waits=waits,
-            dependencies=self._dependencies(ordering),
-            regions=self._regions_table(),
-            command_counters=readings,
+            Tables(
+                samples=samples,
+                metrics=metrics,
+                commands=commands,
+                waits=waits,
+                dependencies=self._dependencies(ordering),
+                regions=self._regions_table(),
+                command_counters=readings,
+            ),
             duration_ns=self._duration,
             device_names={device: name for device, name in trace.device_names.items() if device in devices},
             dropped={"samples": 0, "commands": lost if trace.overflowed else 0, "waits": 0},

@@ -1,7 +1,7 @@
 """The public tables, and a finished recording of them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -11,82 +11,11 @@ import pandas as pd
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.names import place_text
 from gpuprof_nb._model.records import MISSING, Source
+from gpuprof_nb._model.schema import RECORDED
 
+# Each table's columns and their dtypes: the recorded ones, and those that analyses return.
 SCHEMAS: dict[str, dict[str, str]] = {
-    "samples": {"time_ns": "int64", "device": "category", "metric": "category", "value": "float64"},
-    "metrics": {
-        "device": "string",
-        "metric": "string",
-        "unit": "string",
-        "description": "string",
-        "resolution_ns": "Int64",
-        "available": "bool",
-        "reason": "string",
-    },
-    "commands": {
-        "id": "int64",
-        "name": "category",
-        "kind": "category",
-        "backend": "category",
-        "device": "category",
-        "queue": "Int64",
-        "thread": "Int64",
-        "region": "Int64",
-        "enqueued_ns": "Int64",
-        "start_ns": "Int64",
-        "end_ns": "Int64",
-        "duration_ns": "Int64",
-        "bytes": "Int64",
-        "global_size": "object",
-        "local_size": "object",
-        "file": "category",
-        "line": "Int64",
-    },
-    "waits": {
-        "id": "int64",
-        "thread": "Int64",
-        "start_ns": "int64",
-        "end_ns": "int64",
-        "file": "category",
-        "line": "Int64",
-    },
-    "dependencies": {"id": "int64", "after": "int64"},
-    "regions": {
-        "id": "int64",
-        "parent": "Int64",
-        "name": "category",
-        "thread": "Int64",
-        "start_ns": "int64",
-        "end_ns": "Int64",
-        "flops": "Float64",
-        "bytes": "Int64",
-    },
-    "marks": {"time_ns": "int64", "name": "category", "thread": "Int64", "count": "int64"},
-    "command_counters": {"id": "int64", "metric": "category", "value": "float64"},
-    "compilations": {
-        "thread": "Int64",
-        "start_ns": "int64",
-        "end_ns": "int64",
-        "file": "category",
-        "line": "Int64",
-    },
-    "allocations": {
-        "time_ns": "int64",
-        "device": "category",
-        "bytes": "int64",
-        "file": "category",
-        "line": "Int64",
-    },
-    "cells": {"execution_count": "Int64", "start_ns": "int64", "end_ns": "int64"},
-    "workers": {
-        "worker": "string",
-        "host": "string",
-        "threads": "Int64",
-        "start_ns": "int64",
-        "end_ns": "int64",
-        "clock_uncertainty_ns": "Int64",
-    },
-    "tasks": {"id": "int64", "after": "Int64"},
+    **{name: {field: column.dtype for field, column in own.public.items()} for name, own in RECORDED.items()},
     "by_worker": {
         "worker": "string",
         "host": "string",
@@ -176,14 +105,6 @@ SCHEMAS: dict[str, dict[str, str]] = {
 }
 
 PARTIAL = "partial"  # a key of stats: what work is missing
-# The tables that a recording holds. The rest follow from them.
-RECORDED = (
-    *("samples", "metrics", "commands", "waits", "dependencies"),
-    *("regions", "marks", "command_counters", "compilations", "allocations", "cells"),
-)
-# A recording of several processes has two more, and a last column `worker` in most of the others.
-OF_CLUSTERS = ("workers", "tasks")
-OF_WORKERS = tuple(name for name in RECORDED if name not in ("allocations", "cells"))
 
 
 def _encodable(value: Any) -> Any:
@@ -206,8 +127,12 @@ def _typed(values: Any, dtype: str) -> "pd.Series[Any]":
 
 
 def table(name: str, columns: Mapping[str, Any]) -> pd.DataFrame:
-    """The table `name`, with its columns in their order and dtypes."""
-    typed = {column: _typed(columns[column], dtype) for column, dtype in SCHEMAS[name].items()}
+    """The table `name`, with its columns in their order and dtypes. One that is not given is all NA."""
+    size = max(map(len, (columns[column] for column in SCHEMAS[name] if column in columns)), default=0)
+    typed = {
+        column: _typed(columns[column] if column in columns else np.full(size, None), dtype)
+        for column, dtype in SCHEMAS[name].items()
+    }
     return pd.DataFrame(typed, copy=False)
 
 
@@ -256,32 +181,39 @@ class Sampled(NamedTuple):
     values: np.ndarray
 
 
+class Tables(Mapping[str, pd.DataFrame]):
+    """Every recorded table, by name. One that is not given is empty."""
+
+    def __init__(self, **given: pd.DataFrame) -> None:
+        if unknown := given.keys() - RECORDED.keys():
+            raise TypeError(f"no table is called {min(unknown)!r}")
+        self._given = given
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        if name not in self._given:
+            self._given[name] = table(name, {})
+        return self._given[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(RECORDED)
+
+    def __len__(self) -> int:
+        return len(RECORDED)
+
+    def replaced(self, **given: pd.DataFrame) -> "Tables":
+        return Tables(**self._given | given)
+
+
 @dataclass(frozen=True)
 class Recording:
-    """Plain data: all that analyses and views may know of a run."""
+    """Plain data: all that analyses and views may know of a run. Each table is also an attribute."""
 
-    samples: pd.DataFrame
-    metrics: pd.DataFrame
-    commands: pd.DataFrame
-    waits: pd.DataFrame
-    dependencies: pd.DataFrame
+    tables: Tables
     duration_ns: int
     device_names: dict[str, str]
     dropped: dict[str, int]
     notes: list[str]
     stats: dict[str, Any]
-    regions: pd.DataFrame = field(default_factory=lambda: table_of_rows("regions", []))
-    marks: pd.DataFrame = field(default_factory=lambda: table_of_rows("marks", []))
-    # Hardware counters that were read for one command each, rather than sampled in time.
-    command_counters: pd.DataFrame = field(default_factory=lambda: table_of_rows("command_counters", []))
-    compilations: pd.DataFrame = field(default_factory=lambda: table_of_rows("compilations", []))
-    # Each change in live buffer bytes, at the line that first used the buffer. A release is negative.
-    allocations: pd.DataFrame = field(default_factory=lambda: table_of_rows("allocations", []))
-    cells: pd.DataFrame = field(default_factory=lambda: table_of_rows("cells", []))
-    # Its processes, in the order of the `worker` columns' categories. Empty for a profile of one.
-    workers: pd.DataFrame = field(default_factory=lambda: table_of_rows("workers", []))
-    # The regions that are tasks: a row for each task that one took an input from, or else one with NA.
-    tasks: pd.DataFrame = field(default_factory=lambda: table_of_rows("tasks", []))
     sources: dict[str, Source] = field(default_factory=dict)  # by the `file` of the tables
     main_thread: int | None = None  # the one that began the session
     unordered_queues: dict[str, list[int]] = field(default_factory=dict)  # by device
@@ -289,6 +221,14 @@ class Recording:
     # Where it came from: `recorder`, `started` (ISO 8601), `versions`, and an import's `origin_ns`.
     # Also what the two properties below read.
     about: dict[str, Any] = field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if name not in RECORDED:
+            raise AttributeError(name)
+        return self.tables[name]
+
+    def with_tables(self, **tables: pd.DataFrame) -> "Recording":
+        return replace(self, tables=self.tables.replaced(**tables))
 
     @property
     def counter_devices(self) -> dict[str, list[str]]:
@@ -307,7 +247,7 @@ class Recording:
 
     @property
     def size_bytes(self) -> int:
-        return sum(column.nbytes for name in RECORDED for _, column in getattr(self, name).items())
+        return sum(column.nbytes for rows in self.tables.values() for _, column in rows.items())
 
     def series(
         self, names: Collection[str] | None = None, devices: Collection[str] | None = None

@@ -15,9 +15,9 @@ import numpy as np
 from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._backends import device_keys as device_keys
 from gpuprof_nb._backends.machine import device_identity
+from gpuprof_nb._model.schema import LAYOUT
 from gpuprof_nb._model.workers import HOST
 from gpuprof_nb._store.batch import Columns
-from gpuprof_nb._store.cluster import SENT_LAYOUT
 from gpuprof_nb._store.store import Snapshot
 
 # Raise it with any change to the messages, the batches or the store's layout.
@@ -52,7 +52,7 @@ class TaskKeys:
     def take(self) -> Columns:
         taken = self._fields[:]  # another thread may be adding more
         del self._fields[: len(taken)]
-        return dict(zip(SENT_LAYOUT["task_keys"], np.array(taken).reshape(-1, 3).T, strict=True))
+        return dict(zip(LAYOUT["task_keys"], np.array(taken).reshape(-1, 3).T, strict=True))
 
 
 def _digest(key: object) -> int:
@@ -69,7 +69,7 @@ def encode(facts: dict[str, Any], tables: list[tuple[str, Columns]]) -> bytes:
     columns = (
         rows[field].astype(dtype, copy=False).tobytes()
         for name, rows in tables
-        for field, dtype in SENT_LAYOUT[name].items()
+        for field, dtype in LAYOUT[name].items()
     )
     return b"".join([line.encode(), b"\n", *columns])
 
@@ -79,7 +79,7 @@ def decode(batch: bytes) -> tuple[dict[str, Any], list[tuple[str, Columns]]]:
     (facts, sizes), tables = json.loads(batch[:offset]), []
     for name, size in sizes:
         rows: Columns = {}
-        for field, dtype in SENT_LAYOUT[name].items():
+        for field, dtype in LAYOUT[name].items():
             rows[field] = np.frombuffer(batch, dtype, size, offset)
             offset += rows[field].nbytes
         tables.append((name, rows))

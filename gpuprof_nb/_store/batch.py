@@ -2,7 +2,7 @@
 
 import threading
 from array import array
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -10,44 +10,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from gpuprof_nb._model.metrics import Metric
-from gpuprof_nb._model.records import Site, Unfinished
+from gpuprof_nb._model.records import MISSING, Site, Unfinished
+from gpuprof_nb._model.schema import LAYOUT
 
 T = TypeVar("T", bound=Hashable)
 Columns = dict[str, np.ndarray]
 # An item of the ring. It names its `Handler` by code: a tuple of numbers and handles costs the garbage
 # collector nothing, while one reference to a Python object would bring on full collections.
 Record = tuple[Any, ...]
-
-# A command is written when it is enqueued and timed when it ends, so no row ever changes.
-# So too a region, by its arrival and its departure. A level is a counter's value from that time on.
-LAYOUT: dict[str, dict[str, type]] = {
-    "commands": {
-        "id": np.int64,
-        "site": np.int32,
-        "enqueued_ns": np.int64,
-        "bytes": np.int64,
-        "region": np.int64,
-    },
-    "timings": {"id": np.int64, "start_ns": np.int64, "end_ns": np.int64},
-    "waits": {"id": np.int64, "site": np.int32, "start_ns": np.int64, "end_ns": np.int64},
-    "dependencies": {"id": np.int64, "after": np.int64},
-    "compilations": {"site": np.int32, "start_ns": np.int64, "end_ns": np.int64},
-    "allocations": {"site": np.int32, "time_ns": np.int64, "bytes": np.int64},
-    "levels": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
-    "samples": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
-    "marks": {"time_ns": np.int64, "name": np.int32, "thread": np.int64, "count": np.int64},
-    "arrivals": {
-        "time_ns": np.int64,
-        "name": np.int32,
-        "thread": np.int64,
-        "region": np.int64,
-        "parent": np.int64,
-        "flops": np.float64,
-        "bytes": np.int64,
-    },
-    "departures": {"time_ns": np.int64, "region": np.int64},
-    "counters": {"time_ns": np.int64, "series": np.uint16, "value": np.float64},
-}
 
 
 class Codes(Generic[T]):
@@ -115,38 +85,33 @@ class Catalog:
 
 
 class Rows:
-    """Integer columns in the making, in `LAYOUT` order."""
+    """One table's columns in the making, in `LAYOUT` order."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._columns = {name: array("q") for name in names}
+    def __init__(self, dtypes: Mapping[str, type]) -> None:
+        self._columns: dict[str, array[Any]] = {
+            name: array("d" if dtype is np.float64 else "q") for name, dtype in dtypes.items()
+        }
 
-    def add(self, *row: int) -> None:
+    def add(self, *row: float) -> None:
         for column, value in zip(self._columns.values(), row, strict=True):
             column.append(value)
 
     def extend(self, *columns: list[int] | np.ndarray) -> None:
         for column, values in zip(self._columns.values(), columns, strict=True):
-            column.frombytes(np.asarray(values, np.int64).tobytes())
+            column.frombytes(np.asarray(values, column.typecode).tobytes())
 
     def __len__(self) -> int:
         return min(map(len, self._columns.values()))
 
     def columns(self) -> Columns:
-        return {name: np.frombuffer(column, np.int64, len(self)) for name, column in self._columns.items()}
+        return {name: np.frombuffer(own, own.typecode, len(self)) for name, own in self._columns.items()}
 
 
 class Batch:
-    """One tracer's news. Times are the host clock's."""
+    """One tracer's news, with `Rows` under the name of each table of `LAYOUT`. Times are the host clock's."""
 
     def __init__(self, late: bool = False) -> None:
         self.late = late  # commands come only once they have ended, so some may be older than a session
-        self.commands = Rows(LAYOUT["commands"])
-        self.timings = Rows(LAYOUT["timings"])
-        self.waits = Rows(LAYOUT["waits"])
-        self.dependencies = Rows(LAYOUT["dependencies"])
-        self.compilations = Rows(LAYOUT["compilations"])
-        self.allocations = Rows(LAYOUT["allocations"])
-        self.levels = Rows(LAYOUT["levels"])
         self.unfinished: list[Unfinished] = []
         self.device_names: dict[str, str] = {}
         self.device_uuids: dict[str, str] = {}  # in hexadecimal
@@ -157,5 +122,24 @@ class Batch:
         self.unseen: list[str] = []  # notes that say what work may be missing, uncounted
         self.lost: dict[str, int] = {}
 
+    def __getattr__(self, name: str) -> Rows:
+        if name not in LAYOUT:
+            raise AttributeError(name)
+        rows = vars(self)[name] = Rows(LAYOUT[name])
+        return rows
+
     def columns(self) -> dict[str, Columns]:
-        return {name: rows.columns() for name, rows in vars(self).items() if name in LAYOUT and rows}
+        return {name: rows.columns() for name in LAYOUT if (rows := vars(self).get(name))}
+
+
+def size_of(rows: Columns) -> int:
+    return len(next(iter(rows.values())))
+
+
+def take(rows: Columns, chosen: np.ndarray | slice) -> Columns:
+    return {name: column[chosen] for name, column in rows.items()}
+
+
+def moved(column: np.ndarray, step: int) -> np.ndarray:
+    """Times or ids, from another origin."""
+    return np.where(column == MISSING, MISSING, column + step)

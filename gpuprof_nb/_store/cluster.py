@@ -4,18 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuprof_nb._model.schema import LAYOUT
 from gpuprof_nb._model.workers import Worker
-from gpuprof_nb._store.batch import LAYOUT, Catalog, Columns
+from gpuprof_nb._store.batch import Catalog, Columns
 from gpuprof_nb._store.store import Snapshot, Store
 from gpuprof_nb._store.table import Table
 
-# A task's region has a row for its own key, and one for each of its inputs'. A key is a digest.
-_TASK_KEYS: dict[str, type] = {"region": np.int64, "key": np.int64, "is_input": np.uint8}
-SENT_LAYOUT = LAYOUT | {"task_keys": _TASK_KEYS}
 # Ids and regions carry their worker's position, so they come in no order. A level is a change.
-CLUSTER_LAYOUT: dict[str, dict[str, type]] = SENT_LAYOUT | {
-    "counters": LAYOUT["counters"] | {"worker": np.int32}
-}
+CLUSTER_LAYOUT: dict[str, dict[str, type]] = LAYOUT | {"counters": LAYOUT["counters"] | {"worker": np.int32}}
 
 
 @dataclass(frozen=True)

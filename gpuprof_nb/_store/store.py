@@ -11,20 +11,21 @@ import numpy as np
 
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
+from gpuprof_nb._model.schema import CALLS, LAYOUT, TABLES, Role
 from gpuprof_nb._model.units import format_duration
-from gpuprof_nb._store.batch import LAYOUT, Batch, Catalog, Columns
+from gpuprof_nb._store.batch import Batch, Catalog, Columns, moved, size_of, take
 from gpuprof_nb._store.spill import BUDGET_VARIABLE, BlockStore, machine_memory
 from gpuprof_nb._store.table import Frozen, Table
 
 UNTRACED = "some work was not traced"
-# What a row of each table is counted as when it is lost.
-_COUNTED = {"commands": "commands", "waits": "waits", "samples": "samples", "counters": "samples"}
 # While the public tables and their view are being made. A command has a row of timings too.
 _PEAK_BYTES_A_ROW, _PEAK_BYTES_A_COMMAND = 90, 180
 
 
-def _where(rows: Columns, chosen: np.ndarray) -> Columns:
-    return {name: column[chosen] for name, column in rows.items()}
+def _call_ids(name: str, rows: Columns) -> list[np.ndarray]:
+    """The columns that name a command or a wait in every row."""
+    table = TABLES[name]
+    return [rows[field] for field in table.with_ids(CALLS, rows) if table.columns[field].dtype == "int64"]
 
 
 class CellSpan(NamedTuple):
@@ -112,13 +113,13 @@ class Store:
         """Append all of a batch at once, so that no reader sees a part of it."""
         if batch.late:
             tables = self._without_older(backend, tables)
-        self._append(backend, batch, {name: self._own(columns) for name, columns in tables.items()})
+        self._append(backend, batch, {name: self._own(name, columns) for name, columns in tables.items()})
 
     def add_finished(self, backend: str, batch: Batch) -> None:
         """After the end: a whole recording of the same time, with ids of its own."""
         first = self._next_id
         self._append(
-            backend, batch, {name: self._moved(rows, -first) for name, rows in batch.columns().items()}
+            backend, batch, {name: self._moved(name, rows, -first) for name, rows in batch.columns().items()}
         )
 
     def _append(self, backend: str, batch: Batch, own: dict[str, Columns]) -> None:
@@ -143,8 +144,8 @@ class Store:
         if self._closed:
             return
         with self._lock:
-            own = {name: self._own(columns) for name, columns in tables.items()}
-            self._keep({name: _where(rows, rows["time_ns"] >= 0) for name, rows in own.items()})
+            own = {name: self._own(name, columns) for name, columns in tables.items()}
+            self._keep({name: take(rows, rows["time_ns"] >= 0) for name, rows in own.items()})
             self._notes.update(dict.fromkeys(notes))
             self._dropped["samples"] += lost
 
@@ -167,7 +168,7 @@ class Store:
             "value": values.ravel(),
         }
         if not (measured := np.isfinite(rows["value"])).all():
-            rows = _where(rows, measured)
+            rows = take(rows, measured)
         with self._lock:
             self._keep({"samples": rows})
 
@@ -242,7 +243,7 @@ class Store:
         for name, rows in tables.items():
             self._tables[name].append(rows)
             each = _PEAK_BYTES_A_COMMAND if name == "commands" else _PEAK_BYTES_A_ROW
-            self._room_bytes -= each * len(next(iter(rows.values())))
+            self._room_bytes -= each * size_of(rows)
             if name in ("commands", "waits"):
                 self._next_id = max(self._next_id, 1 + int(rows["id"].max(initial=-1)))
 
@@ -277,9 +278,9 @@ class Store:
         """All but the times of the commands that are here already."""
         for name, rows in tables.items():
             if name == "timings":
-                self._tables[name].append(_where(rows, rows["id"] < self._next_id))
-            elif name in _COUNTED:
-                self._dropped[_COUNTED[name]] += len(next(iter(rows.values())))
+                self._tables[name].append(take(rows, rows["id"] < self._next_id))
+            elif what := TABLES[name].lost_as:
+                self._dropped[what] += size_of(rows)
 
     def _without_older(self, backend: str, tables: dict[str, Columns]) -> dict[str, Columns]:
         """Leaves out what was enqueued before this session began, and all that refers to it."""
@@ -289,25 +290,23 @@ class Store:
                 older = (rows[when] < self.origin_ns) & (rows[when] != MISSING)
                 first = max(first, 1 + int(rows["id"][older].max(initial=-1)))
         self._first_late_id[backend] = first
-        kept = {}
+        kept = dict(tables)
         for name, rows in tables.items():
-            own = rows.get("after", rows["id"]) >= first if "id" in rows else rows["end_ns"] >= self.origin_ns
-            kept[name] = _where(rows, own)
+            if ids := _call_ids(name, rows):
+                kept[name] = take(rows, np.minimum.reduce(ids) >= first)
+            elif times := TABLES[name].having(Role.TIME, rows):
+                kept[name] = take(rows, rows[times[-1]] >= self.origin_ns)
         return kept
 
-    def _own(self, columns: Columns) -> Columns:
-        if "id" in columns:
-            oldest = columns.get("after", columns["id"])
-            mine = (oldest >= self._first_id) & (columns["id"] < self._end_id)
+    def _own(self, name: str, rows: Columns) -> Columns:
+        if ids := _call_ids(name, rows):
+            mine = np.logical_and.reduce([(own >= self._first_id) & (own < self._end_id) for own in ids])
             if not mine.all():
-                columns = _where(columns, mine)
-        return self._moved(columns, self._first_id)
+                rows = take(rows, mine)
+        return self._moved(name, rows, self._first_id)
 
-    def _moved(self, columns: Columns, first_id: int) -> Columns:
-        own = dict(columns)
-        for name, column in columns.items():
-            if name in ("id", "after"):
-                own[name] = column - first_id
-            elif name.endswith("_ns"):
-                own[name] = np.where(column == MISSING, MISSING, column - self.origin_ns)
-        return own
+    def _moved(self, name: str, rows: Columns, first_id: int) -> Columns:
+        table = TABLES[name]
+        ids = {field: moved(rows[field], -first_id) for field in table.with_ids(CALLS, rows)}
+        times = {field: moved(rows[field], -self.origin_ns) for field in table.having(Role.TIME, rows)}
+        return rows | ids | times

@@ -74,7 +74,7 @@ def test_the_time_between_monitored_cells_is_not_idle_time():
     made.command("k", 9000 * MS, 9100 * MS)
     recording = made.profile(9200 * MS)._recording
     cells = table_of_rows("cells", [(1, 0, 100 * MS), (2, 9000 * MS, 9200 * MS)])
-    assert stakes(gp.Profile(replace(recording, cells=cells))) == [("idle device", 100 * MS, 2)]
+    assert stakes(gp.Profile(recording.with_tables(cells=cells))) == [("idle device", 100 * MS, 2)]
 
 
 @pytest.mark.parametrize(

@@ -51,11 +51,9 @@ def made_up(regions, commands, **fields):
         made.command("k", **{key: value for key, value in one.items() if key != "region"})
     recording = made.profile(100 * MS)._recording
     return gp.Profile(
-        replace(
-            recording,
+        replace(recording, **fields).with_tables(
             regions=table_of_rows("regions", [(i, *one) for i, one in enumerate(regions)]),
             commands=recording.commands.assign(region=pd.array(regions_of, dtype="Int64")),
-            **fields,
         )
     )
 
@@ -323,7 +321,7 @@ def test_a_file_that_does_not_name_its_device_borrows_nothing(profile, measured,
 def on(label, profile):
     commands = profile.commands
     renamed = commands.assign(device=commands["device"].cat.rename_categories([label]))
-    return gp.Profile(replace(profile._recording, commands=renamed))
+    return gp.Profile(profile._recording.with_tables(commands=renamed))
 
 
 def test_a_cuda_or_hip_gpu_is_matched_by_its_uuid_or_its_bus(profile, measured, monkeypatch, tmp_path):

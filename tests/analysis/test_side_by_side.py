@@ -1,7 +1,5 @@
 """Regions that are open side by side on one thread, and regions that never end."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -48,7 +46,7 @@ def test_a_region_that_never_ended_is_drawn_to_the_end_and_says_so():
 
     recording = run(program)._recording
     regions = recording.regions.assign(end_ns=recording.regions["end_ns"].mask([False, True]))
-    timeline = Timeline(replace(recording, regions=regions))
+    timeline = Timeline(recording.with_tables(regions=regions))
     bars = timeline.bars(0, 25 * MS, 100)
     assert [(timeline.look_of(int(bar["name"]))[0], bar["start"], bar["end"]) for bar in bars] == [
         ("step", 0, 10 * MS),

@@ -7,7 +7,8 @@ import pandas as pd
 import gpuprof_nb as gp
 from gpuprof_nb._formats.sharing import shareable
 from gpuprof_nb._model.records import Source
-from gpuprof_nb._model.tables import RECORDED, SCHEMAS, Recording, table_of_rows
+from gpuprof_nb._model.schema import RECORDED
+from gpuprof_nb._model.tables import SCHEMAS, Recording, Tables, table_of_rows
 
 
 def rows(name, *given):
@@ -20,14 +21,16 @@ def command(id, start=None, end=None, **others):
     return {"id": id, "name": f"k{id}", "kind": "kernel", "device": "gpu", "queue": 0, **times, **others}
 
 
+def changed(original, **fields):
+    """With other tables or fields. A table may be given as a list of dicts."""
+    tables = {name: fields.pop(name) for name in RECORDED if name in fields}
+    return replace(original, **fields).with_tables(
+        **{name: rows(name, *given) if isinstance(given, list) else given for name, given in tables.items()}
+    )
+
+
 def recording(**fields):
-    """Empty, but for `fields`. A table may be given as a list of dicts."""
-    tables = {name: rows(name) for name in RECORDED}
-    empty = Recording(**tables, duration_ns=1, device_names={}, dropped={}, notes=[], stats={})
-    for name in set(fields) & set(RECORDED):
-        if isinstance(fields[name], list):
-            fields[name] = rows(name, *fields[name])
-    return replace(empty, **fields)
+    return changed(Recording(Tables(), 1, device_names={}, dropped={}, notes=[], stats={}), **fields)
 
 
 def full():
@@ -87,11 +90,10 @@ def full():
 
 
 def assert_same(found, expected):
-    for name, value in vars(expected).items():
-        if isinstance(value, pd.DataFrame):
-            pd.testing.assert_frame_equal(getattr(found, name), value, check_exact=True)
-        else:
-            assert getattr(found, name) == value, name
+    for name, table in expected.tables.items():
+        pd.testing.assert_frame_equal(found.tables[name], table, check_exact=True)
+    for name in vars(expected).keys() - {"tables"}:
+        assert getattr(found, name) == getattr(expected, name), name
 
 
 def assert_saved(profile, path):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from benchmarks import million
 from gpuprof_nb import Profile
 from gpuprof_nb._formats import chrome, csv
-from gpuprof_nb._model.tables import RECORDED
+from gpuprof_nb._model.schema import RECORDED
 from tests.formats.example import command, full, recording
 
 

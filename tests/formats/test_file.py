@@ -2,7 +2,6 @@ import io
 import json
 import random
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -206,7 +205,7 @@ def test_any_values_come_back(tmp_path_factory, commands, values, text):
 def test_unused_categories_keep_their_order(kept, path):
     commands = full().commands
     commands["name"] = commands["name"].cat.reorder_categories(commands["name"].cat.categories[::-1])
-    survives(replace(full(), commands=commands.iloc[kept].reset_index(drop=True)), path)
+    survives(full().with_tables(commands=commands.iloc[kept].reset_index(drop=True)), path)
 
 
 def test_many_long_names_are_stored_once_each(path):

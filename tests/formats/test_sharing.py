@@ -12,7 +12,6 @@ import re
 import tokenize
 import zipfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -147,7 +146,7 @@ def test_the_source_tab_leaves_out_the_gaps_and_says_why():
     (sheet,) = source_sheets(shareable(whole, sources=False))
     assert [row[:2] for row in sheet["rows"]] == [(2, "b"), (5, "e"), (6, "")]
     assert ["sources=True" in sheet["remarks"][0], "not known" in sheet["remarks"][1]] == [True, True]
-    assert source_sheets(replace(whole, commands=whole.commands[:2]))[0]["remarks"] == []
+    assert source_sheets(whole.with_tables(commands=whole.commands[:2]))[0]["remarks"] == []
 
 
 def test_the_figures_and_their_types_are_untouched():

@@ -7,7 +7,8 @@ import pytest
 from gpuprof_nb._api.readers import read_trace
 from gpuprof_nb._importers.frames import users_place
 from gpuprof_nb._model.records import Source
-from gpuprof_nb._model.tables import RECORDED, table_of_rows
+from gpuprof_nb._model.schema import RECORDED
+from gpuprof_nb._model.tables import table_of_rows
 from tests.importers.written_traces import (
     HOST,
     assert_same,

@@ -8,7 +8,7 @@ import pytest
 
 import gpuprof_nb as gp
 from gpuprof_nb._api.readers import read_trace
-from gpuprof_nb._model.tables import RECORDED
+from gpuprof_nb._model.schema import RECORDED
 
 HOST = 100
 

@@ -11,9 +11,9 @@ from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, POWER
 from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.schema import LAYOUT
 from gpuprof_nb._processes.aggregator import Aggregator
 from gpuprof_nb._processes.batches import encode
-from gpuprof_nb._store.cluster import SENT_LAYOUT
 
 MS = 1_000_000
 INTERVAL_NS = 10 * MS
@@ -84,7 +84,7 @@ class PaperWorker:
     def send(self, as_of, **facts):
         tables = [
             (name, dict(zip(fields, map(np.array, zip(*self._rows[name], strict=True)), strict=True)))
-            for name, fields in SENT_LAYOUT.items()
+            for name, fields in LAYOUT.items()
             if self._rows[name]
         ]
         facts = self._facts | {"as_of_ns": round(as_of * MS), "unfinished": []} | facts

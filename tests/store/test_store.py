@@ -1,7 +1,8 @@
 import numpy as np
 
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._store.batch import LAYOUT, Batch, Catalog
+from gpuprof_nb._model.schema import LAYOUT
+from gpuprof_nb._store.batch import Batch, Catalog
 from gpuprof_nb._store.store import Store
 from tests.helpers import race
 

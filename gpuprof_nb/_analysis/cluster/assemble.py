@@ -29,14 +29,13 @@ def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
         one._replace(start_ns=min(one.start_ns, last_ns), end_ns=min(one.end_ns, last_ns))
         for one in snapshot.workers
     ]
-    recording = replace(
-        recording,
+    recording = recording.with_tables(
         workers=table_of_rows("workers", [row[: len(SCHEMAS["workers"])] for row in rows]),
         tasks=_tasks(snapshot),
         # A clock fit may have moved between the two ends.
         regions=regions.assign(end_ns=regions["end_ns"].clip(lower=regions["start_ns"])),
     )
-    recording = replace(recording, samples=_while_watched(recording))
+    recording = recording.with_tables(samples=_while_watched(recording))
     by_thread = ("regions", "marks", "compilations")
     known = {name: _worker_of(getattr(recording, name)["thread"]) for name in by_thread}
     known["samples"] = _reporters(recording.samples, snapshot)

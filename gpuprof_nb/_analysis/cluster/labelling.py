@@ -1,6 +1,5 @@
 """The last step in joining processes: one order of ids, and the `worker` columns."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,8 @@ import pandas as pd
 
 from gpuprof_nb._analysis.regions import rows_by_id
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import OF_WORKERS, Recording, plain
+from gpuprof_nb._model.schema import OF_WORKERS
+from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.workers import ID_BITS, host_label
 
 NO_WORKER = -1
@@ -37,7 +37,7 @@ def labelled(recording: Recording, known: dict[str, np.ndarray]) -> Recording:
     for name, rows in tables.items():
         tables[name] = rows.assign(worker=pd.Categorical.from_codes(codes[name], dtype=dtype))
     tables |= _renumbered(tables)
-    return replace(recording, **tables)
+    return recording.with_tables(**tables)
 
 
 def _owners(recording: Recording, workers: np.ndarray) -> dict[str, int]:

@@ -1,7 +1,6 @@
 """`gp.counter`, added up: the sum of every worker's latest value."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -65,8 +64,7 @@ def with_counter_sums(recording: Recording) -> Recording:
         return stacked([old, new.assign(worker=old["worker"].iloc[:0].reindex(new.index))])
 
     values = samples_table([Values(USER, one.metric.name, one.times, one.values) for one in sums])
-    return replace(
-        recording,
+    return recording.with_tables(
         samples=joined(samples, values).sort_values("time_ns", kind="stable", ignore_index=True),
         metrics=joined(
             metrics, table_of_rows("metrics", [(USER, *one.metric, interval_ns, True, None) for one in sums])

@@ -38,8 +38,7 @@ def predict(recording: Recording, graph: Graph, work: Work, speedup: float) -> P
     ends[own] = graph.ends - _whole(graph.command_advances(outcome))
     durations[own] = graph.ends - graph.starts - _whole(speedup * np.minimum(work.commands, graph.running_ns))
     starts[own] = ends[own] - durations[own]
-    predicted = replace(
-        recording,
+    predicted = replace(recording, duration_ns=recording.duration_ns - round(outcome.nodes[-1])).with_tables(
         commands=recording.commands.assign(
             enqueued_ns=nullable(times[graph.steps.of["enqueue"]]),
             start_ns=nullable(starts),
@@ -50,7 +49,6 @@ def predict(recording: Recording, graph: Graph, work: Work, speedup: float) -> P
         regions=moved(recording.regions, start_ns="region start", end_ns="region end"),
         compilations=moved(recording.compilations, start_ns="build start", end_ns="build end"),
         marks=moved(recording.marks, time_ns="mark"),
-        duration_ns=recording.duration_ns - round(outcome.nodes[-1]),
     )
     path, critical = graph.critical(outcome), np.zeros(len(recording.commands), bool)
     critical[own] = path.commands

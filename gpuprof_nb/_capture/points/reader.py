@@ -7,7 +7,8 @@ import numpy as np
 from gpuprof_nb._capture.points import calls
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._store.batch import LAYOUT, Catalog, Columns
+from gpuprof_nb._model.schema import LAYOUT
+from gpuprof_nb._store.batch import Catalog, Columns
 
 MOST_COUNTERS = 256
 _TOO_MANY = (

@@ -18,10 +18,10 @@ from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.missing import ENDS_EARLY
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import Site, Source, Unfinished
+from gpuprof_nb._model.schema import LAYOUT, TABLES, Role
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import Worker
-from gpuprof_nb._store.batch import LAYOUT
 from gpuprof_nb._store.cluster import CLUSTER_LAYOUT, ClusterSnapshot
 from gpuprof_nb._store.codec import unpack
 from gpuprof_nb._store.spill import BlockStore
@@ -150,7 +150,9 @@ class Journalled:
     def _check_span(snapshot: Snapshot, run: Run) -> None:
         """Each interval up to the latest time becomes samples, however few rows there are."""
         times = (
-            table[field] for table in snapshot.tables.values() for field in table if field.endswith("_ns")
+            rows[field]
+            for name, rows in snapshot.tables.items()
+            for field in TABLES[name].having(Role.TIME, [*rows])
         )
         latest = max(run.duration_ns, *(int(np.max(column, initial=0)) for column in times))
         if latest // run.interval_ns > _MOST_VALUES // 10:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +13,13 @@ from gpuprof_nb._analysis.cluster.sums import with_counter_sums
 from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
 from gpuprof_nb._analysis.progress_series import ProgressSeries
 from gpuprof_nb._analysis.regions import rows_by_id
+from gpuprof_nb._model import schema
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, PROGRESS, USER
 from gpuprof_nb._model.missing import ENDS_EARLY, counts_losses, missing_from, partial_stats
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import (
-    RECORDED,
     Recording,
+    Tables,
     categories,
     nullable,
     plain,
@@ -31,6 +31,7 @@ from gpuprof_nb._model.tables import (
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, attributed, host_label
 
+RECORDED = [name for name in schema.RECORDED if name not in ("workers", "tasks")]
 _DERIVED = [metric.name for metric in (*FROM_COMMANDS, BUFFER_BYTES)]
 _TIMES = ("time_ns", "enqueued_ns", "start_ns", "end_ns")
 _IDS_OF_REGIONS = {"regions": ("id", "parent"), "commands": ("region",)}
@@ -58,8 +59,7 @@ def joined(ranks: Sequence[Rank], notes: Sequence[str], missing: Sequence[str]) 
     duration_ns = max(part.row[4] for part in parts)
     interval_ns = max(1, *(one for part in parts if type(one := part.stats.get("interval_ns")) is int), 10**6)
     recording = Recording(
-        **tables,
-        workers=table_of_rows("workers", [part.row for part in parts]),
+        Tables(**tables, workers=table_of_rows("workers", [part.row for part in parts])),
         duration_ns=duration_ns,
         dropped=dict(dropped),
         notes=[*notes, *attributed([(rank.name, rank.recording.notes) for rank in ranks])],
@@ -75,7 +75,7 @@ def joined(ranks: Sequence[Rank], notes: Sequence[str], missing: Sequence[str]) 
     for name in ("samples", "metrics"):  # `labelled` knows whose a device's series is
         is_users = (plain_tables[name]["device"] == USER).fillna(False).to_numpy(bool) & (name == "samples")
         known[name] = np.where(is_users, known[name], NO_WORKER)
-    return with_counter_sums(labelled(replace(recording, **plain_tables), known))
+    return with_counter_sums(labelled(recording.with_tables(**plain_tables), known))
 
 
 def _missing_within(ranks: Sequence[Rank]) -> list[str]:
@@ -200,8 +200,7 @@ def _counted_once(recording: Recording, interval_ns: int) -> Recording:
         fresh.append(values)
         described.append((PROGRESS, *metric, interval_ns, True, None))
     samples = _stacked("samples", [kept, samples_table(fresh).assign(at=NO_WORKER)])
-    return replace(
-        recording,
+    return recording.with_tables(
         samples=samples.sort_values("time_ns", kind="stable", ignore_index=True),
         metrics=_stacked("metrics", [metrics[~is_pace], table_of_rows("metrics", described).assign(at=0)]),
     )

@@ -1,7 +1,6 @@
 """How questions are asked, and how they are answered or refused."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -13,6 +12,7 @@ from gpuprof_nb._views.result import what_if as view
 from gpuprof_nb._views.result.explorer import Explorer
 from tests.analysis.replay.simulated import MS, Machine, gains, run
 from tests.analysis.replay.test_cases import requests, two_devices
+from tests.formats import example
 from tests.formats.example import command, recording, rows
 
 LONG_NAME = "void at::native::elementwise_kernel<4, at::native::FillFunctor<float> >(int, char*)"
@@ -24,7 +24,7 @@ def profile():
 
 
 def changed(profile, **fields):
-    return gp.Profile(replace(profile._recording, **fields))
+    return gp.Profile(example.changed(profile._recording, **fields))
 
 
 def test_with_no_arguments_every_target_is_ranked_over_ten_speed_ups(profile):

@@ -55,7 +55,7 @@ def untidy(seed):
     skew = np.random.default_rng(seed).integers(-20_000, 20_000, len(recording.commands))
     moved = {edge: recording.commands[edge] + skew for edge in ("start_ns", "end_ns")}
     commands = recording.commands.assign(**moved)
-    return replace(recording, commands=commands, duration_ns=recording.duration_ns + 20_000)
+    return replace(recording, duration_ns=recording.duration_ns + 20_000).with_tables(commands=commands)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -109,5 +109,5 @@ def test_the_predicted_timeline_is_the_shorter_programs_and_its_critical_path_sp
 def test_dependencies_that_make_no_sense_neither_hang_nor_fail(seed):
     recording = untidy(seed)
     pairs = np.random.default_rng(seed).integers(-2, len(recording.commands) + 20, (60, 2))
-    profile = Profile(replace(recording, dependencies=pd.DataFrame(pairs, columns=["id", "after"])))
+    profile = Profile(recording.with_tables(dependencies=pd.DataFrame(pairs, columns=["id", "after"])))
     assert all(0 <= gain <= 1 for gain in gains(profile, None, [1]))

@@ -55,7 +55,7 @@ def recordings_of(seed, length):
     skew = np.random.default_rng(seed).integers(-20_000, 20_000, len(recording.commands)) * (seed % 2)
     moved = {edge: recording.commands[edge] + skew for edge in ("start_ns", "end_ns")}
     commands = recording.commands.assign(**moved)
-    return replace(recording, commands=commands, duration_ns=recording.duration_ns + 20_000)
+    return replace(recording, duration_ns=recording.duration_ns + 20_000).with_tables(commands=commands)
 
 
 @pytest.mark.parametrize("few_edges", [1, 100])

@@ -189,11 +189,15 @@ class Profile:
 
         Of your code it carries the lines that have figures, without their strings; with `sources`, all of it.
         """
-        from gpuprof_nb._formats.destination import Destination, rank_among_several
+        from gpuprof_nb._formats.destination import Destination
+
+        Destination(Path(path), self._own_rank()).save(self._for_file(sources))
+
+    def _own_rank(self) -> int | None:
+        from gpuprof_nb._formats.destination import rank_among_several
 
         about = self._recording.about
-        rank = rank_among_several(about) if lookup.was_recorded_by_this_process(about) else None
-        Destination(Path(path), rank).save(self._for_file(sources))
+        return rank_among_several(about) if lookup.was_recorded_by_this_process(about) else None
 
     def _for_file(self, sources: bool) -> Recording:
         from gpuprof_nb._formats.sharing import shareable
@@ -219,7 +223,7 @@ class Profile:
         kind = replacing.export_kind(target)
         if kind is not replacing.TABLE and table != "commands":
             raise ValueError("only a .csv file takes a table; the other formats hold the whole profile")
-        replacing.check_replaceable(target, kind)
+        target = replacing.export_target(target, kind, self._own_rank())
         recording = shareable(self._recording, sources)
         if kind is replacing.TABLE:
             found = getattr(Profile(recording), table)

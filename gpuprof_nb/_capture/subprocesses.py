@@ -28,9 +28,11 @@ def _python_running(statements: str) -> list[str]:
     """A command whose interpreter finds the same packages as this one."""
     # Not the notebook's folder: a `random.py` there would shadow the standard library's.
     path = [entry for entry in sys.path if Path(entry).absolute() != Path.cwd()]
-    package_root = str(Path(__file__).parents[2])
+    # This copy of the package must come before any other, such as an installed one beside a clone.
+    copies = (place for place, entry in enumerate(path) if Path(entry, "gpuprof_nb").is_dir())
+    path.insert(next(copies, len(path)), str(Path(__file__).parents[2]))
     program = f"import sys; sys.path[:] = sys.argv[2:]; {statements}"
-    return [sys.executable, "-P", "-c", program, MARK, *path, package_root]
+    return [sys.executable, "-P", "-c", program, MARK, *path]
 
 
 def _pipe() -> tuple[FileIO, FileIO]:

@@ -2,14 +2,18 @@
 
 import errno
 import gzip
+import logging
 import re
 import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuprof_nb._formats.writing import check_writable, expanded, naming
+import psutil
+
+from gpuprof_nb._formats.writing import check_writable, expanded, locked, naming, real
 
 _HEAD_BYTES = 65_536
+_claimed: set[tuple[Path, int]] = set()  # by this process, for a rank
 
 
 class Kind(NamedTuple):
@@ -67,3 +71,20 @@ def check_replaceable(path: Path, kind: Kind) -> None:
     with naming(path):
         if found.exists() and found.stat().st_size and not holds(found, kind):
             raise OSError(errno.EEXIST, f"the file is there already and is not {kind.name}; use another name")
+
+
+def export_target(path: Path, kind: Kind, rank: int | None) -> Path:
+    """Of the ranks that export to one path, the first gets it. Each later one adds its rank to the name."""
+    check_replaceable(path, kind)
+    if rank is None or (target := real(path), rank) in _claimed:
+        return path
+    with naming(path), locked(target):
+        if not target.exists() or target.stat().st_mtime < psutil.Process().create_time():
+            target.touch()
+            _claimed.add((target, rank))
+            return path
+    cut = -max(len(ending) for ending in kind.endings if path.name.lower().endswith(ending))
+    own = path.with_name(f"{path.name[:cut]}.rank{rank}{path.name[cut:]}")
+    check_replaceable(own, kind)
+    logging.getLogger("gpuprof_nb").warning("gpuprof: another rank has %s; this one writes %s", path, own)
+    return own

@@ -273,3 +273,19 @@ def test_a_job_that_fails_keeps_the_earlier_job_whole(job):
     job("good", 2), job("bad", 2, fails=True), job("worse", 2, fails=True)
     assert (ranks_in("run.earlier-1.gpuprof"), marks_in("run.earlier-1.gpuprof")) == ([0, 1], ["good"])
     assert (ranks_in("."), marks_in(".")) == ([0, 1], ["worse"])
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_ranks_that_export_to_one_path_each_keep_a_file(monkeypatch, caplog, name):
+    gp.Profile(full()).export(name)
+    os.utime(name, (0, 0))  # an earlier job's
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    for rank in (1, 0, 2, 1, 2):
+        monkeypatch.setenv("RANK", str(rank))
+        with session(None) as running, gp.region(f"of{rank}"):
+            pass
+        running.profile.export(name, "regions" if name == "a.csv" else "commands")
+    files = {1: name, 0: name.replace("a.", "a.rank0.", 1), 2: name.replace("a.", "a.rank2.", 1)}
+    assert names() == sorted(files.values()) and files[2] in caplog.text
+    if name == "a.csv":
+        assert all(f"of{rank}" in Path(own).read_text() for rank, own in files.items())

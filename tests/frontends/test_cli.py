@@ -296,3 +296,26 @@ def test_report_converts(folder, saved, capfd):
     ]
     assert (folder / "a.csv").read_text("utf-8-sig") == '"id","after"\n1,0\n2,1\n'
     assert "upload" in (folder / "a.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        'os.environ["OMP_NUM_THREADS"] = "1"',
+        'os.environ.update(OPENBLAS_NUM_THREADS="99", OMP_NUM_THREADS="1")',
+        'from numpy import array; os.environ["OMP_NUM_THREADS"] = "1"',
+    ],
+    ids=["above the imports", "overruled", "too late"],
+)
+def test_numpy_has_the_threads_that_it_would_under_python(folder, write, start):
+    script = f"""
+        import ctypes, os
+        {start}
+        from numpy.linalg import _umath_linalg
+        blas = ctypes.CDLL(_umath_linalg.__file__)
+        for name in ("scipy_openblas_get_num_threads64_", "openblas_get_num_threads64_"):
+            print(getattr(blas, name, str)(), end="")
+    """
+    write("work.py", script)
+    if not like_python(folder, "work.py")[1]:
+        pytest.skip("needs NumPy with OpenBLAS")

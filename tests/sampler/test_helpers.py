@@ -180,3 +180,11 @@ def test_a_helper_holds_none_of_the_users_files_and_blocks_no_signal():
         eventually(lambda: pipe.read(1) == b"")
     os.kill(helper.pid, signal.SIGTERM)
     assert helper.wait(30) == -signal.SIGTERM
+
+
+def test_a_helper_runs_this_copy_of_the_package(tmp_path, monkeypatch):
+    (tmp_path / "gpuprof_nb").mkdir()
+    (tmp_path / "gpuprof_nb/__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    done = subprocesses.run("import gpuprof_nb; print(gpuprof_nb.__file__)", 60)
+    assert done.output.strip() == sys.modules["gpuprof_nb"].__file__

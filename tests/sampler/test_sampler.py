@@ -237,3 +237,22 @@ def test_a_full_backlog_drops_samples_and_counts_each_one():
         counts[kind] += json.loads(payload) if kind == wire.Kind.LOST else size // wire.SAMPLE.size
     assert counts[wire.Kind.LOST] > 0
     assert sum(counts.values()) == source.read()[0] - 1
+
+
+def test_pages_that_forked_children_share_count_once():
+    script = """
+import os, sys, time, psutil, gpuprof_nb as gp
+block, (reading, writing) = b"x" * 200_000_000, os.pipe()
+with gp.Session(metrics="host.memory") as session:
+    for size in (0, 0, 0, 100_000_000):
+        if not os.fork():
+            os.close(writing)
+            own = b"y" * size
+            os.read(reading, 1)
+            os._exit(0)
+    while not session.profile.samples["value"].max() > psutil.Process().memory_info().rss + 90e6:
+        time.sleep(0.05)
+    time.sleep(0.2)
+    print(session.profile.samples["value"].max() - psutil.Process().memory_info().rss)
+    """
+    assert 90e6 < float(python(f"import warnings; warnings.simplefilter('ignore'){script}")) < 250e6

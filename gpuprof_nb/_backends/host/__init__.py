@@ -6,7 +6,7 @@ from gpuprof_nb._backends.protocols import Backend, Device
 from gpuprof_nb._model.metrics import Metric
 
 CPU = Metric("host.cpu", "%", "CPU time of the process and its children; 100% is one core")
-MEMORY = Metric("host.memory", "B", "Resident memory of the process and its children")
+MEMORY = Metric("host.memory", "B", "Resident memory of the process, and what each child holds alone")
 PAGE_FAULTS = Metric("host.page_faults", "1/s", "Minor and major page faults of the process and its children")
 
 BACKEND = Backend(

@@ -49,6 +49,15 @@ def parent_and_usage(pid: int) -> tuple[int | None, Usage]:
     return None, Usage((round((times.user + times.system) * 1e9), faults), (0, 0))
 
 
+def shared_bytes(pid: int) -> int:
+    """How much of its resident memory other processes have too; 0 where the system does not tell."""
+    try:
+        memory = psutil.Process(pid).memory_full_info()
+    except GONE:
+        return 0
+    return max(0, memory.rss - memory.uss)
+
+
 class ResidentMemory:
     """Keeps its file open on Linux, which makes a read cheap enough for 10 kHz."""
 

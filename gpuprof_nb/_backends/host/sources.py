@@ -2,12 +2,13 @@
 
 import math
 import sys
+import threading
 import time
 from contextlib import closing, suppress
 
 from gpuprof_nb._backends.host import CPU, MEMORY, PAGE_FAULTS
 from gpuprof_nb._backends.host.descendants import Descendants, descendants_of
-from gpuprof_nb._backends.host.processes import GONE, ResidentMemory, Usage, parent_and_usage
+from gpuprof_nb._backends.host.processes import GONE, ResidentMemory, Usage, parent_and_usage, shared_bytes
 from gpuprof_nb._backends.protocols import CounterSource, Wanted
 from gpuprof_nb._backends.rates import ReadTimer, Stamped
 from gpuprof_nb._model.metrics import Metric
@@ -17,11 +18,15 @@ _WINDOW_NS = 160_000_000 if sys.platform == "win32" else 40_000_000
 _SHORTEST_WINDOW_NS = _WINDOW_NS * 3 // 4
 # The time of reaped children comes as two figures, each in steps of 10 ms.
 _REAPED_WINDOW_NS = 200_000_000
+# Telling shared pages from others takes a walk over all of them, which may take a fiftieth of the time.
+_REST_PER_WALK = 50
 _NOTHING = Usage((0, 0), (0, 0))
 _NO_RATES = [math.nan, math.nan]
 
 
 class MemorySource:
+    """A forked child shares most of its pages with its parent, and those must count once."""
+
     device = "host"
     metrics: tuple[Metric, ...] = (MEMORY,)
     resolution_ns = 0
@@ -32,6 +37,9 @@ class MemorySource:
         self._own = ResidentMemory(descendants.root)
         self._children_bytes = 0
         self._children_due_ns = 0
+        self._shared: dict[int, int] = {}
+        self._closed = threading.Event()
+        self._walker = threading.Thread(target=self._walk, daemon=True)  # a walk would hold other sources up
 
     def read(self) -> list[float]:
         now = time.perf_counter_ns()
@@ -39,17 +47,28 @@ class MemorySource:
             self._children_due_ns = now + _WINDOW_NS
             self._descendants.refresh()
             self._children_bytes = sum(map(self._of_child, self._descendants.pids.copy()))
+            if self._descendants.pids and self._walker.ident is None:
+                self._walker.start()
         return [self._own.read() + self._children_bytes]
 
     def _of_child(self, pid: int) -> int:
         try:
             with closing(ResidentMemory(pid)) as memory:
-                return memory.read()
+                resident = memory.read()
         except GONE:
             self._descendants.pids.remove(pid)
             return 0
+        return max(0, resident - self._shared.get(pid, resident))
+
+    def _walk(self) -> None:
+        rest_s = 0.0
+        while not self._closed.wait(rest_s):
+            began = time.thread_time()
+            self._shared = {pid: shared_bytes(pid) for pid in self._descendants.pids.copy()}
+            rest_s = max(_WINDOW_NS / 1e9, _REST_PER_WALK * (time.thread_time() - began))
 
     def close(self) -> None:
+        self._closed.set()
         self._own.close()
 
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gpuprof_nb._backends.protocols import Backend, Device, explain
+from gpuprof_nb._formats.paths import without_folders
 from gpuprof_nb._frontends.cli.messages import errors_on_one_line, show
 from gpuprof_nb._model.names import printable
 from gpuprof_nb._session.registry import BACKENDS, select_backends
@@ -71,4 +72,4 @@ def _rows(backend: Backend, device: Device) -> Iterator["Row"]:
 
 def _line(row: "Row") -> str:
     figures = row.detail and f"{'':{max(0, 36 - len(row.what))}} {row.detail}"
-    return printable(f"  {row.verdict:7}{row.what}{figures}")
+    return printable(without_folders(f"  {row.verdict:7}{row.what}{figures}"))  # people post it

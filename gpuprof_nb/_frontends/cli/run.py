@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuprof_nb._capture import callsite
 from gpuprof_nb._formats.writing import expanded
+from gpuprof_nb._frontends.cli import blas_threads
 from gpuprof_nb._frontends.cli.ending import Ending
 from gpuprof_nb._frontends.cli.messages import complain, errors_on_one_line, say
 from gpuprof_nb._frontends.cli.report import refuse_input
@@ -63,6 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     ending = Ending(finish)
     ending.arm()
+    blas_threads.follow_environment()
     try:
         script.run()
     except BaseException as error:

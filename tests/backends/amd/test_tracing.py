@@ -437,3 +437,20 @@ def test_the_courses_hip_python_example_runs(traced):
     # The stand-in takes a kernel's first argument for its length, which here is a pointer.
     ran = traced("\n".join(needed), prelude=prelude, instant=1)
     assert cells(ran.profile.summary().sort_values("calls"), "name", "calls")[-1] == ("step_springs", 500)
+
+
+@pytest.mark.parametrize("is_called", [False, True])
+def test_a_call_to_a_library_that_launches_by_itself_makes_the_profile_partial(traced, is_called):
+    ran = traced(f"""
+        blas = sys.modules[hip.__name__ + "blas"] = type(sys)("hipblas")
+        blas.hipblasSgemm = original = lambda size: size + 1
+        with session():
+            for _ in range(2):
+                launch("own", MS)
+                hip.hipDeviceSynchronize()
+                assert not {is_called} or blas.hipblasSgemm(size=1) == 2
+                time.sleep(0.1)
+        assert blas.hipblasSgemm is original
+        """)
+    assert ("partial" in ran.profile.stats) == any("hipblas" in one for one in ran.profile.notes) == is_called
+    assert ("idle device" in set(ran.profile.findings()["kind"])) != is_called

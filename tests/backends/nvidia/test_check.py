@@ -3,8 +3,12 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
+
+from gpuprof_nb._frontends.cli import main
+from gpuprof_nb._session.registry import BACKENDS
 
 
 def check(*options, env=None):
@@ -65,3 +69,12 @@ def test_what_cannot_be_compared_is_no_failure(machine, settings, said):
 def test_an_unknown_back_end_is_a_usage_error():
     status, [line] = check("--backends", "vulkan", env=os.environ)
     assert (status, "unknown back end 'vulkan'" in line) == (2, True)
+
+
+def test_the_report_names_no_folder_of_the_users(monkeypatch, capsys):
+    def devices():
+        raise OSError("cannot read /scratch/trial/libcuda.so")
+
+    monkeypatch.setitem(BACKENDS, "nvidia", replace(BACKENDS["nvidia"], devices=devices))
+    main(["check", "--backends", "nvidia"])
+    assert "cannot read …/libcuda.so" in capsys.readouterr().out

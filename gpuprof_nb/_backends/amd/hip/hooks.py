@@ -1,7 +1,9 @@
 """Putting the wrappers into hip-python, and taking them out again."""
 
+import sys
 import threading
 import time
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
@@ -10,17 +12,31 @@ from gpuprof_nb._backends.amd.hip.columns import WIDTH, Columns
 from gpuprof_nb._backends.amd.hip.commands import Commands
 from gpuprof_nb._backends.amd.hip.observers import Observers
 from gpuprof_nb._backends.amd.hip.recorder import Recorder
-from gpuprof_nb._backends.amd.hip.shared import Shared
-from gpuprof_nb._capture.patching import Patches
+from gpuprof_nb._backends.amd.hip.shared import Function, Shared
+from gpuprof_nb._capture.patching import OnImport, Patches
 from gpuprof_nb._capture.ring import ConsumerRing
 from gpuprof_nb._model.records import Site, Unfinished
 from gpuprof_nb._store.batch import Batch, Catalog, Handler, Record
 
 _FLUSH_TIMEOUT_S = 5.0
+# hip-python's modules for libraries that launch from C, where no wrapper sees it.
+_LIBRARIES = (
+    *("hipblas", "hipblaslt", "hipfft", "hiprand", "hipsolver"),
+    *("hipsparse", "hipsparselt", "hiptensor", "rccl"),
+)
+_UNSEEN = "The kernels that {} launches are not traced. To see them, import a trace of rocprofv3."
 
 
 def _commands_in(handed: Record) -> int:
     return sum(lane is not None for lane in handed[1][::WIDTH])
+
+
+def _functions_of(module: ModuleType) -> dict[str, Function]:
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if name.startswith(("hip", "nccl")) and callable(value) and not isinstance(value, type)
+    }
 
 
 class Hooks:
@@ -35,12 +51,33 @@ class Hooks:
         self._on_records = catalog.handlers.code(
             Handler(self._recorder.take, "amd", "commands", _commands_in)
         )
+        package = module.__name__.rpartition(".")[0]
+        names = [f"{package}.{library}" for library in _LIBRARIES]
+        self._imports = [OnImport(name, partial(self._notice_calls, name)) for name in names]
+        for watch in self._imports:
+            watch.start()
+
+    def _notice_calls(self, name: str) -> None:
+        is_told = False
+
+        def wrap(original: Function) -> Function:
+            @wraps(original)
+            def call(*args: Any, **kwargs: Any) -> Any:
+                __tracebackhide__ = True
+                nonlocal is_told
+                if self.shared.active and not is_told:
+                    is_told = True
+                    self.shared.add(Recorder.note_unseen, _UNSEEN.format(name.rpartition(".")[2]))
+                return original(*args, **kwargs)
+
+            return call
+
+        functions = _functions_of(sys.modules[name]).values()
+        self._patches.replace_functions([(function, wrap(function)) for function in functions])
 
     def install(self, module: ModuleType) -> None:
         observers, swaps = self._observers.by_name(), []
-        for name, original in vars(module).items():
-            if not name.startswith("hip") or not callable(original) or isinstance(original, type):
-                continue
+        for name, original in _functions_of(module).items():
             if name in observers:
                 swaps.append((original, self._observers.wrap(original, observers[name])))
             elif ENQUEUES.fullmatch(name):
@@ -53,6 +90,8 @@ class Hooks:
         # A wrapper that a closure still holds passes its calls straight on from here.
         self.shared.active = False
         self.shared.recent.clear()
+        for watch in self._imports:
+            watch.cancel()
         self._patches.undo()
 
     def remove(self) -> None:

@@ -1,17 +1,16 @@
-"""What each wait and each command had to follow, from the synchronising calls."""
+"""Telling `StreamOrder` a trace's calls, and inferring what a wait was for where the trace does not say."""
 
 from array import array
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuprof_nb._capture.stream_order import Command, Stream, StreamOrder
 from gpuprof_nb._importers import call_kinds
 from gpuprof_nb._importers.joining import pick, rows_of
 from gpuprof_nb._importers.trace import NOTHING, Columns
 from gpuprof_nb._model.records import MISSING
 
-Stream = tuple[int, int]  # device, queue
 _COMMAND = -1
 
 
@@ -31,8 +30,6 @@ class _Step(NamedTuple):
 
 
 class Ordering:
-    """Follows the host's calls in order, remembering the last command of each stream."""
-
     def __init__(self) -> None:
         self.pairs = array("q")  # id, after
         self.inferred = 0  # waits whose command was told by its timing
@@ -47,6 +44,9 @@ class Ordering:
             for rows in np.array_split(mine, 1 + len(mine) // 2**14):
                 for row in rows.tolist():
                     follower.take(_Step._make(row))
+                self.pairs.extend(
+                    one for pair in follower.order.take_pairs() if pair[1] < pair[0] for one in pair
+                )
 
 
 def _steps(work: Columns, calls: Columns, syncs: Columns) -> np.ndarray:
@@ -83,73 +83,44 @@ class _Follower:
         waited = syncs["record"] != MISSING
         targets = zip(syncs["device"][waited].tolist(), syncs["source"][waited].tolist(), strict=True)
         self._sources = dict(zip(syncs["record"][waited].tolist(), targets, strict=True))
-        self._last: dict[Stream, _Step] = {}
-        self._devices: dict[int, set[int]] = defaultdict(set)  # by queue
-        self._held: dict[Stream, set[_Step]] = defaultdict(set)  # what a stream's next command must follow
-        self._events: dict[int, set[_Step]] = {}
-        self._last_of_thread: dict[int, _Step] = {}
-        self._synced: dict[tuple[int, int], int] = {}  # the latest device wait, by thread and device
-        self._used: set[int] = set()
+        self.order = StreamOrder()
+        self._last_of_thread: dict[int, Command] = {}
+        self._devices: set[int] = set()
 
     def take(self, step: _Step) -> None:
+        order, stream = self.order, (step.device, step.queue)
         if step.role == _COMMAND:
-            self._command(step)
+            command = self._last_of_thread[step.thread] = Command(step.id, stream, step.start, step.end)
+            order.enqueue(command, command)
+            self._devices.add(step.device)
         elif step.role == call_kinds.RECORD:
-            if step.link in self._sources:
-                self._events[step.link] = self._ahead(self._stream(*self._sources[step.link]))
+            if step.link in self._sources:  # it may be another device's stream
+                order.record(step.link, order.find(*self._sources[step.link]))
         elif step.role == call_kinds.STREAM_WAIT:
-            if step.record in self._events and step.queue != MISSING:
-                self._held[step.device, step.queue] |= self._events[step.record]
-            elif step.device == NOTHING:  # otherwise the event is older than the trace
-                self._result.unknown += 1
-        else:
+            if step.queue != MISSING:
+                order.wait_for_event(stream, step.record)
+            if step.device == NOTHING and not order.of_event(step.record):
+                self._result.unknown += 1  # with a device, the event is older than the trace
+        elif order.last:
             # What began only after the wait had returned was not waited for.
-            self._add(step, {command for command in self._awaited(step) if command.start <= step.end})
+            order.depend(step.id, (one for one in self._awaited(step, stream) if one.start_ns <= step.end))
 
-    def _add(self, step: _Step, commands: set[_Step]) -> None:
-        for after in sorted(command.id for command in commands if command.id < step.id):
-            self._result.pairs.extend((step.id, after))
-
-    def _command(self, step: _Step) -> None:
-        stream = step.device, step.queue
-        if held := self._held.pop(stream, None):
-            self._add(step, {command for command in held if (command.device, command.queue) != stream})
-        last = self._last.get(stream, step)
-        # One that was enqueued before the trace began is placed by its start, among later ones.
-        self._last[stream] = last if last.start > step.start != MISSING else step
-        self._last_of_thread[step.thread] = step
-        self._devices[step.queue].add(step.device)
-        self._used.add(step.device)
-
-    def _stream(self, device: int, queue: int) -> Stream:
-        """An event may come from another device's stream, and rocprofv3 names no device."""
-        devices = self._devices[queue]
-        return (next(iter(devices)) if len(devices) == 1 else device), queue
-
-    def _ahead(self, stream: Stream) -> set[_Step]:
-        """What must end before the stream is idle."""
-        return self._held.get(stream, set()) | ({self._last[stream]} if stream in self._last else set())
-
-    def _awaited(self, wait: _Step) -> set[_Step]:
-        if not self._last:
-            return set()
-        if wait.role == call_kinds.SYNC_DEVICE and (wait.device != NOTHING or len(self._used) == 1):
-            return self._since_last_sync(wait, wait.device or next(iter(self._used)))
+    def _awaited(self, wait: _Step, stream: Stream) -> list[Command]:
+        order = self.order
+        if wait.role == call_kinds.SYNC_DEVICE and (wait.device != NOTHING or len(self._devices) == 1):
+            device = wait.device or next(iter(self._devices))
+            commands = order.of_device(device, wait.thread)
+            order.drain(device, wait.thread, wait.id)
+            return commands
         if wait.role == call_kinds.SYNC_STREAM and wait.queue != MISSING:
-            return self._ahead(self._stream(wait.device, wait.queue))
+            return order.ahead_of(order.find(*stream))  # rocprofv3 names no device
         if wait.role == call_kinds.SYNC_EVENT and wait.device != NOTHING:
-            return self._events.get(wait.record, set())
+            return order.of_event(wait.record)
+        if wait.role == call_kinds.SYNC_STREAM and len(order.last) == 1:
+            return [command for command in order.last.values() if command.end_ns <= wait.end]
         last = self._last_of_thread.get(wait.thread)
-        if wait.role == call_kinds.SYNC_STREAM and len(self._last) == 1:
-            return {command for command in self._last.values() if command.end <= wait.end}
-        if last is not None and wait.start < last.end <= wait.end:
+        if last is not None and wait.start < last.end_ns <= wait.end:
             self._result.inferred += 1
-            return {last}
+            return [last]
         self._result.unknown += 1
-        return set()
-
-    def _since_last_sync(self, wait: _Step, device: int) -> set[_Step]:
-        """The last command of each stream, but for streams that this thread has already seen to their end."""
-        since = self._synced.get((wait.thread, device), -1)
-        self._synced[wait.thread, device] = wait.id
-        return {last for (own, _), last in self._last.items() if own == device and last.id > since}
+        return []

@@ -5,14 +5,15 @@ from collections import defaultdict
 import numpy as np
 
 from gpuprof_nb._backends.nvidia.call_kinds import SYNCS, Role
+from gpuprof_nb._backends.nvidia.collector import UNKNOWN
 from gpuprof_nb._backends.nvidia.matching import NO_CALL, Settled
-from gpuprof_nb._backends.nvidia.ordering import Command, Order
 from gpuprof_nb._backends.nvidia.sites import TO_DEVICE, TO_HOST, Sites, is_pageable
+from gpuprof_nb._capture.stream_order import Command, Run, StreamOrder
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._store.batch import Batch, Catalog
 
 _ORDERING = (*SYNCS, Role.FREE, Role.GRAPH, Role.RECORD, Role.STREAM_WAIT)
-Runs = defaultdict[int, list[tuple[Command, Command]]]
+Runs = defaultdict[int, list[Run]]
 
 
 def _of_calls(values: np.ndarray, rows: np.ndarray, absent: int) -> np.ndarray:
@@ -25,7 +26,7 @@ class RowWriter:
     def __init__(self, sites: Sites, catalog: Catalog) -> None:
         self._sites = sites
         self._catalog = catalog
-        self._order = Order()
+        self._order = StreamOrder()
 
     def write(self, settled: Settled, batch: Batch) -> None:
         calls, work, rows = settled
@@ -53,8 +54,7 @@ class RowWriter:
         ):
             places = self._sites.codes(calls["caller"][chosen], fallback_callers[chosen])
             table.extend(*first, places, calls["start_ns"][chosen], calls["end_ns"][chosen])
-        batch.dependencies.extend(*np.array(self._order.pairs, np.int64).reshape(-1, 2).T)
-        self._order.pairs.clear()
+        batch.dependencies.extend(*np.array(self._order.take_pairs(), np.int64).reshape(-1, 2).T)
 
     def _blocked(self, settled: Settled) -> np.ndarray:
         """Which work is a copy that its call waited for, as even an asynchronous one of pageable memory."""
@@ -83,33 +83,37 @@ class RowWriter:
             zip(steps.tolist(), calls[steps].tolist(), wait_ids[steps].tolist(), strict=True)
         ):
             role, start_ns, end_ns, _, caller, device, queue, event, _ = call
-            stream, own = (device, queue), runs[2 * number + 1]
+            own = runs[2 * number + 1]
             for run in runs[2 * number] + ([] if role == Role.GRAPH else own):
-                order.run(*run)
+                order.enqueue(*run)
+            # A stream of another context than the caller's comes without its device.
+            stream = order.find(device, queue) if device == UNKNOWN else (device, queue)
             awaited = None
             if role == Role.GRAPH:
-                order.graph(stream, own)
+                order.enqueue_graph(stream, own)
             elif role == Role.RECORD:
                 if event:
                     order.record(event, stream)
             elif role == Role.STREAM_WAIT:
-                order.hold(stream, event)
+                order.wait_for_event(stream, event)
             elif role == Role.SYNC_STREAM:
                 awaited = order.ahead_of(stream)
             elif role == Role.SYNC_EVENT:
                 awaited = order.of_event(event)
             elif role == Role.SYNC_DEVICE:
-                awaited = order.of_device(device, self._sites.caller(caller).thread, own_id)
+                thread = self._sites.caller(caller).thread
+                awaited = order.of_device(device, thread)
+                order.drain(device, thread, own_id)
             elif role == Role.FREE:
-                awaited = {one for one in order.of_device(device) if start_ns < one.end_ns <= end_ns} or None
+                awaited = [one for one in order.of_device(device) if start_ns < one.end_ns <= end_ns] or None
             else:
-                awaited = {last for _, last in own}
+                awaited = [last for _, last in own]
             if awaited is not None:
                 waited.append(row)
                 # Another thread may have launched more meanwhile, which the wait did not outlast.
-                order.pairs += [(own_id, one.id) for one in sorted(awaited) if one.start_ns <= end_ns]
+                order.depend(own_id, (one for one in awaited if one.start_ns <= end_ns))
         for run in runs[2 * len(steps)]:
-            order.run(*run)
+            order.enqueue(*run)
         return np.array(waited, np.int64)
 
     @staticmethod

@@ -1,15 +1,16 @@
 """On the consumer: turning the wrappers' records into commands, waits and the dependencies between them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
 
 from gpuprof_nb._backends.amd.hip.calls import Blocks
 from gpuprof_nb._backends.amd.hip.columns import WIDTH, Columns
-from gpuprof_nb._backends.amd.hip.streams import Frontier, Gpu, QueueState
+from gpuprof_nb._backends.amd.hip.streams import Gpu, QueueState
 from gpuprof_nb._backends.amd.hip.timing import Timing
 from gpuprof_nb._capture.callsite import Place
+from gpuprof_nb._capture.stream_order import Command, Stream, StreamOrder
 from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._model.records import Site
 from gpuprof_nb._store.batch import Batch, Catalog, Record
@@ -33,20 +34,14 @@ class _Entered(NamedTuple):
     commands: list[int]
 
 
-def _tails(lanes: Iterable[QueueState], newer_than: int) -> Frontier:
-    return {lane: lane.tail for lane in lanes if lane.tail is not None and lane.tail > newer_than}
-
-
 class Recorder:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self.batch = Batch()
         self.timing = Timing(catalog.sites.values, self._add_wait)
-        self._lanes: defaultdict[Gpu, dict[QueueState, None]] = defaultdict(dict)
-        self._null: dict[Gpu, QueueState] = {}
-        self._events: dict[int, Frontier] = {}
+        self._order = StreamOrder()
+        self._gpus: dict[Gpu, None] = {}
         self._entered: dict[int | None, _Entered] = {}  # by thread
-        self._synchronised: dict[tuple[int | None, Gpu], int] = {}  # the newest wait, by thread and device
         self._buffers: dict[int, tuple[Site, int, Gpu]] = {}
         self._live_bytes: Counter[str] = Counter()
 
@@ -67,7 +62,9 @@ class Recorder:
         for device, live_bytes in self._live_bytes.items():
             self.batch.levels.add(now_ns, self._catalog.series.code((device, BUFFER_BYTES.name)), live_bytes)
         batch, self.batch = self.batch, Batch()
-        batch.device_names = {gpu.label: gpu.name for gpu in self._lanes}
+        for pair in self._order.take_pairs():
+            batch.dependencies.add(*pair)
+        batch.device_names = {gpu.label: gpu.name for gpu in self._gpus}
         return batch
 
     def note(self, sentence: str) -> None:
@@ -81,17 +78,16 @@ class Recorder:
         self.batch.lost["commands"] = self.batch.lost.get("commands", 0) + 1
 
     def record_event(self, lane: QueueState, event: int) -> None:
-        self._follow_null(lane)
-        self._events[event] = lane.ahead()
+        self._order.record(event, self._stream(lane))
 
     def wait_for_event(self, lane: QueueState, event: int) -> None:
-        lane.hold(self._events.get(event, {}))
+        self._order.wait_for_event(self._stream(lane), event)
 
     def forget_event(self, event: int) -> None:
-        self._events.pop(event, None)
+        self._order.forget_event(event)
 
     def forget_lane(self, lane: QueueState) -> None:
-        self._lanes[lane.gpu].pop(lane, None)
+        self._order.forget_stream(self._stream(lane))
 
     def reset(self, gpu: Gpu, time_ns: int) -> None:
         """The device is about to lose its streams, events and memory."""
@@ -104,7 +100,7 @@ class Recorder:
         """A wait covers what was enqueued before it began, not what other threads add meanwhile."""
         earlier = self._entered.get(site.thread)
         if not (is_poll and earlier is not None and earlier[1:3] == (site, awaited)):
-            commands = list(self._ahead_of(awaited, site.thread).values())
+            commands = [command.id for command in self._ahead_of(awaited, site.thread)]
             self._entered[site.thread] = _Entered(start_ns, site, awaited, commands)
 
     def leave_wait(self, site: Site, awaited: Awaited, end_ns: int) -> None:
@@ -112,7 +108,7 @@ class Recorder:
         if entered is not None and entered[1:3] == (site, awaited):
             wait = self._add_wait(site, entered.start_ns, end_ns, entered.commands)
             if isinstance(awaited, Gpu):
-                self._synchronised[site.thread, awaited] = wait
+                self._order.drain(awaited, site.thread, wait)
             if not isinstance(awaited, Freed):  # the owner is inferred, and a wrong one would move the clock
                 self.timing.had_ended(entered.commands, end_ns)
 
@@ -140,11 +136,8 @@ class Recorder:
         ids, sites, regions, sizes, blocks, _, _, called, returned = commands
         ids[:] = self._catalog.take_ids(len(ids))
         self.batch.commands.extend(ids, sites, called, sizes, regions)
-        self._lanes[lane.gpu][lane] = None
-        self._follow_null(lane)
-        for earlier in sorted(lane.held.values()):
-            self.batch.dependencies.add(ids[0], earlier)
-        lane.held, lane.tail = {}, ids[-1]
+        self._gpus[lane.gpu], stream = None, self._stream(lane)
+        self._order.enqueue(Command(ids[0], stream), Command(ids[-1], stream))
         self.timing.add(lane, commands)
         for site in set(sites) if self._entered else ():  # polls with work between them are no wait
             self._entered.pop(self._catalog.sites.values[site].thread, None)
@@ -152,28 +145,22 @@ class Recorder:
             if blocks[row] is Blocks.ALWAYS:
                 self._add_wait(self._catalog.sites.values[sites[row]], called[row], returned[row], [ids[row]])
 
-    def _follow_null(self, lane: QueueState) -> None:
-        """The null stream and the streams made without hipStreamNonBlocking take turns."""
-        if lane.number == 0:
-            self._null[lane.gpu] = lane
-            others = [other for other in self._lanes[lane.gpu] if other.follows_null]
-        else:
-            others = [self._null[lane.gpu]] if lane.follows_null and lane.gpu in self._null else []
-        # What is older than the lane's own newest command, that command has followed already.
-        lane.hold(_tails(others, -1 if lane.tail is None else lane.tail))
+    def _stream(self, lane: QueueState) -> Stream:
+        stream = lane.gpu, lane.number
+        if lane.follows_null:
+            self._order.make_blocking(stream, null=(lane.gpu, 0))
+        return stream
 
-    def _ahead_of(self, awaited: Awaited, thread: int | None) -> Frontier:
+    def _ahead_of(self, awaited: Awaited, thread: int | None) -> list[Command]:
         if isinstance(awaited, Freed):
             known = self._buffers.get(awaited.address)
             owner = awaited.only_gpu if known is None else known[2]
-            return {} if owner is None else self._ahead_of(owner, thread)
+            return [] if owner is None else self._ahead_of(owner, thread)
         if isinstance(awaited, Gpu):
-            return _tails(self._lanes[awaited], self._synchronised.get((thread, awaited), -1))
+            return self._order.of_device(awaited, thread)
         if isinstance(awaited, QueueState):
-            if awaited.number == 0:
-                self._follow_null(awaited)
-            return awaited.ahead()
-        return self._events.get(awaited, {})
+            return self._order.ahead_of(self._stream(awaited), is_null=awaited.number == 0)
+        return self._order.of_event(awaited)
 
     def _add_wait(self, site: Site, start_ns: int, end_ns: int, commands: Iterable[int]) -> int:
         (wait,) = self._catalog.take_ids(1)

@@ -58,26 +58,10 @@ class QueueState:
     number: int  # 0 is the null stream
     follows_null: bool
     turn: Turn = field(default_factory=Turn)
-    # The rest is the consumer's.
-    tail: int | None = None  # the id of its newest command
-    held: "Frontier" = field(default_factory=dict)  # what its next command must follow
-    last_end_ns: int = 0
+    last_end_ns: int = 0  # the consumer's
 
     def take_turns(self, held: Held, blocks: bool = False) -> None:
         self.gpu.turns.take(self.turn, self.follows_null, blocks, held)
-
-    def hold(self, frontier: "Frontier") -> None:
-        for lane, command in frontier.items():
-            if lane is not self and command > self.held.get(lane, -1):
-                self.held[lane] = command
-
-    def ahead(self) -> "Frontier":
-        """What must end before it is idle."""
-        return dict(self.held) if self.tail is None else {**self.held, self: self.tail}
-
-
-# Commands by id, of which each stands for the earlier ones of its lane too.
-Frontier = dict[QueueState, int]
 
 
 class Streams:

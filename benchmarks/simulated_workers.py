@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Scheduler
 
-from gpuprof_nb._processes.batches import decode, encode
+from gpuprof_nb._store.codec import decode, encode
 
 
 def _as_of_another(batch: bytes, number: int) -> bytes:

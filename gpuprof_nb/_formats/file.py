@@ -15,15 +15,12 @@ import pyarrow as pa
 
 from gpuprof_nb._formats import parquet
 from gpuprof_nb._formats.writing import atomically
+from gpuprof_nb._model.migrations import FORMAT_VERSION, added_since, check_readable
 from gpuprof_nb._model.records import KINDS, Source
 from gpuprof_nb._model.schema import OF_WORKERS, RECORDED
-from gpuprof_nb._model.tables import Recording, Tables
+from gpuprof_nb._model.tables import Recording, Tables, table
 from gpuprof_nb._model.units import format_value
 
-# Raise it with any new table, column or field that a reader must know, and see the comment in `_read`.
-FORMAT_VERSION = 2
-# A profile of one process needs no more than this, so earlier releases go on opening it.
-_ONE_PROCESS = 1
 SUFFIX = ".gpuprof"
 LARGEST_UNPACKED = 16 * 10**9
 LARGEST_METADATA = 256 * 10**6
@@ -89,18 +86,14 @@ def _check_kinds(commands: pd.DataFrame) -> None:
         raise ValueError(f"column 'kind': {min(unknown)!r} is none of {', '.join(KINDS)}")
 
 
-def _check_workers(tables: dict[str, pd.DataFrame]) -> None:
+def _check_workers(tables: Tables) -> None:
     names = tables["workers"]["worker"].tolist()
-    for name in OF_WORKERS:
+    for name in OF_WORKERS if names else ():
         column = tables[name]["worker"]
-        if not names or column.cat.categories.tolist() != names:
+        if column.cat.categories.tolist() != names:
             raise ValueError(f"the table {name} has other workers")
         if name in ("commands", "waits", "regions") and column.isna().any():
             raise ValueError(f"the table {name} has a row of no worker")
-
-
-def _names(version: int) -> tuple[str, ...]:
-    return tuple(name for name in RECORDED if version > _ONE_PROCESS or name not in ("workers", "tasks"))
 
 
 def _member(name: str, compression: int) -> zipfile.ZipInfo:
@@ -111,10 +104,9 @@ def _member(name: str, compression: int) -> zipfile.ZipInfo:
 
 
 def save(recording: Recording, path: Path) -> None:
-    version = FORMAT_VERSION if len(recording.workers) else _ONE_PROCESS
-    tables = {name: getattr(recording, name) for name in _names(version)}
+    tables = recording.tables
     metadata = {
-        "format_version": version,
+        "format_version": FORMAT_VERSION,
         **{field: getattr(recording, field) for field in _PLAIN},
         "sources": {file: source._asdict() for file, source in recording.sources.items()},
         "categories": {name: parquet.categories_of(name, frame) for name, frame in tables.items()},
@@ -189,11 +181,7 @@ def _metadata(archive: zipfile.ZipFile) -> dict[str, Any]:
         version = metadata.get("format_version") if isinstance(metadata, dict) else None
         if type(version) is not int or version < 1:
             raise ValueError("it has no valid 'format_version'")
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"it has format version {version}, which is newer than this release reads "
-            f"(up to {FORMAT_VERSION}); upgrade gpuprof_nb"
-        )
+    check_readable(version)
     with _reading(_METADATA):
         for field, is_valid in _FIELDS.items():
             if field not in metadata or not is_valid(metadata[field]):
@@ -201,33 +189,39 @@ def _metadata(archive: zipfile.ZipFile) -> dict[str, Any]:
     return dict(metadata)
 
 
-def _tables(archive: zipfile.ZipFile, categories: dict[str, Any], version: int) -> dict[str, pd.DataFrame]:
+def _tables(archive: zipfile.ZipFile, categories: dict[str, Any], version: int) -> Tables:
     _check_size("tables", sum(member.file_size for member in archive.infolist()), LARGEST_UNPACKED)
-    packed = {name: _unzipped(archive, f"{name}.parquet") for name in _names(version)}
+    later = added_since(version)
+    packed = {name: _unzipped(archive, f"{name}.parquet") for name in RECORDED if name not in later}
     size = 0
     for name, data in packed.items():
         with _reading(f"{name}.parquet"):
             size += parquet.unpacked_size(data)
     _check_size("tables", size, LARGEST_UNPACKED)
-    tables = {}
-    for name, data in packed.items():
+
+    def read(name: str, workers: list[str]) -> pd.DataFrame:
         with _reading(f"{name}.parquet"):
-            tables[name] = parquet.decode(name, data, categories.get(name, {}), version > _ONE_PROCESS)
+            if name in packed:
+                return parquet.decode(name, packed[name], categories.get(name, {}), bool(workers), later)
+            empty = table(name, {})
+            if workers and name in OF_WORKERS:
+                return empty.assign(worker=pd.Categorical([], pd.Index(workers, dtype="string")))
+            return empty
+
+    workers = read("workers", [])["worker"].tolist()
+    tables = Tables(**{name: read(name, workers) for name in RECORDED})
     with _reading("commands.parquet"):
         _check_kinds(tables["commands"])
-    if version > _ONE_PROCESS:
-        with _reading("workers.parquet"):
-            _check_workers(tables)
+    with _reading("workers.parquet"):
+        _check_workers(tables)
     return tables
 
 
 def _read(archive: zipfile.ZipFile) -> Recording:
     metadata = _metadata(archive)
-    # Migrations go here: by metadata["format_version"], read only the tables and columns that
-    # the file's version had, then add the later ones as empty tables and NA columns.
     tables = _tables(archive, metadata["categories"], metadata["format_version"])
     sources = {
         file: Source(entry["label"], entry.get("text"), entry.get("is_excerpt", False))
         for file, entry in metadata["sources"].items()
     }
-    return Recording(Tables(**tables), **{field: metadata[field] for field in _PLAIN}, sources=sources)
+    return Recording(tables, **{field: metadata[field] for field in _PLAIN}, sources=sources)

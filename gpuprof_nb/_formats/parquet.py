@@ -1,6 +1,6 @@
 """One table as Parquet, typed by our own schema and not by pandas' metadata."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from gpuprof_nb._formats.sizes import sizes_as_text, sizes_from_text
 from gpuprof_nb._model.schema import OF_WORKERS
-from gpuprof_nb._model.tables import SCHEMAS
+from gpuprof_nb._model.tables import SCHEMAS, table
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _TYPES = {
@@ -94,9 +94,11 @@ def _from_arrow(values: Any, dtype: str, categories: list[str]) -> Any:
 
 
 def decode(
-    name: str, data: bytes, categories: Mapping[str, list[str]], with_workers: bool = False
+    name: str, data: bytes, categories: Mapping[str, list[str]], with_workers: bool, later: Container[str]
 ) -> pd.DataFrame:
+    """The columns in `later`, which the file's version did not have, are NA."""
     schema, footer = _schema(name, with_workers), pq.read_metadata(pa.BufferReader(data))
+    schema = {column: dtype for column, dtype in schema.items() if f"{name}.{column}" not in later}
     stored = footer.schema.to_arrow_schema().names
     if missing := [column for column in schema if stored.count(column) != 1]:
         raise ValueError(f"it needs one column {missing[0]!r}")
@@ -108,4 +110,5 @@ def decode(
             columns[column] = _from_arrow(values, dtype, categories.get(column, []))
         except ValueError as error:
             raise ValueError(f"column {column!r}: {error}") from None
-    return pd.DataFrame(columns, copy=False)
+    rows = table(name, columns)
+    return rows.assign(worker=columns["worker"]) if with_workers and name in OF_WORKERS else rows

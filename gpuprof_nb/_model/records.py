@@ -1,6 +1,7 @@
 """What tracers report, before it becomes tables."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 # Stands for NA in an int64 column.
 MISSING = -(2**63)
@@ -28,6 +29,12 @@ class Site(NamedTuple):
     local_size: Sizes = None
     # For a tracer that cannot tell a command's region: the thread in whose regions to look for it by time.
     regions_of: int | None = None
+
+
+def read_site(fields: Iterable[Any]) -> Site:
+    """From JSON. A new field goes last and has a default, so that earlier journals still read."""
+    values: list[Any] = [tuple(field) if isinstance(field, list) else field for field in fields]
+    return Site(*values)
 
 
 class Source(NamedTuple):

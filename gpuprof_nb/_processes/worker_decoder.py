@@ -7,12 +7,12 @@ import numpy as np
 
 from gpuprof_nb._capture.callsite import PICKLED
 from gpuprof_nb._model.metrics import Metric, Series
-from gpuprof_nb._model.records import MISSING, Site, Unfinished
+from gpuprof_nb._model.records import MISSING, Site, Unfinished, read_site
 from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, Worker, host_label
-from gpuprof_nb._processes.batches import decode
 from gpuprof_nb._processes.pickled import Origins
 from gpuprof_nb._store.batch import Catalog, Columns
 from gpuprof_nb._store.cluster import ClusterStore
+from gpuprof_nb._store.codec import decode
 
 _NEVER = np.iinfo(np.int64).max
 _MOST_CODES = np.iinfo(np.uint16).max
@@ -100,7 +100,7 @@ class WorkerDecoder:
         return self._labels[device]
 
     def _site(self, fields: Sequence[Any]) -> Site:
-        site = Site._make(tuple(field) if isinstance(field, list) else field for field in fields)
+        site = read_site(fields)
         if site.file is not None and site.file.startswith(PICKLED):
             file = self._common.origins.file_of(site.file)
             site = site._replace(file=file, line=None if file is None else site.line)

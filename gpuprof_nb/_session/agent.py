@@ -15,7 +15,8 @@ from gpuprof_nb._backends import host
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._backends.protocols import cause
 from gpuprof_nb._capture import callsite
-from gpuprof_nb._processes.batches import VERSION, Batcher, TaskKeys
+from gpuprof_nb._model.migrations import FORMAT_VERSION
+from gpuprof_nb._processes.batches import Batcher, TaskKeys
 from gpuprof_nb._processes.dask import tasks
 from gpuprof_nb._sampler.process import shut_down
 from gpuprof_nb._session.choosing import choose
@@ -43,7 +44,7 @@ class Agent:
     def __init__(
         self, worker: Any, session: str, settings: dict[str, Any], post: Callable[..., Awaitable[Any]]
     ) -> None:
-        if settings["version"] != VERSION:
+        if settings["version"] != FORMAT_VERSION:
             raise RuntimeError("its gpuprof_nb is of another release than the notebook's")
         self._worker, self._settings, self._post = worker, settings, post
         self._session = session

@@ -13,8 +13,9 @@ from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._backends.protocols import Backend
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.migrations import FORMAT_VERSION
 from gpuprof_nb._processes.aggregator import Aggregator
-from gpuprof_nb._processes.batches import VERSION, Batcher, TaskKeys
+from gpuprof_nb._processes.batches import Batcher, TaskKeys
 from gpuprof_nb._processes.dask.receiver import Receiver
 from gpuprof_nb._session.running import Running
 from gpuprof_nb._store.store import Snapshot
@@ -40,7 +41,7 @@ class ClusterRunning(Running):
         super().__init__(interval_ns, metrics, backends)
         name = f"gpuprof-{uuid.uuid4().hex[:12]}"
         notebook = {"machine": machine(), "pid": self.pid, "created": psutil.Process().create_time()}
-        settings = asked | {"version": VERSION, "interval_ns": interval_ns, "notebook": notebook}
+        settings = asked | {"version": FORMAT_VERSION, "interval_ns": interval_ns, "notebook": notebook}
         self._aggregator = Aggregator()
         self._receiver = Receiver(client, name, settings, self._aggregator)
         self._batcher = Batcher(TaskKeys(name))

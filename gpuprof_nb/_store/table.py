@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._store.batch import Columns
+from gpuprof_nb._store.batch import Columns, size_of, take
 from gpuprof_nb._store.codec import pack, unpack
 from gpuprof_nb._store.spill import BlockStore, Fetch
 
@@ -27,7 +27,7 @@ class Frozen(Mapping[str, np.ndarray]):
         self._blocks, self._count = blocks, len(blocks)  # the list may grow
         self._newest = newest
         self._packed_rows = blocks[-1].end if blocks else 0
-        self.size = self._packed_rows + len(next(iter(newest.values())))
+        self.size = self._packed_rows + size_of(newest)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._newest)
@@ -37,9 +37,8 @@ class Frozen(Mapping[str, np.ndarray]):
 
     def __getitem__(self, name: str) -> np.ndarray:
         column = np.empty(self.size, self._newest[name].dtype)
-        position = list(self._newest).index(name)
         for start, end, fetch in self._blocks[: self._count]:
-            column[start:end] = unpack(fetch(), [position])[name]
+            column[start:end] = unpack(fetch(), [name])[name]
         column[self._packed_rows :] = self._newest[name]
         return column
 
@@ -60,7 +59,7 @@ class Frozen(Mapping[str, np.ndarray]):
 
 
 def _from(columns: Columns, row: int) -> Columns:
-    return {name: column[max(0, row) :] for name, column in columns.items()}
+    return take(columns, slice(max(0, row), None))
 
 
 class Table:
@@ -73,7 +72,7 @@ class Table:
         self.size = 0
 
     def append(self, new: Columns) -> None:
-        count = len(next(iter(new.values())))
+        count = size_of(new)
         while count:
             taken = min(count, BLOCK_ROWS - self._filled)
             self._fill(new, taken)

@@ -148,7 +148,7 @@ def test_version_1_still_opens():
         "samples_per_second": {},
         "ring": None,
     }
-    assert loaded.sources == {cell: ("In[3]", "build()\nupload()\n"), "lost.py": ("lost.py", None)}
+    assert loaded.sources == full().sources
     assert loaded.about == {
         "recorder": "gpuprof_nb",
         "started": "2026-01-02T03:04:05+00:00",
@@ -227,7 +227,7 @@ def test_loaded_tables_can_be_edited(saved):
 
 def test_other_tools_can_read_it_without_pandas_metadata(saved):
     with zipfile.ZipFile(saved) as archive:
-        assert json.loads(archive.read("gpuprof.json"))["format_version"] == 1
+        assert json.loads(archive.read("gpuprof.json"))["format_version"] == file.FORMAT_VERSION
         commands = pq.ParquetFile(io.BytesIO(archive.read("commands.parquet")))
     assert not commands.metadata.metadata
     assert commands.read()["global_size"].to_pylist() == [None, "1024x8", "16"]

@@ -16,7 +16,7 @@ import pytest
 import gpuprof_nb as gp
 from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal import frames, writer
-from gpuprof_nb._store.codec import pack, unpack
+from gpuprof_nb._store.codec import decode, encode
 from tests.faults.fuzzing import SCALE, SEED
 from tests.formats.example import assert_same, assert_saved, full
 from tests.helpers import eventually, our_threads, values
@@ -61,12 +61,14 @@ def has_note(profile, words):
 
 
 def read_entries(path):
+    """Each one's facts and rows."""
     with path.open("rb") as opened:
-        return list(frames.entries(opened))
+        version = frames.read_version(opened)
+        return [decode(entry, version) for entry in frames.entries(opened)]
 
 
 def write_entries(path, entries):
-    path.write_bytes(frames.FIRST_LINE + b"".join(map(frames.encode, entries)))
+    path.write_bytes(frames.FIRST_LINE + b"".join(frames.framed(encode(*one, True)) for one in entries))
 
 
 @pytest.mark.parametrize(("death", "through_run"), [*zip(DEATHS, (False, True), strict=True)])
@@ -124,8 +126,8 @@ def test_another_sessions_cells_stay_out_of_it(path, any_opencl):
             eventually(lambda: len(read_entries(frames.journal_of(path))) > 1)
             assert "/elsewhere/cell.py" not in str(
                 [
-                    sorted(e.facts.get("sources", ())) + e.facts.get("sites", [])
-                    for e in read_entries(frames.journal_of(path))
+                    sorted(facts.get("sources", ())) + facts.get("sites", [])
+                    for facts, _ in read_entries(frames.journal_of(path))
                 ]
             )
 
@@ -186,7 +188,7 @@ def test_a_later_save_wins_over_the_journal(journal, path):
 
 def test_a_journal_that_cannot_be_read_does_not_hide_the_file(journal, path):
     journal.write_bytes(frames.SIGNATURE + b"99\n")
-    with pytest.raises(ValueError, match="its version, 99, is newer"):
+    with pytest.raises(ValueError, match="format version 99, which is newer"):
         gp.load(path)
     file.save(full(), path)
     profile = gp.load(path)
@@ -224,18 +226,18 @@ def rubbish_in(value, chance):
 def test_nonsense_with_good_checksums_is_refused_or_gives_a_sound_profile(journal, path):
     original, chance, refused = read_entries(journal), random.Random(SEED + 1), 0
     for round_ in range(FUZZ_ROUNDS):
-        entries = [frames.Entry(json.loads(json.dumps(facts)), list(rows)) for facts, rows in original]
+        entries = [(json.loads(json.dumps(facts)), list(rows)) for facts, rows in original]
         if round_ % 3:
-            rubbish_in(chance.choice(entries).facts, chance)
+            rubbish_in(chance.choice(entries)[0], chance)
         else:
-            rows = chance.choice([entry.rows for entry in entries if entry.rows])
-            name, packed = rows[which := chance.randrange(len(rows))]
-            columns = {field: column.copy() for field, column in unpack(packed).items()}
+            rows = chance.choice([rows for _, rows in entries if rows])
+            name, stored = rows[which := chance.randrange(len(rows))]
+            columns = {field: column.copy() for field, column in stored.items()}
             column = chance.choice(list(columns.values()))
             column[chance.randrange(len(column))] = np.int64(chance.choice([-1, 999, 2**62])).astype(
                 column.dtype
             )
-            rows[which] = name, pack(columns)
+            rows[which] = name, columns
         write_entries(journal, entries)
         try:
             profile = gp.load(path)

@@ -1,4 +1,4 @@
-"""Files that released versions wrote. Beside each is a `.json` of all that its own release read from it."""
+"""Files of each format version. Beside each is a `.json` of all that the code which wrote it read from it."""
 
 import json
 from pathlib import Path
@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 import gpuprof_nb as gp
+from gpuprof_nb._model.migrations import FORMAT_VERSION
 from gpuprof_nb._model.tables import rows_of
 
 DATA = Path(__file__).with_name("data")
 FILES = [
     *("version1.gpuprof", "version1-every-table.gpuprof", "version1.journal"),
     *("version2.gpuprof", "version2.journal"),
+    *("version3.gpuprof", "version3-cluster.gpuprof", "version3.journal"),
 ]
 
 
@@ -32,6 +34,10 @@ def assert_holds(recording, expected):
         elif field == "sources":
             found = {file: (source.label, source.text) for file, source in found.items()}
         assert as_json(found) == wanted, field
+
+
+def test_the_current_version_has_its_files():
+    assert {f"version{FORMAT_VERSION}.{kind}" for kind in ("gpuprof", "journal")} <= set(FILES)
 
 
 @pytest.mark.parametrize("name", FILES)

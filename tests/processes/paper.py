@@ -13,7 +13,7 @@ from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, POWER
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.schema import LAYOUT
 from gpuprof_nb._processes.aggregator import Aggregator
-from gpuprof_nb._processes.batches import encode
+from gpuprof_nb._store.codec import encode
 
 MS = 1_000_000
 INTERVAL_NS = 10 * MS

@@ -81,15 +81,10 @@ def test_our_files_join_on_one_clock_with_their_shared_device_once(job):
     assert "does not see across workers" in profile.what_if()["caveat"][0]
 
 
-def test_only_a_joined_profile_needs_format_2_and_it_may_lie_beside_its_parts(job, tmp_path):
-    def version(path):
-        with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read("gpuprof.json"))["format_version"]
-
+def test_a_joined_profile_may_lie_beside_its_parts(job, tmp_path):
     folder = shutil.copytree(job, tmp_path / "job")
     (profile := gp.load(folder)).save(folder / "all.gpuprof")
     profile.export(folder / "all.json")
-    assert (version(folder / "all.gpuprof"), version(folder / "train.gpuprof")) == (2, 1)
     for again in (gp.load(folder / "all.gpuprof"), gp.load(folder)):
         for name in ("commands", "samples", "metrics", "regions", "marks", "waits", "dependencies"):
             pd.testing.assert_frame_equal(getattr(again, name), getattr(profile, name), obj=name)

@@ -1,25 +1,20 @@
 """The journal's place and bytes: a first line, then entries that are each whole or ignored."""
 
-import json
 import os
+import re
 import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from gpuprof_nb._formats.neighbours import journal_files, journal_names
+from gpuprof_nb._model.migrations import FORMAT_VERSION, check_readable
 
-# Raise the version with any change to the entries or to the store's LAYOUT, and go on reading the old.
-SIGNATURE, VERSION = b"gpuprof journal ", 2
-FIRST_LINE, CLUSTER_FIRST_LINE = (SIGNATURE + b"%d\n" % version for version in (1, 2))
+SIGNATURE = b"gpuprof journal "
+FIRST_LINE = SIGNATURE + b"%d\n" % FORMAT_VERSION
 _HEADER = struct.Struct("<QI")  # the size and the checksum of what follows
 _TAIL_BYTES = 4096
-
-
-class Entry(NamedTuple):
-    facts: dict[str, Any]
-    rows: list[tuple[str, bytes]]  # a table's name, and some of its rows as an Arrow file
 
 
 def journal_of(path: Path) -> Path:
@@ -47,21 +42,20 @@ def fingerprint(path: Path) -> list[int] | None:
         return [size, zlib.crc32(file.read())]
 
 
-def encode(entry: Entry) -> bytes:
-    line = json.dumps([entry.facts, [(name, len(packed)) for name, packed in entry.rows]])
-    body = b"".join([line.encode(), b"\n", *(packed for _, packed in entry.rows)])
-    return _HEADER.pack(len(body), zlib.crc32(body)) + body
+def framed(entry: bytes) -> bytes:
+    return _HEADER.pack(len(entry), zlib.crc32(entry)) + entry
 
 
-def entries(file: BinaryIO) -> Iterator[Entry]:
-    """Up to the first that is cut off, as by a crash in mid-write. One that is damaged raises."""
-    if (first := file.readline(len(FIRST_LINE) + 8)) not in (FIRST_LINE, CLUSTER_FIRST_LINE):
-        version = first.removeprefix(SIGNATURE).strip()
-        if version.isdigit() and int(version) > VERSION:
-            raise ValueError(
-                f"its version, {int(version)}, is newer than this release reads; upgrade gpuprof_nb"
-            )
+def read_version(file: BinaryIO) -> int:
+    first = re.fullmatch(SIGNATURE + rb"([1-9][0-9]*)\n", file.readline(len(FIRST_LINE) + 8))
+    if first is None:
         raise ValueError("its first line is damaged")
+    check_readable(version := int(first[1]))
+    return version
+
+
+def entries(file: BinaryIO) -> Iterator[bytes]:
+    """After the first line, up to the first that is cut off, as by a crash. One that is damaged raises."""
     end = os.fstat(file.fileno()).st_size
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
         size, checksum = _HEADER.unpack(header)
@@ -69,13 +63,7 @@ def entries(file: BinaryIO) -> Iterator[Entry]:
             return
         if not size or zlib.crc32(body := file.read(size)) != checksum:
             raise ChecksumError
-        line, _, rest = body.partition(b"\n")
-        facts, sizes = json.loads(line)
-        rows, offset = [], 0
-        for name, size in sizes:
-            rows.append((name, rest[offset : offset + size]))
-            offset += size
-        yield Entry(facts, rows)
+        yield body
 
 
 class ChecksumError(ValueError):

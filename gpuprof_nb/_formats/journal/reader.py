@@ -12,18 +12,20 @@ import psutil
 from gpuprof_nb._analysis.assemble import Run, with_sources
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._formats import file
-from gpuprof_nb._formats.journal.frames import ChecksumError, Entry, entries, fingerprint
-from gpuprof_nb._formats.journal.writer import GROWING
+from gpuprof_nb._formats.journal.frames import ChecksumError, entries, fingerprint, read_version
 from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._model.migrations import added_since
 from gpuprof_nb._model.missing import ENDS_EARLY
 from gpuprof_nb._model.names import shorten
-from gpuprof_nb._model.records import Site, Source, Unfinished
+from gpuprof_nb._model.records import MISSING, Site, Source, Unfinished, read_site
 from gpuprof_nb._model.schema import LAYOUT, TABLES, Role
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import Worker
+from gpuprof_nb._store.batch import size_of
 from gpuprof_nb._store.cluster import CLUSTER_LAYOUT, ClusterSnapshot
-from gpuprof_nb._store.codec import unpack
+from gpuprof_nb._store.codec import decode, facts_of
+from gpuprof_nb._store.cursor import GROWING
 from gpuprof_nb._store.spill import BlockStore
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import Table
@@ -36,10 +38,6 @@ _MOST_NAMED = 3
 _CLOCK_SLACK_S = 2
 
 
-def _site(fields: list[Any]) -> Site:
-    return Site._make(tuple(field) if isinstance(field, list) else field for field in fields)
-
-
 class Journalled:
     """Opening it reads the facts; `recording` unpacks the rows."""
 
@@ -48,10 +46,11 @@ class Journalled:
         self._state: dict[str, Any] = {}
         self._lists: defaultdict[str, list[Any]] = defaultdict(list)
         self._sources: dict[str, Source] = {}
-        self._rows: list[tuple[str, bytes]] = []
+        self._entries: list[bytes] = []
         self._is_damaged = False
         with path.open("rb") as opened:
             try:
+                self._version = read_version(opened)
                 for entry in entries(opened):
                     self._take(entry)
             except ChecksumError:
@@ -66,12 +65,13 @@ class Journalled:
             cause = f"it is damaged ({type(cause).__name__}: {cause})"
         return ValueError(f"cannot load the journal {self.path}: {cause}")
 
-    def _take(self, entry: Entry) -> None:
-        self._state |= entry.facts.get("state", {})
-        self._sources |= {name: Source(*one) for name, one in entry.facts.get("sources", {}).items()}
+    def _take(self, entry: bytes) -> None:
+        facts = facts_of(entry)
+        self._state |= facts.get("state", {})
+        self._sources |= {name: Source(*one) for name, one in facts.get("sources", {}).items()}
         for field in ("process", "sites", *GROWING):
-            self._lists[field] += entry.facts.get(field, ())
-        self._rows += entry.rows
+            self._lists[field] += facts.get(field, ())
+        self._entries.append(entry)
 
     def is_being_written(self) -> bool:
         if self._state.get("has_stopped"):
@@ -104,8 +104,11 @@ class Journalled:
         block_store, values = BlockStore(), 0
         layout = CLUSTER_LAYOUT if "workers" in self._state else LAYOUT
         tables = {name: Table(dtypes, block_store) for name, dtypes in layout.items()}
-        for name, packed in self._rows:
-            rows = unpack(packed)
+        later = added_since(self._version)
+        for name, rows in (part for entry in self._entries for part in decode(entry, self._version)[1]):
+            for field, dtype in layout[name].items():
+                if f"{name}.{field}" in later:
+                    rows[field] = np.full(size_of(rows), np.nan if dtype is np.float64 else MISSING)
             if {field: column.dtype for field, column in rows.items()} != layout[name]:
                 raise ValueError(f"its table {name} has other columns than a journal's")
             if (values := values + sum(map(len, rows.values()))) > _MOST_VALUES:
@@ -115,7 +118,7 @@ class Journalled:
 
     def _snapshot(self) -> Snapshot:
         state, lists = self._state, self._lists
-        sites = {code: _site(fields) for code, fields in lists["sites"]}
+        sites = {code: read_site(fields) for code, fields in lists["sites"]}
         if max(sites, default=0) > _MOST_SITES:
             raise ValueError(f"it holds more than the limit of {_MOST_SITES:,} call sites")
         as_they_are = (
@@ -133,7 +136,7 @@ class Journalled:
             point_names=lists["point_names"],
             counters=[Metric(*metric) for metric in lists["counters"]],
             polled=[Series(device, Metric(*metric), *rest) for device, metric, *rest in state["polled"]],
-            unfinished=[Unfinished(_site(site), *rest) for site, *rest in state["unfinished"]],
+            unfinished=[Unfinished(read_site(site), *rest) for site, *rest in state["unfinished"]],
             host_devices=set(state["host_devices"]),
             unordered_queues={(device, queue) for device, queue in state["unordered_queues"]},
             cells=[],

@@ -3,38 +3,24 @@
 import os
 import shutil
 import time
-from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, replace
 from io import FileIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 
 from gpuprof_nb._analysis.assemble import Run
-from gpuprof_nb._formats.journal.frames import (
-    CLUSTER_FIRST_LINE,
-    FIRST_LINE,
-    Entry,
-    encode,
-    fingerprint,
-    journal_of,
-)
+from gpuprof_nb._formats.journal.frames import FIRST_LINE, fingerprint, framed, journal_of
 from gpuprof_nb._formats.journal.sharing import Sharing
 from gpuprof_nb._formats.neighbours import journal_names
 from gpuprof_nb._store.cluster import ClusterSnapshot
-from gpuprof_nb._store.codec import pack
+from gpuprof_nb._store.codec import encode
+from gpuprof_nb._store.cursor import Cursor
 from gpuprof_nb._store.spill import write_all
 from gpuprof_nb._store.store import Snapshot
 
-# Fields of a snapshot: those that are written again when they change, and the lists that only grow.
-_CHANGING = (
-    *("polled", "unfinished", "as_of_ns", "device_names", "counter_devices", "clock_uncertainty_ns"),
-    *("dropped", "notes", "missing", "cut_ns"),
-)
-GROWING = ("series_keys", "point_names", "counters")
 _SYNC_PERIOD_S = 5.0
 
 
@@ -52,10 +38,7 @@ class Journal:
         self._rewind()
 
     def _rewind(self) -> None:
-        self._rows_written: Counter[str] = Counter()
-        self._items_written: Counter[str] = Counter()
-        self._state: dict[str, Any] = {}
-        self._sites: set[int] = set()
+        self._cursor = Cursor()
         self._sharing = Sharing(self._sources)
 
     @property
@@ -68,9 +51,7 @@ class Journal:
     def open(self, snapshot: Snapshot, run: Run) -> None:
         """It takes the place of no other file."""
         self._rewind()
-        first = self._entry(snapshot, run)
-        first.facts["process"] = [os.getpid(), psutil.Process().create_time()]
-        start = (CLUSTER_FIRST_LINE if isinstance(snapshot, ClusterSnapshot) else FIRST_LINE) + encode(first)
+        start = FIRST_LINE + self._entry(snapshot, run, process=[os.getpid(), psutil.Process().create_time()])
         self.close()
         self._is_whole = self._is_listed = False
         self._file = self._create()
@@ -98,10 +79,7 @@ class Journal:
             self.open(snapshot, run)
         assert self._file is not None
         self._is_whole = False
-        entry = self._entry(snapshot, run, is_last)
-        if is_last:
-            entry.facts.setdefault("state", {})["has_stopped"] = True
-        write_all(self._file, encode(entry))
+        write_all(self._file, self._entry(snapshot, run, is_last))
         self._is_whole = True
         if not is_last and time.monotonic() - self._synced_s >= _SYNC_PERIOD_S:
             self._sync(self._file)
@@ -128,38 +106,21 @@ class Journal:
             if self.is_in_place:
                 self.path.unlink()
 
-    def _entry(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> Entry:
-        rows = []
-        sites: set[int] = set()
-        for name, table in snapshot.tables.items():
-            for part in table.parts(self._rows_written[name]):
-                if len(next(iter(part.values()))):
-                    rows.append((name, pack(part)))
-                    sites.update(np.unique(part["site"]).tolist() if "site" in part else ())
-            self._rows_written[name] = table.size
-        grown = {field: getattr(snapshot, field)[self._items_written[field] :] for field in GROWING}
-        self._items_written.update({field: len(more) for field, more in grown.items()})
-        # Only this session's: the codes are shared with others, whose cells are none of this file's business.
-        sites -= self._sites
-        self._sites |= sites
-        facts = {
-            "state": self._changes(snapshot, run),
-            "sites": [(code, snapshot.sites[code]) for code in sites],
-            **grown,
-        }
-        facts = self._sharing.facts(facts, run.file, is_last)
-        return Entry({key: value for key, value in facts.items() if value}, rows)
-
-    def _changes(self, snapshot: Snapshot, run: Run) -> dict[str, Any]:
-        run = replace(run, about=run.about | self._about)
+    def _entry(self, snapshot: Snapshot, run: Run, is_last: bool = False, **more: Any) -> bytes:
+        cursor, run = self._cursor, replace(run, about=run.about | self._about)
         state = {
-            **{field: getattr(snapshot, field) for field in _CHANGING},
-            "host_devices": sorted(snapshot.host_devices),
-            "unordered_queues": sorted(snapshot.unordered_queues),
-            **{field: value for field, value in asdict(run).items() if field not in ("duration_ns", "stats")},
-            "earlier": fingerprint(self._target),
+            field: value for field, value in asdict(run).items() if field not in ("duration_ns", "stats")
         }
+        state |= {field: getattr(snapshot, field) for field in ("unfinished", "as_of_ns", "cut_ns")}
         if isinstance(snapshot, ClusterSnapshot):
             state["workers"] = snapshot.workers
-        before, self._state = self._state, state
-        return {key: value for key, value in state.items() if key not in before or before[key] != value}
+        parts = cursor.parts(snapshot)
+        facts = {
+            "state": cursor.changed(
+                snapshot, **state, earlier=fingerprint(self._target), has_stopped=is_last
+            ),
+            "sites": cursor.sites(snapshot, parts),
+            **cursor.grown(snapshot),
+        }
+        facts = self._sharing.facts(facts, run.file, is_last) | more
+        return framed(encode({key: value for key, value in facts.items() if value}, parts, packs_all=True))

@@ -63,16 +63,16 @@ def _task(_: int) -> None:
 
 def record(path: Path) -> None:
     """A real worker's batches, with its own sampler, at the pace that is asked of each of so many."""
-    batches, take_letter = [], aggregator.Aggregator.take_letter
+    batches, take_message = [], aggregator.Aggregator.take_message
 
     def keeping(self: aggregator.Aggregator, message: dict[str, object], arrived_ns: int) -> None:
         batches.extend([message["batch"]] if "batch" in message else [])
-        take_letter(self, message, arrived_ns)
+        take_message(self, message, arrived_ns)
 
     with (
         local_cluster(0) as client,
         extra_worker(client, "real", ELSEWHERE),
-        mock.patch.object(aggregator.Aggregator, "take_letter", keeping),
+        mock.patch.object(aggregator.Aggregator, "take_message", keeping),
         mock.patch.object(receiver, "pace", lambda _, pace=receiver.pace: pace(WORKERS)),
     ):
         client.run(work.launch)

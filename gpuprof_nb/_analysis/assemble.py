@@ -205,6 +205,7 @@ def _derived(
     edges = window_edges(duration_ns, run.interval_ns)
     levels = {v[:2]: v[2:] for v in split_by_series(dict(snapshot.tables["levels"]), snapshot.series_keys)}
     described, derived = [], []
+    given = {(one.device, one.metric.name) for one in snapshot.polled}  # a rank's file has its own
     is_whole = not has_holes(phrases(snapshot.missing, snapshot.dropped))
     for device, work in work_by_device(commands, in_flight):
         values = activity(work, edges)
@@ -216,7 +217,7 @@ def _derived(
         # Tracing may have begun late or ended early, so the time outside the commands is not known as idle.
         first, last = (0, len(edges) - 1) if is_whole else _windows_with(work, edges)
         for metric in run.metrics:
-            if metric.name in values:
+            if metric.name in values and (device, metric.name) not in given:
                 count = min(int(settled), last) if metric.name in NEED_DEVICE_TIMES else last
                 reason = None if count > first else "No command on this device has times."
                 described.append(Series(device, metric, run.interval_ns, reason))
@@ -245,8 +246,8 @@ def _metrics(
         absent = Series(None, metric, None, run.why_absent[metric.name])
         # By name, since drivers describe the same counter differently on different devices.
         for device, own, resolution_ns, reason in by_name.get(metric.name, [absent]):
-            if reason is None and (device, metric.name) not in with_samples:
-                is_short = run.duration_ns < 2 * (resolution_ns or 0)
+            if reason is None and resolution_ns and (device, metric.name) not in with_samples:
+                is_short = run.duration_ns < 2 * resolution_ns
                 reason = _TOO_SHORT if is_short else "The device gave no value."
             rows.append((device, *own, resolution_ns, reason is None, reason))
     rows += [(one.device, *one.metric, run.interval_ns, True, None) for one in reported]

@@ -157,7 +157,7 @@ class Profile:
         The first call for a device measures them, which takes a few seconds, and keeps them on disk.
         `peak_flops` (FLOP/s) and `peak_bandwidth` (B/s) give your own, as a number or a dict by device.
         """
-        look_up = partial(lookup.find, self._recording.about, remeasure=remeasure)
+        look_up = partial(lookup.find, self._recording, remeasure=remeasure)
         return roofline_table(*roofline.roofline(self._recording, peak_flops, peak_bandwidth, look_up))
 
     def timeseries(
@@ -197,13 +197,14 @@ class Profile:
         from gpuprof_nb._formats.destination import rank_among_several
 
         about = self._recording.about
-        return rank_among_several(about) if lookup.was_recorded_by_this_process(about) else None
+        return rank_among_several(about) if lookup.was_recorded_by_this_process(self._recording) else None
 
     def _for_file(self, sources: bool) -> Recording:
         from gpuprof_nb._formats.sharing import shareable
 
-        about = lookup.with_devices(self._recording.about, devices_of_declared_work(self._recording))
-        if lookup.was_recorded_by_this_process(about):  # so that a folder of ranks counts a shared one once
+        about = lookup.with_devices(self._recording, devices_of_declared_work(self._recording))
+        # So that a folder of ranks counts a shared device once.
+        if lookup.was_recorded_by_this_process(self._recording):
             labels = {*self._recording.device_names, *self._recording.metrics["device"].dropna()}
             labels -= {HOST, PROGRESS, USER}
             about = about | {"device_identities": {one: device_identity(one) for one in sorted(labels)}}

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuprof_nb._backends import device_keys
 
+THIS_PROCESS = os.urandom(16).hex()  # a forked child keeps it, as it keeps the devices' labels
 # Of torchrun, Open MPI, MPICH and Intel MPI, PMIx, and Slurm's srun.
 # Each with the variable that holds the number of ranks.
 _RANK_VARIABLES = {

@@ -58,13 +58,18 @@ def _as_typed(count: int, compiled: str) -> str:
 
 def begin() -> None:
     """Call it before the clock starts, when no other profile is running."""
-    _reported.clear()
+    forget_reports()
     file_texts.begin()
 
 
-def report(file: str, process: int, text: str | None) -> None:
+def report(process: int, texts: dict[str, str | None]) -> None:
     """A worker may have another version of a module than the notebook has, or the only one."""
-    _reported.setdefault(file, {})[process] = text
+    for file, text in texts.items():
+        _reported.setdefault(file, {})[process] = text
+
+
+def forget_reports() -> None:
+    _reported.clear()
 
 
 def _is_in_memory(file: str) -> bool:

@@ -49,9 +49,9 @@ def lines_with_figures(recording: Recording) -> defaultdict[str, set[int]]:
 
 
 def changed(value: Any, change: _Change) -> Any:
-    """Every string in plain data. One that `change` leaves alone stays the very same object."""
+    """Every string in plain data."""
     if isinstance(value, str):
-        return value if (new := change(value)) == value else new
+        return change(value)
     if isinstance(value, dict):
         return {changed(key, change): changed(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):

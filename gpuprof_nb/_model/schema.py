@@ -156,9 +156,7 @@ TABLES: dict[str, Table] = {
     ),
     "dependencies": Table({"id": reference(CALLS), "after": reference(CALLS)}),
     # Hardware counters that were read for one command each, rather than sampled in time.
-    "command_counters": Table(
-        assembled(id=reference(CALLS), metric=Column("category", Role.LABEL), value=VALUE)
-    ),
+    "command_counters": Table({"id": reference(CALLS), "metric": POINT, "value": VALUE}),
     "compilations": Table({"site": SITE, **CALLER, **SPAN, **PLACE}, when="start_ns", cut=Cut.CLIPPED),
     # Each change in live buffer bytes, at the line that first used the buffer. A release is negative.
     "allocations": Table(

@@ -221,6 +221,7 @@ class Recording:
     # Where it came from: `recorder`, `started` (ISO 8601), `versions`, and an import's `origin_ns`.
     # Also what the two properties below read.
     about: dict[str, Any] = field(default_factory=dict)
+    process: str | None = None  # the one whose own labels its devices have. No file keeps this.
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         if name not in RECORDED:

@@ -1,7 +1,7 @@
 """The text of files that several processes ran, each of which may hold its own version."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gpuprof_nb._analysis.lines import lines_of
 from gpuprof_nb._capture import file_texts
@@ -17,10 +17,13 @@ class ModuleTexts:
     def __init__(self) -> None:
         self._is_module: dict[str, bool] = {}
         self._sent: dict[str, str | None] = {}
+        self._sites_seen = 0
 
-    def news(self, sites: Iterable[Site], is_final: bool) -> dict[str, str | None]:
-        """The texts that are new or no longer hold, given the sites that are new."""
-        for file in {site.file for site in sites if site.file} - self._is_module.keys():
+    def news(self, sites: list[Site], is_final: bool) -> dict[str, str | None]:
+        """The texts that are new or no longer hold, given all sites so far."""
+        new = sites[self._sites_seen :]
+        self._sites_seen += len(new)
+        for file in {site.file for site in new if site.file} - self._is_module.keys():
             self._is_module[file] = file_texts.is_imported(file)
         texts = {file: file_texts.text_of(file, is_final) for file, own in self._is_module.items() if own}
         before, self._sent = self._sent, texts

@@ -1,6 +1,9 @@
-"""In the notebook: one process's batches, turned into rows of the cluster's store."""
+"""One process's batches in the terms of the whole: its clock, ids, threads, queues, labels and codes.
 
-from collections.abc import Sequence
+Each column's role in the schema says what happens to it, so a new table or column needs nothing here.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +11,15 @@ import numpy as np
 from gpuprof_nb._capture.callsite import PICKLED
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.records import MISSING, Site, Unfinished, read_site
+from gpuprof_nb._model.schema import CALLS, SITE_FIELDS, TABLES, Column, Role
 from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, Worker, host_label
 from gpuprof_nb._processes.pickled import Origins
-from gpuprof_nb._store.batch import Catalog, Columns
+from gpuprof_nb._store.batch import Catalog, Columns, moved, take
 from gpuprof_nb._store.cluster import ClusterStore
-from gpuprof_nb._store.codec import decode
+from gpuprof_nb._store.codec import Part
 
 _NEVER = np.iinfo(np.int64).max
 _MOST_CODES = np.iinfo(np.uint16).max
-_WITH_IDS = ("id", "after", "region", "parent")
 
 
 class Common:
@@ -26,7 +29,7 @@ class Common:
         self.catalog = Catalog()
         self.store = ClusterStore(self.catalog)
         self.labels = DeviceLabels()
-        self.ceilings_keys: dict[str, str] = {}
+        self.ceilings: dict[str, Any] = {}  # by device, as `about["roofline"]` has them
         # Several workers may see one GPU. Its series are kept from one, and from another once that has ended.
         self.pollers: dict[tuple[str | None, str], WorkerDecoder] = {}
         self.polled: dict[tuple[str | None, str], Series] = {}
@@ -42,39 +45,45 @@ class Common:
 
 def _bounded(code: int) -> int:
     if code > _MOST_CODES:
-        raise ValueError(f"the cluster has over {_MOST_CODES:,} series; ask for fewer metrics")
+        raise ValueError(f"the processes have over {_MOST_CODES:,} series; ask for fewer metrics")
     return code
 
 
 class WorkerDecoder:
-    def __init__(
-        self, common: Common, position: int, name: str, host: str, threads: int | None, is_near: bool
-    ) -> None:
-        self.worker = Worker(name, host, threads, 0, 0, None, 0, False)
+    def __init__(self, common: Common, position: int, worker: Worker, prefix: str) -> None:
+        self.worker, self.position = worker, position
         self.numbering = Numbering(position)
         self.state: dict[str, Any] = {}  # the newest of each of its facts, with the cluster's labels
         self.unfinished: list[Unfinished] = []
         self.behind: dict[str, int] = {}  # rows that it is known to have, and has not sent
-        self._common, self._position = common, position
-        self._prefix = "" if is_near else f"{host.partition('.')[0]}/"
-        self._labels = {HOST: host_label(name)}
-        self._sites = self._names = self._series = self._counters = np.empty(0, np.int64)
+        self._common, self._prefix = common, prefix
+        self._labels = {HOST: host_label(worker.name)}
+        # For each of the catalog's lists: the whole's code for each of its own.
+        self._codes = dict.fromkeys((Role.SITE, Role.POINT, Role.SERIES, Role.COUNTER), np.empty(0, np.int64))
+        self._renames: dict[Role, Callable[[Any], Any]] = {
+            Role.THREAD: self.numbering.thread,
+            Role.QUEUE: self.numbering.queue,
+            Role.DEVICE: self._label,
+            Role.ID: lambda own: own + (position << ID_BITS),
+        }
         self._polled: list[Series] = []
         self._kept_since_ns, self._departures_seen = np.empty(0, np.int64), 0
         self._levels: dict[int, float] = {}
         self._first_id = 0
+        self._has_begun = False
 
-    def take(self, batch: bytes, shift_ns: int, uncertainty_ns: int) -> bool:
-        """`shift_ns` is when its session began. True if the batch says more than rows and times."""
-        facts, tables = decode(batch)
+    def take(
+        self, facts: dict[str, Any], tables: list[Part], shift_ns: int, uncertainty_ns: int | None
+    ) -> bool:
+        """True if the batch says more than rows and times."""
         self._learn(facts)
+        start_ns = -shift_ns - (uncertainty_ns or 0)
         for name, rows in tables:
-            own = self._translated(
-                name, self._since_the_start(name, rows, -uncertainty_ns - shift_ns), shift_ns
-            )
+            own = self._translated(name, self._since_the_start(name, rows, start_ns), shift_ns)
             self._common.store.add_rows({name: self._not_twice(own) if name == "samples" else own})
         self.behind, worker = facts.get("behind", {}), self.worker
-        if worker.clock_uncertainty_ns is None:
+        if not self._has_begun:
+            self._has_begun = True
             worker = worker._replace(start_ns=max(0, shift_ns), end_ns=max(0, shift_ns))
         if "as_of_ns" in facts:
             self.unfinished = [
@@ -85,14 +94,9 @@ class WorkerDecoder:
             running = [one.since_ns for one in self.unfinished if one.may_be_running and one.site.device]
             worker = worker._replace(end_ns=end_ns, settled_ns=min([end_ns, *running]))
         self._common.store.cut_if_full(worker.end_ns)
-        self.worker = worker._replace(
-            clock_uncertainty_ns=max(uncertainty_ns, worker.clock_uncertainty_ns or 0)
-        )
+        known = [one for one in (uncertainty_ns, worker.clock_uncertainty_ns) if one is not None]
+        self.worker = worker._replace(clock_uncertainty_ns=max(known, default=None))
         return not facts.keys() <= {"as_of_ns", "unfinished", "behind", "sites"}
-
-    def end(self) -> None:
-        self.worker = self.worker._replace(is_over=True)
-        self._common.departures += 1
 
     def _label(self, device: str) -> str:
         if device not in self._labels:
@@ -104,33 +108,32 @@ class WorkerDecoder:
         if site.file is not None and site.file.startswith(PICKLED):
             file = self._common.origins.file_of(site.file)
             site = site._replace(file=file, line=None if file is None else site.line)
-        thread, queue = self.numbering.thread, self.numbering.queue
-        return site._replace(
-            thread=None if site.thread is None else thread(site.thread),
-            regions_of=None if site.regions_of is None else thread(site.regions_of),
-            queue=None if site.queue is None else queue(site.queue),
-            device=site.device and self._label(site.device),
-        )
+        renamed = {
+            field: self._renames[column.role](own)
+            for field, column in SITE_FIELDS.items()
+            if column.role in self._renames and (own := getattr(site, field)) is not None
+        }
+        return site._replace(**renamed)
+
+    def _add_codes(self, role: Role, codes: Iterable[int]) -> None:
+        if new := list(codes):
+            self._codes[role] = np.append(self._codes[role], new)
 
     def _learn(self, facts: dict[str, Any]) -> None:
         common, catalog, label = self._common, self._common.catalog, self._label
         for device, (identity, key) in facts.get("devices", {}).items():
             self._labels.setdefault(device, common.labels.label(identity, self._prefix + device))
             if key is not None:
-                common.ceilings_keys.setdefault(label(device), key)
+                common.ceilings.setdefault(label(device), {"key": key, "ceilings": None})
+        common.ceilings |= {label(device): one for device, one in facts.get("ceilings", {}).items()}
         for code, fields in facts.get("sites", ()):
-            if code >= len(self._sites):
-                self._sites = np.append(self._sites, np.zeros(code + 1, np.int64))
-            self._sites[code] = catalog.sites.code(self._site(fields))
-        if names := facts.get("point_names"):
-            self._names = np.append(self._names, [*map(catalog.points.code, names)])
-        if counters := facts.get("counters"):
-            self._counters = np.append(
-                self._counters, [common.counter_code(Metric(*one)) for one in counters]
-            )
-        if keys := facts.get("series_keys"):
-            codes = [_bounded(catalog.series.code((label(device), metric))) for device, metric in keys]
-            self._series = np.append(self._series, codes)
+            if code >= len(self._codes[Role.SITE]):
+                self._add_codes(Role.SITE, [0] * (code + 1))
+            self._codes[Role.SITE][code] = catalog.sites.code(self._site(fields))
+        self._add_codes(Role.POINT, map(catalog.points.code, facts.get("point_names", ())))
+        self._add_codes(Role.COUNTER, map(common.counter_code, map(Metric._make, facts.get("counters", ()))))
+        keys = [(label(device), metric) for device, metric in facts.get("series_keys", ())]
+        self._add_codes(Role.SERIES, (_bounded(catalog.series.code(key)) for key in keys))
         if "polled" in facts:
             self._polled = [
                 Series(device and label(device), Metric(*metric), *rest)
@@ -174,37 +177,35 @@ class WorkerDecoder:
         self._kept_since_ns = since
 
     def _not_twice(self, samples: Columns) -> Columns:
-        return _where(samples, samples["time_ns"] > self._kept_since_ns[samples["series"]])
+        return take(samples, samples["time_ns"] > self._kept_since_ns[samples["series"]])
 
     def _since_the_start(self, name: str, rows: Columns, start_ns: int) -> Columns:
         """A worker starts before the notebook does, and may be at work already."""
-        if start_ns > 0 and name in ("commands", "waits"):
-            called = rows["enqueued_ns" if name == "commands" else "start_ns"]
-            older = rows["id"][(called < start_ns) & (called != MISSING)]
-            self._first_id = max(self._first_id, 1 + int(older.max(initial=-1)))
-        if "id" in rows:
-            return _where(rows, rows.get("after", rows["id"]) >= self._first_id) if self._first_id else rows
-        if start_ns <= 0 or name in ("levels", "task_keys"):
-            return rows
-        return _where(rows, rows["start_ns" if name == "compilations" else "time_ns"] >= start_ns)
+        table = TABLES[name]
+        if calls := table.with_ids(CALLS, rows):
+            if start_ns > 0 and table.when and table.columns[calls[0]].is_key:
+                older = rows[calls[0]][(rows[table.when] < start_ns) & (rows[table.when] != MISSING)]
+                self._first_id = max(self._first_id, 1 + int(older.max(initial=-1)))
+            if not self._first_id:
+                return rows
+            return take(rows, np.all([(rows[c] >= self._first_id) | (rows[c] == MISSING) for c in calls], 0))
+        return take(rows, rows[table.when] >= start_ns) if start_ns > 0 and table.when else rows
+
+    def _column(self, declared: Column, values: np.ndarray, shift_ns: int) -> np.ndarray:
+        if (role := declared.role) in self._codes:
+            return np.asarray(self._codes[role][values])
+        if role in (Role.TIME, Role.ID):
+            return moved(values, shift_ns if role is Role.TIME else self.position << ID_BITS)
+        if role in self._renames:
+            distinct, rows = np.unique(values, return_inverse=True)
+            renamed = [one if one == MISSING else self._renames[role](one) for one in distinct.tolist()]
+            return np.array(renamed, np.int64)[rows]
+        return values
 
     def _translated(self, name: str, rows: Columns, shift_ns: int) -> Columns:
-        own = dict(rows)
-        for field, column in rows.items():
-            if field.endswith("_ns") or field in _WITH_IDS:
-                step = self._position << ID_BITS if field in _WITH_IDS else shift_ns
-                own[field] = np.where(column == MISSING, MISSING, column + step)
-            elif field == "site":
-                own[field] = self._sites[column]
-            elif field == "name":
-                own[field] = self._names[column]
-            elif field == "series":
-                own[field] = (self._counters if name == "counters" else self._series)[column]
-            elif field == "thread":
-                threads, codes = np.unique(column, return_inverse=True)
-                own[field] = np.array([*map(self.numbering.thread, threads.tolist())], np.int64)[codes]
+        own = {field: self._column(one, rows[field], shift_ns) for field, one in TABLES[name].stored.items()}
         if name == "counters":
-            own["worker"] = np.full(len(own["value"]), self._position)
+            own["worker"] = np.full(len(own["value"]), self.position)
         elif name == "levels":
             own["value"] = self._changes(own["series"], own["value"])
         return own
@@ -217,7 +218,3 @@ class WorkerDecoder:
             changes[series == code] = np.diff(own, prepend=self._levels.get(code, 0))
             self._levels[code] = own[-1]
         return changes
-
-
-def _where(rows: Columns, chosen: np.ndarray) -> Columns:
-    return rows if chosen.all() else {field: column[chosen] for field, column in rows.items()}

@@ -26,7 +26,8 @@ class Member:
     hello: dict[str, Any] | None = None
     clock: WorkerClock | None = None
     decoder: WorkerDecoder | None = None
-    waiting: list[bytes] = field(default_factory=list)  # batches that came before the notebook had begun
+    # The batches that came before the notebook had begun, each with the texts of its modules.
+    waiting: list[tuple[bytes, dict[str, str | None]]] = field(default_factory=list)
     problem: str | None = None
     is_late: bool = False
     is_done: bool = False  # nothing more is expected of it
@@ -90,7 +91,8 @@ def notes(members: list[Member], stop_ns: int | None) -> list[str]:
 
 
 def _events(member: Member, has_namesake: bool, stop_ns: int | None) -> Iterator[tuple[str, str]]:
-    if member.decoder is None:
+    has_news = member.is_late or member.is_done or member.unseen_start or has_namesake
+    if member.decoder is None or not has_news:
         return
     worker = member.decoder.worker
     name, start, end = titled(worker.name), format_duration(worker.start_ns), format_duration(worker.end_ns)

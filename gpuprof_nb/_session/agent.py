@@ -18,6 +18,7 @@ from gpuprof_nb._capture import callsite
 from gpuprof_nb._model.migrations import FORMAT_VERSION
 from gpuprof_nb._processes.batches import Batcher, TaskKeys
 from gpuprof_nb._processes.dask import tasks
+from gpuprof_nb._processes.sources import ModuleTexts
 from gpuprof_nb._sampler.process import shut_down
 from gpuprof_nb._session.choosing import choose
 from gpuprof_nb._session.pipeline import shared_pipeline
@@ -51,6 +52,7 @@ class Agent:
         shared = TaskKeys.of_recordings.get((os.getpid(), session))
         self._is_guest = shared is not None
         self._task_keys = shared or TaskKeys(session)
+        self._texts = ModuleTexts()
         self._stopping = asyncio.Event()
         self._running: Running | None = None
         self._answer: dict[str, Any] | None = None
@@ -144,19 +146,20 @@ class Agent:
         await self._send_news(running, batcher, is_last=True)
 
     async def _send_news(self, running: Running, batcher: Batcher, is_last: bool = False) -> None:
-        def news() -> Iterator[tuple[bytes, bool]]:
+        def news() -> Iterator[dict[str, Any]]:
             assert self._answer is not None
-            batches = batcher.batches(*running.news(), self._answer["most_rows"])
-            batch = next(batches)
+            snapshot, run, empty_reasons = running.news()
+            batches = batcher.batches(snapshot, run, empty_reasons, self._answer["most_rows"])
+            message = {"batch": next(batches), "texts": self._texts.news(snapshot.sites, is_last)}
             for following in batches:
-                yield batch, True
-                batch = following
-            yield batch, False
+                yield message | {"has_more": True}
+                message = {"batch": following}
+            yield message | {"has_more": False, "is_last": is_last}
 
-        batches, has_more = news(), True
+        messages, has_more = news(), True
         while has_more:
-            batch, has_more = await self._aside(batches.__next__)
-            await self._send(batch=batch, has_more=has_more, is_last=is_last and not has_more)
+            await self._send(**(message := await self._aside(messages.__next__)))
+            has_more = message["has_more"]
 
     async def _send(self, **message: Any) -> None:
         """Each message carries two readings of this clock, which the notebook brackets with its own."""

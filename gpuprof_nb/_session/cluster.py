@@ -12,11 +12,14 @@ import psutil
 from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._backends.protocols import Backend
+from gpuprof_nb._capture import sources
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.migrations import FORMAT_VERSION
+from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._processes.aggregator import Aggregator
 from gpuprof_nb._processes.batches import Batcher, TaskKeys
 from gpuprof_nb._processes.dask.receiver import Receiver
+from gpuprof_nb._processes.sources import ModuleTexts
 from gpuprof_nb._session.running import Running
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import BLOCK_ROWS
@@ -45,6 +48,7 @@ class ClusterRunning(Running):
         self._aggregator = Aggregator()
         self._receiver = Receiver(client, name, settings, self._aggregator)
         self._batcher = Batcher(TaskKeys(name))
+        self._texts = ModuleTexts()
         self._batching = threading.Lock()
         self._patience_s = 0.0
 
@@ -66,12 +70,19 @@ class ClusterRunning(Running):
             if self.pid == os.getpid():
                 self._receiver.close(self._patience_s)
 
+    def recording(self) -> Recording:
+        recording = replace(super().recording(), process=None)  # its labels are the cluster's
+        if self._pipeline is None:
+            sources.forget_reports()
+        return recording
+
     def _snapshot(self) -> Snapshot:
         if self.pid != os.getpid():
             self._batching = threading.Lock()
             self._aggregator.unlock_after_fork()
         with self._batching:
             own = super()._snapshot()
+            sources.report(0, self._texts.news(own.sites, is_final=self._pipeline is None))
             for batch in self._batcher.batches(own, super()._run(own), self._empty_reasons, BLOCK_ROWS):
                 self._aggregator.take_own(batch)
         return self._aggregator.snapshot()

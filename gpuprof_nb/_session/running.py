@@ -15,7 +15,7 @@ from typing import Any
 from gpuprof_nb._analysis.assemble import Run, with_sources
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._analysis.spilling import spilled
-from gpuprof_nb._backends.machine import machine, rank
+from gpuprof_nb._backends.machine import THIS_PROCESS, machine, rank
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause, explain
 from gpuprof_nb._capture import interrupts
 from gpuprof_nb._capture.callsite import user_place
@@ -232,7 +232,8 @@ class Running:
 
     def recording(self) -> Recording:
         run = self._run(snapshot := self._snapshot())
-        return spilled(with_sources(assemble_any(snapshot, run), run, source_of))
+        recording = spilled(with_sources(assemble_any(snapshot, run), run, source_of))
+        return replace(recording, process=THIS_PROCESS)
 
     def news(self) -> tuple[Snapshot, Run, list[str]]:
         """For another process: all that is known, and why there may be no commands."""

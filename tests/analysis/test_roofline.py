@@ -202,7 +202,12 @@ def test_with_nothing_declared_it_says_how_to_declare():
     table = one_ms_each(region("plain")).roofline()
     assert table.empty and table.dtypes.equals(one_ms_each(region("a", 1, 1)).roofline().dtypes)
     assert "gp.region(name, flops=" in repr(table) and "gp.region(name, flops=" in table._repr_html_()
-    assert gp.load(Path(__file__).parent / "formats/data/version1.gpuprof").roofline().peak_flops.isna().all()
+    assert (
+        gp.load(Path(__file__).parents[1] / "formats/data/version1.gpuprof")
+        .roofline()
+        .peak_flops.isna()
+        .all()
+    )
 
 
 def test_names_stay_text():
@@ -309,11 +314,18 @@ def test_a_file_is_measured_for_on_its_own_machine_only(profile, measured, cache
     assert len(measured) == 2
 
 
+def test_a_pickle_from_another_process_does_not_mean_this_ones_devices(profile, measured, monkeypatch):
+    copy = pickle.loads(pickle.dumps(profile))
+    assert peak(copy) == 1e12
+    monkeypatch.setattr("gpuprof_nb._session.ceilings.lookup.THIS_PROCESS", "another")
+    assert "does not say which physical device" in copy.roofline().note[0]
+
+
 @pytest.mark.parametrize("saved", [None, 3, {"opencl:0": []}, {"opencl:0": {"key": "../x", "ceilings": {}}}])
 def test_a_file_that_does_not_name_its_device_borrows_nothing(profile, measured, saved):
     peak(profile)
-    about = json.loads(json.dumps(profile._recording.about)) | {"roofline": saved}
-    table = gp.Profile(replace(profile._recording, about=about)).roofline()
+    about = profile._recording.about | {"roofline": saved}
+    table = gp.Profile(replace(profile._recording, about=about, process=None)).roofline()
     assert pd.isna(table.peak_flops[0]) and "does not say which physical device" in table.note[0]
     assert not charts(table)
 

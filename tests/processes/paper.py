@@ -40,7 +40,7 @@ class PaperWorker:
         self._post(hello={"host": "node", "machine": machine(), "threads": threads, "origin_ns": 0})
 
     def _post(self, **message):
-        self._aggregator.take_letter({"id": self.name, "name": self.name, "clock": (0, 0, 0), **message}, 0)
+        self._aggregator.take_message({"id": self.name, "name": self.name, "clock": (0, 0, 0), **message}, 0)
 
     def _code(self, name):
         if name not in self._names:
@@ -104,7 +104,7 @@ class PaperCluster:
 
     def lose(self, name, time):
         self._names.remove(name)
-        self.aggregator.take_roster({name: name for name in self._names}, time * MS)
+        self.aggregator.take_workers({name: name for name in self._names}, time * MS)
 
     def snapshot(self, now):
         self.aggregator.take_own(encode({"as_of_ns": round(now * MS), "unfinished": []}, []))

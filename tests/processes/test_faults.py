@@ -214,14 +214,14 @@ def test_a_task_that_began_before_the_session_makes_the_profile_partial(client, 
 
 
 def test_a_batch_that_cannot_be_read_ends_its_worker_only(client, monkeypatch):
-    take_letter = aggregator.Aggregator.take_letter
+    take_message = aggregator.Aggregator.take_message
 
     def damaging(self, message, arrived_ns):
         if message["name"] == "1" and b"departures" in message.get("batch", b""):
             message = message | {"batch": message["batch"][:-9]}
-        take_letter(self, message, arrived_ns)
+        take_message(self, message, arrived_ns)
 
-    monkeypatch.setattr(aggregator.Aggregator, "take_letter", damaging)
+    monkeypatch.setattr(aggregator.Aggregator, "take_message", damaging)
     with gp.Session(cluster=client) as session:
         client.gather([on(client, name, work.step, 1) for name in "01"])
     [note] = session.profile.notes

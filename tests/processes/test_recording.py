@@ -117,6 +117,17 @@ def test_it_saves_loads_exports_and_compares_whole(profile, tmp_path):
     )
 
 
+def test_a_module_has_the_text_that_the_workers_ran(client, tmp_path):
+    line = "cl.enqueue_fill_buffer(queue, buffer, b'x', 0, 4).wait()"
+    source = f"import pyopencl as cl\ndef fill(queue, buffer):\n    {line}\n"
+    (module := tmp_path / "edited_later.py").write_text(source)
+    client.run(work.load, module)
+    with gp.Session(cluster=client) as session:
+        module.write_text(f"# one more line\n{source}")
+        on(client, "0", work.call, "edited_later", "fill").result()
+    assert cells(session.profile.by_line().query("line == 3"), "code") == [(line,)]
+
+
 def test_nothing_stays_after_the_stop(profile, client):
     eventually(lambda: is_clean(client))
     assert our_threads() == []

@@ -1,10 +1,12 @@
 """What the workers run. The benchmarks use it too."""
 
 import os
+import sys
 import threading
 import time
 import warnings
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,15 @@ def step(number, *inputs, launches=2):
     gp.progress("items", 3)
     gp.counter("number", number)
     return number
+
+
+def load(path):
+    sys.path.append(str(path.parent))
+    import_module(path.stem)
+
+
+def call(module, function):
+    getattr(import_module(module), function)(*_device()[:2])
 
 
 def nap(seconds, *inputs):

@@ -12,7 +12,7 @@ from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import SCHEMAS, Recording, nullable, plain, table, table_of_rows
-from gpuprof_nb._model.workers import ID_BITS, STRIDE
+from gpuprof_nb._model.workers import ID_BITS
 from gpuprof_nb._store.batch import Columns
 from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.store import Snapshot
@@ -36,14 +36,12 @@ def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
         regions=regions.assign(end_ns=regions["end_ns"].clip(lower=regions["start_ns"])),
     )
     recording = recording.with_tables(samples=_while_watched(recording))
-    by_thread = ("regions", "marks", "compilations")
-    known = {name: _worker_of(getattr(recording, name)["thread"]) for name in by_thread}
-    known["samples"] = _reporters(recording.samples, snapshot)
+    arrivals = snapshot.tables["arrivals"]
+    known = {
+        "regions": arrivals["region"][np.argsort(arrivals["time_ns"], kind="stable")] >> ID_BITS,
+        "samples": _reporters(recording.samples, snapshot),
+    }
     return with_counter_sums(labelled(recording, known))
-
-
-def _worker_of(threads: "pd.Series[int]") -> np.ndarray:
-    return np.asarray(np.maximum(plain(threads) // STRIDE, NO_WORKER))
 
 
 def take(rows: Columns, chosen: np.ndarray) -> Columns:

@@ -1,18 +1,15 @@
 """The last step in joining processes: one order of ids, and the `worker` columns."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.regions import rows_by_id
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.schema import OF_WORKERS
-from gpuprof_nb._model.tables import Recording, plain
-from gpuprof_nb._model.workers import ID_BITS, host_label
+from gpuprof_nb._model.schema import CALLS, OF_WORKERS, RECORDED, Role
+from gpuprof_nb._model.tables import Recording, nullable, plain
+from gpuprof_nb._model.workers import ID_BITS, STRIDE, host_label
 
 NO_WORKER = -1
-_WITH_IDS = ("commands", "waits", "dependencies", "command_counters")
 
 
 def positions(rows: pd.DataFrame) -> np.ndarray:
@@ -21,23 +18,34 @@ def positions(rows: pd.DataFrame) -> np.ndarray:
 
 
 def labelled(recording: Recording, known: dict[str, np.ndarray]) -> Recording:
-    """The ids of commands and waits still carry their workers' positions; `known` has the other tables'.
+    """A row's id or thread tells its worker, unless `known` does.
 
     A series belongs to the worker whose process it measures, or that alone ran commands on its device.
     """
     names = recording.workers["worker"].tolist()
     dtype = pd.CategoricalDtype(pd.Index(names, dtype="string"))
-    tables: dict[str, Any] = {name: getattr(recording, name) for name in OF_WORKERS}
-    codes = known | {name: plain(tables[name]["id"]) >> ID_BITS for name in _WITH_IDS}
+    tables = {name: recording.tables[name] for name in OF_WORKERS}
+    codes = {name: known[name] if name in known else _workers(name, rows) for name, rows in tables.items()}
     owners = _owners(recording, codes["commands"]) | {host_label(name): at for at, name in enumerate(names)}
-    for name in ("samples", "metrics"):
-        devices = pd.Categorical(tables[name]["device"])
-        of_device = np.array([*(owners.get(one, NO_WORKER) for one in devices.categories), NO_WORKER])
-        codes[name] = np.maximum(of_device[devices.codes], known.get(name, NO_WORKER))
     for name, rows in tables.items():
+        for field in RECORDED[name].having(Role.DEVICE, rows) if (codes[name] == NO_WORKER).any() else ():
+            devices = pd.Categorical(rows[field])
+            of_device = np.array([*(owners.get(one, NO_WORKER) for one in devices.categories), NO_WORKER])
+            codes[name] = np.where(codes[name] == NO_WORKER, of_device[devices.codes], codes[name])
         tables[name] = rows.assign(worker=pd.Categorical.from_codes(codes[name], dtype=dtype))
-    tables |= _renumbered(tables)
-    return recording.with_tables(**tables)
+    return recording.with_tables(**_renumbered({**recording.tables, **tables}))
+
+
+def _workers(name: str, rows: pd.DataFrame) -> np.ndarray:
+    """The ids of regions are final by now. All others still carry their worker's position."""
+    table = RECORDED[name]
+    ids = [field for field in table.having(Role.ID, rows) if table.columns[field].ids != "regions"]
+    workers = np.full(len(rows), NO_WORKER)
+    for field in table.having(Role.THREAD, rows)[:1]:
+        workers = plain(rows[field]) // STRIDE
+    for field in ids[:1]:
+        workers = np.maximum(workers, plain(rows[field]) >> ID_BITS)
+    return np.asarray(np.maximum(workers, NO_WORKER))
 
 
 def _owners(recording: Recording, workers: np.ndarray) -> dict[str, int]:
@@ -59,13 +67,15 @@ def _renumbered(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     in_time = by_id[np.argsort(moments.groupby(ids[by_id] >> ID_BITS).cummax().to_numpy(), kind="stable")]
     new = np.empty(len(ids), np.int64)
     new[in_time] = np.arange(len(ids))
-    new = np.append(new, -1)  # for an id whose row was lost
+    new = np.append(new, MISSING)  # for an id whose row was lost
 
     renumbered = {}
-    for name in _WITH_IDS:
-        rows = tables[name]
-        columns = {c: new[rows_by_id(ids, plain(rows[c]))] for c in ("id", "after") if c in rows}
-        kept = np.flatnonzero(np.minimum.reduce([*columns.values()]) >= 0)
-        order = kept[np.argsort(columns["id"][kept], kind="stable")]
-        renumbered[name] = rows.assign(**columns).iloc[order].reset_index(drop=True)
+    for name, rows in tables.items():
+        columns = {c: new[rows_by_id(ids, plain(rows[c]))] for c in RECORDED[name].with_ids(CALLS, rows)}
+        optional = {c: nullable(columns.pop(c)) for c in list(columns) if rows[c].dtype == "Int64"}
+        renumbered[name] = rows = rows.assign(**columns, **optional)
+        if needed := list(columns.values()):
+            kept = np.flatnonzero(np.minimum.reduce(needed) != MISSING)
+            order = kept[np.argsort(needed[0][kept], kind="stable")]
+            renumbered[name] = rows.iloc[order].reset_index(drop=True)
     return renumbered

@@ -62,7 +62,7 @@ class Relay(SchedulerPlugin):
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._held: list[tuple[dict[str, Any], int, asyncio.Future[Any]]] = []
-        self._is_roster_new, self._is_closed = True, False
+        self._have_workers_changed, self._is_closed = True, False
         self._handlers = {f"{self.name}-post": self._post, f"{self.name}-collect": self._collect}
         scheduler.handlers.update(self._handlers)
         # In the background, since a worker whose task holds the GIL answers late.
@@ -70,10 +70,10 @@ class Relay(SchedulerPlugin):
         self._changes = [asyncio.ensure_future(adding)]
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
-        self._is_roster_new = True
+        self._have_workers_changed = True
 
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
-        self._is_roster_new = True
+        self._have_workers_changed = True
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         if client == self._client:
@@ -96,13 +96,13 @@ class Relay(SchedulerPlugin):
             return {}
         if stage == "stopping":
             self._stop()
-        now_ns, roster = time.perf_counter_ns(), None
+        now_ns, workers = time.perf_counter_ns(), None
         messages = [(message, now_ns - since_ns) for message, since_ns, _ in self._held]
         self._answer(answer)
-        if self._is_roster_new:
-            self._is_roster_new = False
-            roster = {one.server_id: str(one.name) for one in self._scheduler.workers.values()}
-        return {"messages": messages, "roster": roster}
+        if self._have_workers_changed:
+            self._have_workers_changed = False
+            workers = {one.server_id: str(one.name) for one in self._scheduler.workers.values()}
+        return {"messages": messages, "workers": workers}
 
     def _answer(self, answer: dict[str, Any] | None) -> None:
         held, self._held = self._held, []

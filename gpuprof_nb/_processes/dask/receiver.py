@@ -32,7 +32,7 @@ class Receiver:
         self._wake = threading.Event()
         self._stage = "starting"  # then recording, stopping and closing
         self._closing_since: float | None = None
-        self._has_roster = False
+        self._knows_workers = False
         self._last_news = time.monotonic()
         self.cpu_ns = 0
 
@@ -40,7 +40,7 @@ class Receiver:
         """Returns once all workers record, or none has answered for that long. The rest join later."""
         self._thread.start()
         self._await(
-            lambda: self._has_roster and not self._aggregator.count()[0], patience_s, starts_only=True
+            lambda: self._knows_workers and not self._aggregator.count()[0], patience_s, starts_only=True
         )
         self._stage = "recording"
 
@@ -107,11 +107,11 @@ class Receiver:
         if reply is None:
             raise ConnectionError("the scheduler has dropped the profiler's plugin")
         for message, held_ns in reply["messages"]:
-            self._aggregator.take_letter(message, answered_ns - held_ns)
+            self._aggregator.take_message(message, answered_ns - held_ns)
             self._last_news = time.monotonic()
-        if reply["roster"] is not None:
-            self._aggregator.take_roster(reply["roster"], answered_ns)
-            self._has_roster = True
+        if reply["workers"] is not None:
+            self._aggregator.take_workers(reply["workers"], answered_ns)
+            self._knows_workers = True
         return any(message.get("has_more", True) for message, _ in reply["messages"])
 
     def _ask(self, stage: str) -> tuple[Any, int]:

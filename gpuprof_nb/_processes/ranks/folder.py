@@ -111,7 +111,7 @@ def _ranks(found: dict[Path, Recording]) -> list[Rank]:
                 found[path],
                 _origin_ns(path, found[path]),
                 machine if isinstance(machine, str) else None,
-                devices if isinstance(devices, dict) else {},
+                {label: str(one) for label, one in devices.items()} if isinstance(devices, dict) else {},
             )
         )
     origins = {rank.origin_ns for rank in ranks}

@@ -6,21 +6,18 @@ from contextlib import suppress
 from typing import Any
 
 from gpuprof_nb._backends import device_keys
+from gpuprof_nb._backends.machine import THIS_PROCESS
 from gpuprof_nb._backends.protocols import UnavailableError
-from gpuprof_nb._capture.versions import versions
 from gpuprof_nb._model.ceilings import Ceilings, Found, read_ceilings
+from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._session.ceilings import cache, measuring
 
 About = dict[str, Any]
 
 
-def was_recorded_by_this_process(about: About) -> bool:
-    """Only then do its labels mean this machine's devices.
-
-    A recording holds this process's very string. One from a file or a pickle has at most an equal one.
-    """
-    recorded = about.get("versions")
-    return isinstance(recorded, dict) and recorded.get("system") is versions()["system"]
+def was_recorded_by_this_process(recording: Recording) -> bool:
+    """Only then do its labels mean this machine's devices."""
+    return recording.process == THIS_PROCESS
 
 
 def _saved(about: About, label: str) -> tuple[str | None, Ceilings | None]:
@@ -34,12 +31,12 @@ def _saved(about: About, label: str) -> tuple[str | None, Ceilings | None]:
     return key if is_key else None, read_ceilings(entry.get("ceilings"))
 
 
-def with_devices(about: About, labels: Iterable[str]) -> About:
+def with_devices(recording: Recording, labels: Iterable[str]) -> About:
     """For a file: each device's key, and its ceilings if they are known. It measures nothing."""
-    devices = {}
+    about, devices = recording.about, {}
     for label in labels:
         key, ceilings = _saved(about, label)
-        if was_recorded_by_this_process(about):
+        if was_recorded_by_this_process(recording):
             with suppress(UnavailableError):
                 key = device_keys.local_device(label).key
         if key is not None:
@@ -56,10 +53,10 @@ def _on_this_machine(key: str | None, label: str) -> device_keys.Local:
     return device
 
 
-def find(about: About, label: str, remeasure: bool) -> Found:
-    key, known = _saved(about, label)
+def find(recording: Recording, label: str, remeasure: bool) -> Found:
+    key, known = _saved(recording.about, label)
     try:
-        device = device_keys.local_device(label) if was_recorded_by_this_process(about) else None
+        device = device_keys.local_device(label) if was_recorded_by_this_process(recording) else None
         key = device.key if device else key
         known = (cache.read(key) if key else None) or known
         if known is None or remeasure:

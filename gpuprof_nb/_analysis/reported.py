@@ -1,4 +1,4 @@
-"""The series that follow from what the user's code reported: its points' pace, and its counters."""
+"""The series that follow from what the user's code reported: its points' rates, and its counters."""
 
 from typing import NamedTuple
 
@@ -18,12 +18,12 @@ class Reported(NamedTuple):
 
 
 def reported_series(
-    pace: ProgressSeries, new: dict[str, Columns], counters: list[Metric], until_ns: int
+    progress: ProgressSeries, new: dict[str, Columns], counters: list[Metric], until_ns: int
 ) -> list[Reported]:
-    """From the rows that `pace` has not seen yet."""
+    """From the rows that `progress` has not seen yet."""
     series = [
         Reported((0, point, list(KINDS).index(kind)), PROGRESS, metric, times, values)
-        for point, kind, metric, times, values in pace.advance(new, until_ns)
+        for point, kind, metric, times, values in progress.advance(new, until_ns)
     ]
     order = np.argsort(new["counters"]["time_ns"], kind="stable")
     times, codes, values = (new["counters"][field][order] for field in ("time_ns", "series", "value"))

@@ -41,6 +41,17 @@ class CounterSource(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass
+class Reading:
+    """A `CounterSource` that is made of a function."""
+
+    device: str
+    metrics: tuple[Metric, ...]
+    resolution_ns: int
+    read: Callable[[], Sequence[float]]
+    close: Callable[[], None] = lambda: None
+
+
 class Reports:
     """Rows of a value for each metric, at times on the host's clock."""
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._importers import call_kinds
-from gpuprof_nb._importers.joining import join_calls, join_counted, pick, take, unlink_shared
+from gpuprof_nb._importers.joining import forget_shared_ids, join_calls, join_counted, pick, take
 from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, launches_without_kernels, notes_on
 from gpuprof_nb._importers.ordering import Ordering
 from gpuprof_nb._importers.series import Levels, round_interval, series_tables
@@ -48,7 +48,7 @@ class _Builder:
         regions = self._columns(trace.regions)
         regions = take(regions, regions["name"] != NOTHING)
         self._regions = take(regions, np.lexsort((~regions["end"], regions["start"])))
-        self._shared_links = unlink_shared(self._calls)
+        self._shared_ids = forget_shared_ids(self._calls)
         self._calls["role"] = self._by_name(self._calls, call_kinds.role_of)
         join_calls(self._work, self._calls)
         self._number()
@@ -85,7 +85,7 @@ class _Builder:
         work["moment"][:] = np.where(work["enqueued"] == MISSING, work["moment"], work["enqueued"])
         keys = [
             np.concatenate([work[own], calls[of_call][waits]])
-            for own, of_call in (("link", "link"), ("moment", "start"))
+            for own, of_call in (("correlation", "correlation"), ("moment", "start"))
         ]
         within_call = np.concatenate([work["start"], np.full(len(waits), np.iinfo(np.int64).max)])
         ids = np.empty(len(within_call), np.int64)
@@ -107,7 +107,7 @@ class _Builder:
         memory = self._levels()
         samples, metrics = series_tables(commands, memory, counters, self._duration, trace.cures)
         lost = launches_without_kernels(self._work, self._calls)
-        gaps = Gaps(lost, self._shared_links, ordering.inferred, ordering.unknown)
+        gaps = Gaps(lost, self._shared_ids, ordering.inferred, ordering.unknown)
         devices = {*commands["device"].cat.categories, *memory}
         files = sorted({*commands["file"].cat.categories, *waits["file"].cat.categories})
         return Recording(

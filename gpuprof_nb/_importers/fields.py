@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from gpuprof_nb._importers.text import Fault, shown
 from gpuprof_nb._importers.trace import LARGEST
 from gpuprof_nb._model.records import MISSING
 
 Record = Mapping[str, Any]
+T = TypeVar("T")
 
 
 def bad_field(record: Record, key: str, wanted: str) -> Fault:
@@ -23,25 +24,22 @@ def as_record(value: Any) -> Record:
     return value
 
 
-def part(record: Record, key: str) -> Record:
-    value = record.get(key)
-    if type(value) is not dict:
-        raise bad_field(record, key, "an object")
+def _of_type(record: Record, key: str, kind: type[T], wanted: str) -> T:
+    if type(value := record.get(key)) is not kind:
+        raise bad_field(record, key, wanted)
     return value
+
+
+def part(record: Record, key: str) -> Record:
+    return _of_type(record, key, dict, "an object")
 
 
 def listed(record: Record, key: str) -> list[Any]:
-    value = record.get(key)
-    if type(value) is not list:
-        raise bad_field(record, key, "a list")
-    return value
+    return _of_type(record, key, list, "a list")
 
 
 def label(record: Record, key: str) -> str:
-    value = record.get(key)
-    if type(value) is not str:
-        raise bad_field(record, key, "text")
-    return value
+    return _of_type(record, key, str, "text")
 
 
 def whole(record: Record, key: str) -> int:

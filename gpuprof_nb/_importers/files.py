@@ -23,7 +23,6 @@ _ROCPROF_KEY = "rocprofiler-sdk-tool"
 _JSON = re.compile(r'\s*(\{\s*(["}]|$)|\[\s*([\[{\]]|$))')
 _REFUSALS = {
     "empty": "the file is empty; let the profiler finish writing, or copy the file again",
-    "utf-16": "the file is UTF-16 text; save it as UTF-8",
     "database": "this is an SQLite database; if rocprofv3 wrote it, run rocprofv3 with --output-format json, "
     "or convert it to CSV with `rocpd convert`",
     "stats": "this rocprofv3 file holds only totals; load the kernel_trace file beside it, or the folder",
@@ -49,8 +48,6 @@ def recognise(path: Path) -> str:
             return "empty"
         if head.startswith("SQLite format 3"):
             return "database"
-        if re.match("\ufffd{0,2}\0?([ -~\n]\0){8}", head):
-            return "utf-16"
         if _JSON.match(head):
             if f'"{_ROCPROF_KEY}"' in head:
                 return "rocprof"

@@ -37,8 +37,8 @@ def _kinds(folder: Path) -> dict[Path, str]:
 
 
 def _is_broken_output(path: Path, kind: str) -> bool:
-    is_csv = path.name.endswith((".csv", ".csv.gz"))
-    return bool(_PREFIX.match(path.name)) and (kind in ("empty", "utf-16") or (is_csv and kind == "unknown"))
+    is_named = _PREFIX.match(path.name) and path.name.removesuffix(".gz").endswith((".csv", ".json"))
+    return bool(is_named) and kind in ("empty", "unknown")
 
 
 class NoTraceError(ValueError):

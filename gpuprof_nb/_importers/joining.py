@@ -29,15 +29,15 @@ def rows_of(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def join_counted(work: Columns, counted: Columns) -> tuple[Columns, np.ndarray]:
     """`work` with the counted kernels that it lacks, and the row in it of each counted kernel."""
-    count, rows = len(work["link"]), np.full(len(counted["link"]), MISSING)
+    count, rows = len(work["correlation"]), np.full(len(counted["correlation"]), MISSING)
     if not len(rows):
         return work, rows
     numbered = (counted["dispatch"] != MISSING).any()
-    tie = "dispatch" if numbered and (work["dispatch"] != MISSING).any() else "link"
+    number = "dispatch" if numbered and (work["dispatch"] != MISSING).any() else "correlation"
     # A counter range's name may be spelt otherwise than its kernel's.
-    keys = ["process", "device", tie, *(["name"] if numbered else [])]
+    keys = ["process", "device", number, *(["name"] if numbered else [])]
     known = pd.DataFrame({**{key: work[key] for key in keys}, "row": np.arange(count)})
-    known = known[known[tie] != MISSING].drop_duplicates(keys, keep=False)
+    known = known[known[number] != MISSING].drop_duplicates(keys, keep=False)
     sought = pd.DataFrame({key: counted[key] for key in keys})
     rows = sought.merge(known, how="left", on=keys)["row"].fillna(-1).to_numpy(np.int64, copy=True)
     new = (rows < 0) | sought.duplicated().to_numpy()
@@ -45,18 +45,18 @@ def join_counted(work: Columns, counted: Columns) -> tuple[Columns, np.ndarray]:
     return {name: np.concatenate([work[name], counted[name][new]]) for name in work}, rows
 
 
-def unlink_shared(calls: Columns) -> int:
-    """Forgets links that calls of several threads share, as in merged traces. Returns how many calls."""
-    first = rows_of(calls["link"], calls["link"])
+def forget_shared_ids(calls: Columns) -> int:
+    """Calls of several threads may share an id, as in merged traces. Returns how many calls did."""
+    first = rows_of(calls["correlation"], calls["correlation"])
     clashes = (first >= 0) & (pick(calls["thread"], first) != calls["thread"])
-    shared = np.isin(calls["link"], calls["link"][clashes])
-    calls["link"][shared] = MISSING
+    shared = np.isin(calls["correlation"], calls["correlation"][clashes])
+    calls["correlation"][shared] = MISSING
     return int(shared.sum())
 
 
 def join_calls(work: Columns, calls: Columns) -> None:
     """Adds to `work` what only its calls know."""
-    call = work["call"] = rows_of(calls["link"], work["link"])
+    call = work["call"] = rows_of(calls["correlation"], work["correlation"])
     work["enqueued"] = pick(calls["start"], call)
     # A call's size is that of the whole call, so it says nothing of one part among several.
     sole = np.where(pick(np.bincount(call[call >= 0]), call) == 1, call, MISSING)

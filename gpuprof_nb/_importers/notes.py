@@ -19,14 +19,14 @@ _HOUR_NS = 3600 * 10**9
 
 class Gaps(NamedTuple):
     launches_without_kernels: int
-    calls_with_shared_links: int
+    calls_with_shared_ids: int
     inferred_waits: int
     unknown_waits: int
 
 
 def launches_without_kernels(work: Columns, calls: Columns) -> int:
-    launches = calls["link"][(calls["role"] == LAUNCH) & (calls["link"] != MISSING)]
-    return len(np.setdiff1d(launches, work["link"]))
+    launches = calls["correlation"][(calls["role"] == LAUNCH) & (calls["correlation"] != MISSING)]
+    return len(np.setdiff1d(launches, work["correlation"]))
 
 
 def notes_on(
@@ -53,9 +53,9 @@ def _on_losses(trace: Trace, gaps: Gaps) -> Iterator[str]:
             f"{NO_KERNEL} for {format_count(gaps.launches_without_kernels, 'launch call')}: "
             "such a kernel ran after recording had stopped, was captured into a graph, or was lost."
         )
-    if gaps.calls_with_shared_links:
+    if gaps.calls_with_shared_ids:
         yield (
-            f"{gaps.calls_with_shared_links:,} calls share correlation ids, as in merged traces, so they "
+            f"{gaps.calls_with_shared_ids:,} calls share correlation ids, as in merged traces, so they "
             "are not tied to commands. Load each process's own trace."
         )
 

@@ -21,7 +21,7 @@ class _Step(NamedTuple):
     id: int
     process: int
     thread: int
-    link: int
+    correlation: int
     device: int
     queue: int
     record: int
@@ -57,16 +57,16 @@ def _steps(work: Columns, calls: Columns, syncs: Columns) -> np.ndarray:
     placed = np.flatnonzero((work["queue"] != MISSING) | (work["start"] != MISSING))
     if not len(rows) or not len(work["id"]):
         return np.empty((len(_Step._fields), 0), np.int64)
-    sync = rows_of(syncs["link"], calls["link"][rows])
+    sync = rows_of(syncs["correlation"], calls["correlation"][rows])
     of_calls = {
         "device": pick(syncs["device"], sync, NOTHING),
         "queue": pick(syncs["queue"], sync),
         "record": pick(syncs["record"], sync),
     }
     of_work = {"role": np.full(len(placed), _COMMAND), "record": np.full(len(placed), MISSING)}
-    # Older traces count whole microseconds; calls within one are in the order of their links.
+    # Older traces count whole microseconds; calls within one are in the order of their correlation ids.
     times = np.concatenate([work["moment"][placed], calls["start"][rows]])
-    order = np.lexsort((np.concatenate([work["link"][placed], calls["link"][rows]]), times))
+    order = np.lexsort((np.concatenate([work["correlation"][placed], calls["correlation"][rows]]), times))
     steps = np.empty((len(_Step._fields), len(order)), np.int64)
     for column, name in zip(steps, _Step._fields, strict=True):
         first = of_work[name] if name in of_work else work[name][placed]
@@ -94,8 +94,8 @@ class _Follower:
             order.enqueue(command, command)
             self._devices.add(step.device)
         elif step.role == call_kinds.RECORD:
-            if step.link in self._sources:  # it may be another device's stream
-                order.record(step.link, order.find(*self._sources[step.link]))
+            if step.correlation in self._sources:  # it may be another device's stream
+                order.record(step.correlation, order.find(*self._sources[step.correlation]))
         elif step.role == call_kinds.STREAM_WAIT:
             if step.queue != MISSING:
                 order.wait_for_event(stream, step.record)

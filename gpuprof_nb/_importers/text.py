@@ -1,5 +1,6 @@
 """A plain or gzipped file as text, within limits and with a progress bar."""
 
+import codecs
 import gzip
 import io
 import threading
@@ -97,4 +98,5 @@ def open_text(path: Path) -> Iterator[IO[str]]:
         zipped = stored.peek(2).startswith(b"\x1f\x8b")
         content = stack.enter_context(gzip.GzipFile(fileobj=stored)) if zipped else stored
         metered = io.BufferedReader(_Metered(path, stored, content), 1 << 16)
-        yield stack.enter_context(io.TextIOWrapper(metered, encoding="utf-8-sig", errors="replace"))
+        is_wide = metered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as from PowerShell
+        yield stack.enter_context(io.TextIOWrapper(metered, "utf-16" if is_wide else "utf-8-sig", "replace"))

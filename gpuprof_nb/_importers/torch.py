@@ -20,7 +20,7 @@ from gpuprof_nb._importers.fields import (
 from gpuprof_nb._importers.frames import users_place
 from gpuprof_nb._importers.jsonstream import JsonStream
 from gpuprof_nb._importers.text import Fault
-from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, LARGEST, NOTHING, OTHER, Trace, link
+from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, LARGEST, NOTHING, OTHER, Trace, correlation_id
 from gpuprof_nb._model.records import MISSING
 
 HEADER_KEYS = (
@@ -160,9 +160,11 @@ class TorchReader:
         arguments = _arguments(event)
         name, device = self._codes[label(event, "name")], self._device(event, arguments)
         queue = _stream(arguments, "stream") if "stream" in arguments else _thread(event)
-        tie = link(0, optional(arguments, "correlation"))
+        correlation = correlation_id(0, optional(arguments, "correlation"))
         amount = optional(arguments, "bytes"), self._codes[_sizes(arguments)]
-        self._trace.work.add((0, name, kind, device, queue, MISSING, tie, MISSING, *_span(event), *amount))
+        self._trace.work.add(
+            (0, name, kind, device, queue, MISSING, correlation, MISSING, *_span(event), *amount)
+        )
 
     def _call(self, event: Record) -> None:
         arguments, name = _arguments(event), label(event, "name")
@@ -173,15 +175,15 @@ class TorchReader:
         # On ROCm, sizes may stand on the call alone.
         size = optional(arguments, "size" if "size" in arguments else "bytes")
         sizes = self._codes[_sizes(arguments, name in _GRID_IN_ITEMS)]
-        tie = link(0, optional(arguments, "correlation"))
-        self._trace.calls.add((0, self._codes[name], _thread(event), tie, *_span(event), size, sizes))
+        correlation = correlation_id(0, optional(arguments, "correlation"))
+        self._trace.calls.add((0, self._codes[name], _thread(event), correlation, *_span(event), size, sizes))
 
     def _sync(self, event: Record) -> None:
         arguments = _arguments(event)
-        tie = link(0, optional(arguments, "correlation"))
-        record = link(0, optional(arguments, "wait_on_cuda_event_record_corr_id"))
+        correlation = correlation_id(0, optional(arguments, "correlation"))
+        record = correlation_id(0, optional(arguments, "wait_on_cuda_event_record_corr_id"))
         streams = _stream(arguments, "stream"), _stream(arguments, "wait_on_stream")
-        self._trace.syncs.add((tie, self._device(event, arguments), *streams, record))
+        self._trace.syncs.add((correlation, self._device(event, arguments), *streams, record))
 
     def _operator(self, event: Record) -> None:
         start, end = _span(event)
@@ -211,28 +213,28 @@ class TorchReader:
             if key not in ("correlation", "External id", "device") and type(value) in (int, Decimal):
                 self._trace.add_reading(len(self._ranges), self._codes[key], real(arguments, key))
         kind = OTHER if name == "__profile__" else KERNEL  # the one range around a whole trace
-        tie = link(0, optional(arguments, "correlation"))
-        self._ranges.append((_ns(event, "ts"), self._codes[name], kind, self._device(event, arguments), tie))
+        correlation = correlation_id(0, optional(arguments, "correlation"))
+        self._ranges.append(
+            (_ns(event, "ts"), self._codes[name], kind, self._device(event, arguments), correlation)
+        )
 
     def _add_ranges(self) -> None:
         if not self._ranges:
             return
         trace = self._trace
-        ties = [tie for *_, tie in self._ranges]
-        on_one_device = len({device for *_, device, _ in self._ranges}) == 1
-        if on_one_device and all(kind == KERNEL and tie == MISSING for _, _, kind, _, tie in self._ranges):
-            launches = self._launches()
-            if len(launches) == len(ties):
-                for row, tie in zip(
-                    sorted(range(len(ties)), key=lambda row: self._ranges[row][0]), launches, strict=True
-                ):
-                    ties[row] = tie
-                trace.notes.append("Counter ranges were paired with the same number of launches, in order.")
-        for (order, name, kind, device, _), tie in zip(self._ranges, ties, strict=True):
+        ids = [correlation for *_, correlation in self._ranges]
+        kinds, devices = ({one[field] for one in self._ranges} for field in (2, 3))
+        is_unnumbered = kinds == {KERNEL} and len(devices) == 1 and set(ids) == {MISSING}
+        if is_unnumbered and len(launches := self._launches()) == len(ids):
+            in_order = sorted(range(len(ids)), key=lambda row: self._ranges[row][0])
+            for row, launch in zip(in_order, launches, strict=True):
+                ids[row] = launch
+            trace.notes.append("Counter ranges were paired with the same number of launches, in order.")
+        for (order, name, kind, device, _), correlation in zip(self._ranges, ids, strict=True):
             # With no end, the start only gives the order.
             when = order, MISSING
             trace.counted.add(
-                (0, name, kind, device, MISSING, MISSING, tie, MISSING, *when, MISSING, NOTHING)
+                (0, name, kind, device, MISSING, MISSING, correlation, MISSING, *when, MISSING, NOTHING)
             )
         trace.notes.append(
             "Kineto does not time counter ranges: it divides the trace evenly among them, so their times "
@@ -242,5 +244,5 @@ class TorchReader:
     def _launches(self) -> list[int]:
         codes = {code for name, code in self._codes.items() if type(name) is str and role_of(name) == LAUNCH}
         calls = self._trace.calls.columns()
-        rows = zip(*(calls[column].tolist() for column in ("start", "link", "name")), strict=True)
-        return [tie for _, tie, name in sorted(rows) if name in codes]
+        rows = zip(*(calls[column].tolist() for column in ("start", "correlation", "name")), strict=True)
+        return [correlation for _, correlation, name in sorted(rows) if name in codes]

@@ -58,13 +58,13 @@ class Codes(dict[Hashable, int]):
         return list(final), np.array(moved)
 
 
-def link(process: int, correlation: int) -> int:
+def correlation_id(process: int, correlation: int) -> int:
     """What ties device work to its host call. Each process counts from 1; 0 means that there is no call."""
     return MISSING if correlation <= 0 else correlation ^ (process << 48)
 
 
 # `sizes` is the code of (global, local). `dispatch` is the device's own count of kernels.
-_WORK = "process name kind device queue thread link dispatch start end bytes sizes"
+_WORK = "process name kind device queue thread correlation dispatch start end bytes sizes"
 CODED = ("name", "device", "sizes", "place", "metric")
 
 
@@ -78,9 +78,9 @@ class Trace:
     counted: Rows = field(default_factory=lambda: Rows(_WORK))
     readings: Rows = field(default_factory=lambda: Rows("counted metric"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
-    calls: Rows = field(default_factory=lambda: Rows("process name thread link start end bytes sizes"))
+    calls: Rows = field(default_factory=lambda: Rows("process name thread correlation start end bytes sizes"))
     # What a synchronising call waited for: a stream, or the event that the call `record` put on `source`.
-    syncs: Rows = field(default_factory=lambda: Rows("link device queue source record"))
+    syncs: Rows = field(default_factory=lambda: Rows("correlation device queue source record"))
     regions: Rows = field(default_factory=lambda: Rows("process name thread start end"))
     frames: Rows = field(default_factory=lambda: Rows("place thread start end"))
     memory: Rows = field(default_factory=lambda: Rows("device start bytes"))

@@ -27,7 +27,7 @@ from gpuprof_nb._formats.paths import shared_file, without_folders
 from gpuprof_nb._formats.sharing import shareable
 from gpuprof_nb._model.records import Site, Source
 from gpuprof_nb._processes.sources import joined_sources
-from gpuprof_nb._views.result.tables import source_sheets
+from gpuprof_nb._views.result.tables import source_tables
 from tests.formats.example import command, full, recording
 from tests.kernel import running_kernel
 
@@ -143,10 +143,10 @@ def test_nothing_planted_in_a_recording_is_in_its_file(tmp_path):
 def test_the_source_tab_leaves_out_the_gaps_and_says_why():
     commands = [command(n, 1, 2, file="job.py", line=n) for n in (2, 5, 6)]
     whole = recording(commands=commands, sources={"job.py": Source("job.py", "a\nb\nc\nd\ne\n")})
-    (sheet,) = source_sheets(shareable(whole, sources=False))
-    assert [row[:2] for row in sheet["rows"]] == [(2, "b"), (5, "e"), (6, "")]
-    assert ["sources=True" in sheet["remarks"][0], "not known" in sheet["remarks"][1]] == [True, True]
-    assert source_sheets(whole.with_tables(commands=whole.commands[:2]))[0]["remarks"] == []
+    (listing,) = source_tables(shareable(whole, sources=False))
+    assert [row[:2] for row in listing["rows"]] == [(2, "b"), (5, "e"), (6, "")]
+    assert ["sources=True" in listing["remarks"][0], "not known" in listing["remarks"][1]] == [True, True]
+    assert source_tables(whole.with_tables(commands=whole.commands[:2]))[0]["remarks"] == []
 
 
 def test_the_figures_and_their_types_are_untouched():

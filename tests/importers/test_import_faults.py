@@ -41,8 +41,15 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [gzip.compress(CLEAN.encode()), "\ufeff" + CLEAN, CLEAN.replace("\n", "\r\n"), "\n\n" + CLEAN + "\n\n"],
-    ids=["gzip", "byte order mark", "CRLF", "empty lines"],
+    [
+        gzip.compress(CLEAN.encode()),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        "\n\n" + CLEAN + "\n\n",
+        CLEAN.encode("utf-16"),
+        gzip.compress(("\ufeff" + CLEAN).encode("utf-16-be")),
+    ],
+    ids=["gzip", "byte order mark", "CRLF", "empty lines", "UTF-16", "big-endian UTF-16 in gzip"],
 )
 def test_a_trace_is_known_by_its_content(saved, content):
     assert_same(read_trace(saved(content)), read_trace(saved(CLEAN)))
@@ -82,7 +89,6 @@ def test_a_foreign_file_is_told_which_formats_are_read(saved, content):
     [
         (b"", "empty"),
         (b"SQLite format 3\0", "--output-format json"),
-        (CLEAN.encode("utf-16"), "UTF-16"),
         (gzip.compress(LONG.encode())[:-500], "gzip data is cut off"),
         (gzip.compress(LONG.encode())[:-8] + bytes(8), "gzip data is damaged"),
         (

@@ -82,13 +82,13 @@ def long_and_short():
 
 
 def test_a_selected_range_has_its_own_tables():
-    sheets = ask(long_and_short(), "tables", range=[41 * MS, 61 * MS])
-    assert sheets["scope"] == "20 ms from 41 ms: 2 commands, busy 15%"
-    assert [row[1:5] for _, row in sheets["top"]] == [
+    tables = ask(long_and_short(), "tables", range=[41 * MS, 61 * MS])
+    assert tables["scope"] == "20 ms from 41 ms: 2 commands, busy 15%"
+    assert [row[1:5] for _, row in tables["top"]] == [
         ["long", "kernel", "1", "20 ms"],
         ["short", "kernel", "1", "2 ms"],
     ]
-    assert [(line, cells[0], cells[3]) for line, _, cells, _ in sheets["sources"][0]["rows"]] == [
+    assert [(line, cells[0], cells[3]) for line, _, cells, _ in tables["sources"][0]["rows"]] == [
         (2, "20 ms", ""),
         (3, "2 ms", ""),
         (4, "", "20 ms"),

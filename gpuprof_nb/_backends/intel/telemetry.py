@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import addressof, c_double, c_void_p
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from gpuprof_nb._backends.intel.abi import Result
 from gpuprof_nb._backends.intel.inventory import Gpu
 from gpuprof_nb._backends.intel.loader import CallError, LevelZero
 from gpuprof_nb._backends.intel.metrics import TELEMETRY
-from gpuprof_nb._backends.protocols import Absent, Opened, UnavailableError
+from gpuprof_nb._backends.protocols import Absent, Opened, Reading, UnavailableError
 from gpuprof_nb._backends.rates import ReadTimer, Stamped
 from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, Metric
 
@@ -27,17 +26,6 @@ _NO_SENSOR = "Sysman has no such sensor for this device."
 _OLD_LOADER = "On this GPU it needs zesInit; install a newer Level Zero loader (libze1), then restart Python."
 _JOULE = 10**6
 Gauge = tuple[Callable[[], Sequence[float]], int]  # how to read it, and the least time between two readings
-
-
-@dataclass
-class Reading:
-    device: str
-    metrics: tuple[Metric, ...]
-    resolution_ns: int
-    read: Callable[[], Sequence[float]]
-
-    def close(self) -> None:
-        return
 
 
 class Sensor(NamedTuple):

@@ -1,9 +1,8 @@
 """NVML's readings of a whole device. Each is tried once before it is offered."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from statistics import median
@@ -13,7 +12,7 @@ import pynvml as nvml
 
 from gpuprof_nb._backends.nvidia import metrics as own
 from gpuprof_nb._backends.nvidia.inventory import Gpu
-from gpuprof_nb._backends.protocols import Absent, Opened
+from gpuprof_nb._backends.protocols import Absent, Opened, Reading
 from gpuprof_nb._backends.rates import ReadTimer, Stamped
 from gpuprof_nb._model.metrics import CLOCK, MEMORY, POWER, TEMPERATURE, THROTTLES, UTILIZATION, Metric
 
@@ -35,15 +34,6 @@ _FOR_HEAT = nvml.nvmlClocksEventReasonSwThermalSlowdown | nvml.nvmlClocksEventRe
 _FOR_SUPPLY = nvml.nvmlClocksEventReasonHwPowerBrakeSlowdown
 
 _start_nvml = cache(nvml.nvmlInit)
-
-
-@dataclass
-class Reading:
-    device: str
-    metrics: tuple[Metric, ...]
-    resolution_ns: int
-    read: Callable[[], Sequence[float]]
-    close: Callable[[], None] = lambda: None
 
 
 def _after_first(read: Callable[[], float]) -> Callable[[], list[float]]:

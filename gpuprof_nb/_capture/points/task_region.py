@@ -7,7 +7,7 @@ from gpuprof_nb._capture.points import calls
 from gpuprof_nb._model.records import MISSING
 
 
-class HandedRegion:
+class TaskRegion:
     """From now on it is the innermost region of this context, and of copies of it. It has no parent."""
 
     def __init__(self, name: str) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 from gpuprof_nb._frontends.cli import check, lessons, report, run
 from gpuprof_nb._frontends.cli.messages import complain
@@ -31,15 +31,17 @@ def _parser() -> _Parser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    runner = commands.add_parser(
-        "run",
+    def subcommand(function: Callable[[argparse.Namespace], None], **texts: Any) -> Callable[..., object]:
+        own = commands.add_parser(function.__name__, allow_abbrev=False, **texts)
+        own.set_defaults(command=function)
+        return own.add_argument
+
+    add = subcommand(
+        run.run,
         help="run a Python script and save its profile",
         usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
         description="Run a script as `python` would, save its profile, and print a summary on stderr.",
-        allow_abbrev=False,
     )
-    runner.set_defaults(command=run.run)
-    add = runner.add_argument
     add("--interval", default="10ms", metavar="10ms", help="time between samples: 100us, 10ms, 0.5s")
     add("--metrics", metavar="LIST", help=f"metric names, globs and sets ({', '.join(known_sets())})")
     add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
@@ -49,36 +51,29 @@ def _parser() -> _Parser:
     add("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     add("words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="all that follows it goes to the script")
 
-    reporter = commands.add_parser(
-        "report",
+    add = subcommand(
+        report.report,
         help="print or convert a profile or a trace",
         description="Print the summary of a profile or a trace, or convert it.",
-        allow_abbrev=False,
     )
-    reporter.set_defaults(command=report.report)
-    add = reporter.add_argument
     add("file", metavar="FILE", help="a .gpuprof file, a torch.profiler trace or rocprofv3 output")
     add("-o", "--output", metavar="OUT", help="write a .html, .json, .json.gz, .csv, .coz or .gpuprof file")
     add("--table", metavar="NAME", help="the table for a .csv file; commands by default")
     add("--sources", action="store_true", help=_SOURCES)
 
-    checker = commands.add_parser(
-        "check",
+    add = subcommand(
+        check.check,
         help="test the profiler on this machine's devices",
         description="Run known work on each device, and compare its profile with the runtime's own figures.",
-        allow_abbrev=False,
     )
-    checker.set_defaults(command=check.check)
-    checker.add_argument("--backends", metavar="LIST", help="back ends to check; by default, all")
+    add("--backends", metavar="LIST", help="back ends to check; by default, all")
 
-    copier = commands.add_parser(
-        "lessons",
+    add = subcommand(
+        lessons.lessons,
         help="copy the course on GPU performance into a folder",
         description="Copy the teaching notebooks into a folder. No file that is there already is changed.",
-        allow_abbrev=False,
     )
-    copier.set_defaults(command=lessons.lessons)
-    copier.add_argument("folder", metavar="DIR", help="it is made if need be")
+    add("folder", metavar="DIR", help="it is made if need be")
     return parser
 
 

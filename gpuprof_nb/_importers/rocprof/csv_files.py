@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from gpuprof_nb._importers.csvtable import CsvTable
 from gpuprof_nb._importers.rocprof import common
-from gpuprof_nb._importers.trace import COPY, KERNEL, NOTHING, Rows, Trace, link
+from gpuprof_nb._importers.trace import COPY, KERNEL, NOTHING, Rows, Trace, correlation_id
 from gpuprof_nb._model.records import MISSING
 
 # The first kind whose columns are all there.
@@ -77,13 +77,13 @@ class CsvReader:
         # Agents count CPUs too, so without agent_info the GPU's own number is unknown.
         return self._devices.get((style, number), f"agent:{number}")
 
-    def _link(self, table: CsvTable) -> int:
-        return link(self._process, table.optional("correlation_id"))
+    def _correlation_id(self, table: CsvTable) -> int:
+        return correlation_id(self._process, table.optional("correlation_id"))
 
     def _add_kernel(self, rows: Rows, table: CsvTable, span: tuple[int, int]) -> None:
         name, device = self._codes[table.text("kernel_name")], self._device(table, "agent_id")
         queue = table.optional("stream_id" if "stream_id" in table else "queue_id")
-        host = table.optional("thread_id"), self._link(table), table.optional("dispatch_id")
+        host = table.optional("thread_id"), self._correlation_id(table), table.optional("dispatch_id")
         axes = ("_x", "_y", "_z") if "grid_size_x" in table else ("",) if "grid_size" in table else ()
         grid, group = (
             tuple(table.whole(size + axis) for axis in axes) for size in ("grid_size", "workgroup_size")
@@ -120,7 +120,7 @@ class CsvReader:
             inward = common.runs_on_destination(direction)
             device = self._device(table, "destination_agent_id" if inward else "source_agent_id")
             name = self._codes[common.copy_name(direction)]
-            host = table.optional("stream_id"), table.optional("thread_id"), self._link(table)
+            host = table.optional("stream_id"), table.optional("thread_id"), self._correlation_id(table)
             self._trace.work.add(
                 (self._process, name, COPY, device, *host, MISSING, *table.span(), MISSING, NOTHING)
             )
@@ -134,5 +134,13 @@ class CsvReader:
                 self._trace.regions.add((self._process, name, thread or MISSING, *table.span()))
             elif not domain.startswith("MARKER"):
                 self._trace.calls.add(
-                    (self._process, name, thread, self._link(table), *table.span(), MISSING, NOTHING)
+                    (
+                        self._process,
+                        name,
+                        thread,
+                        self._correlation_id(table),
+                        *table.span(),
+                        MISSING,
+                        NOTHING,
+                    )
                 )

@@ -7,7 +7,7 @@ from gpuprof_nb._importers.fields import Record, as_record, label, listed, optio
 from gpuprof_nb._importers.jsonstream import JsonStream
 from gpuprof_nb._importers.rocprof import common
 from gpuprof_nb._importers.text import Fault
-from gpuprof_nb._importers.trace import COPY, KERNEL, NOTHING, Rows, Trace, link
+from gpuprof_nb._importers.trace import COPY, KERNEL, NOTHING, Rows, Trace, correlation_id
 from gpuprof_nb._model.records import MISSING
 
 _GPU = 2
@@ -126,26 +126,33 @@ class ProcessReader:
         device = codes.later(self._device, _handle(info, "agent_id"))
         if (queue := _stream(record)) == MISSING:
             queue, self._has_queues = whole(part(info, "queue_id"), "handle"), True
-        ties = link(self._process, _correlation(dispatch)), optional(info, "dispatch_id")
+        ids = correlation_id(self._process, _correlation(dispatch)), optional(info, "dispatch_id")
         sizes = codes[_size(info, "grid_size"), _size(info, "workgroup_size")]
         thread = optional(record, "thread_id")
-        rows.add((self._process, name, KERNEL, device, queue, thread, *ties, *span, MISSING, sizes))
+        rows.add((self._process, name, KERNEL, device, queue, thread, *ids, *span, MISSING, sizes))
 
     def _copy(self, record: Record) -> None:
         operation = whole(record, "kind"), whole(record, "operation")
         ends = _handle(record, "src_agent_id"), _handle(record, "dst_agent_id")
         name = self._codes.later(self._copy_name, *operation)
         device = self._codes.later(self._copy_device, *operation, *ends)
-        host = _stream(record), optional(record, "thread_id"), link(self._process, _correlation(record))
+        host = (
+            _stream(record),
+            optional(record, "thread_id"),
+            correlation_id(self._process, _correlation(record)),
+        )
         amount = optional(record, "bytes"), NOTHING
         self._trace.work.add((self._process, name, COPY, device, *host, MISSING, *_span(record), *amount))
 
     def _call(self, record: Record) -> None:
         name = self._codes.later(self._operation, whole(record, "kind"), whole(record, "operation"))
-        tie, thread = link(self._process, _correlation(record)), optional(record, "thread_id")
-        self._trace.calls.add((self._process, name, thread, tie, *_span(record), MISSING, NOTHING))
+        correlation, thread = (
+            correlation_id(self._process, _correlation(record)),
+            optional(record, "thread_id"),
+        )
+        self._trace.calls.add((self._process, name, thread, correlation, *_span(record), MISSING, NOTHING))
         if "stream_id" in record:
-            self._trace.syncs.add((tie, NOTHING, _stream(record), MISSING, MISSING))
+            self._trace.syncs.add((correlation, NOTHING, _stream(record), MISSING, MISSING))
 
     def _marker(self, record: Record) -> None:
         operation = whole(record, "kind"), whole(record, "operation")

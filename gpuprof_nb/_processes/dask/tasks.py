@@ -14,11 +14,11 @@ from weakref import WeakKeyDictionary
 
 from dask.utils import key_split
 
-from gpuprof_nb._capture.points.task_region import HandedRegion
+from gpuprof_nb._capture.points.task_region import TaskRegion
 from gpuprof_nb._processes.batches import TaskKeys
 
 _NOT_FOR_TASKS = ("offload", "actor")
-_unclaimed: ContextVar[list[HandedRegion]] = ContextVar("gpuprof_task")
+_unclaimed: ContextVar[list[TaskRegion]] = ContextVar("gpuprof_task")
 _hooks: "WeakKeyDictionary[Any, _Hooks]" = WeakKeyDictionary()
 
 
@@ -60,11 +60,11 @@ class _Hooks:
     def _naming(self, execute: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         @wraps(execute)
         async def naming(key: Any, **options: Any) -> Any:
-            unclaimed: list[HandedRegion] = []
+            unclaimed: list[TaskRegion] = []
             began_ns = perf_counter_ns()
             with suppress(Exception):  # an error here would close the worker
                 for keys in self.listeners:
-                    unclaimed = unclaimed or [HandedRegion(key_split(key))]
+                    unclaimed = unclaimed or [TaskRegion(key_split(key))]
                     keys.add(unclaimed[0].id, key, [one.key for one in self._tasks[key].dependencies])
             _unclaimed.set(unclaimed)
             try:
@@ -88,7 +88,7 @@ def _timing(submit: Callable[..., Any]) -> Callable[..., Any]:
     return timing
 
 
-def _run(region: HandedRegion, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+def _run(region: TaskRegion, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     region.arrive(perf_counter_ns())
     try:
         return function(*arguments, **options)

@@ -2,7 +2,7 @@
 import { button, element, pickable, remark, setText } from "./dom.js";
 import { SECOND } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
-import { finding, findingList, kernelSheet, progressTable, sourceTables, topRow, topTable, workerTable } from "./sheets.js";
+import { finding, findingList, kernelDetails, progressTable, sourceTables, topRow, topTable, workerTable } from "./tables.js";
 import { WhatIf } from "./whatif.js";
 
 export class Explorer {
@@ -15,17 +15,17 @@ export class Explorer {
     this.picked = null; // a name's code
     this.selection = null; // in seconds
     this.detail = null; // a frame for a range of time
-    this.sheets = this.frame.sheets;
-    this.hasPoints = this.sheets.progress.length > 1;
-    this.tab = this.hasPoints && !this.sheets.top.length ? "Progress" : "Kernels";
+    this.tables = this.frame.tables;
+    this.hasPoints = this.tables.progress.length > 1;
+    this.tab = this.hasPoints && !this.tables.top.length ? "Progress" : "Kernels";
     this.zooms = new Questions(this, (frame, { range }) => {
       this.detail = { ...frame, range };
       this.redraw();
     });
-    this.tables = new Questions(this, (sheets) => this.showSheets(sheets));
-    this.kernels = new Questions(this, (sheet) => this.kernel.replaceChildren(...kernelSheet(sheet, this.colourOf(this.picked))));
+    this.selections = new Questions(this, (tables) => this.showTables(tables));
+    this.kernels = new Questions(this, (details) => this.kernel.replaceChildren(...kernelDetails(details, this.colourOf(this.picked))));
     this.build();
-    this.showSheets(this.sheets);
+    this.showTables(this.tables);
   }
 
   build() {
@@ -33,7 +33,7 @@ export class Explorer {
     this.tabs = ["Kernels", "Source", ...more, "What if"].map((name) => Object.assign(
       button(name, "", () => {
         this.tab = name;
-        this.showSheets(this.sheets);
+        this.showTables(this.tables);
         this.redraw();
       }),
       { role: "tab" },
@@ -41,7 +41,7 @@ export class Explorer {
     this.scope = element("span", { className: "gpuprof-scope" });
     this.clear = button("Clear", "Go back to the whole profile", () => this.select(null));
     this.status = element("span", { className: "gpuprof-note gpuprof-status" });
-    this.sheet = element("div", { className: "gpuprof-sheet" });
+    this.tabBody = element("div", { className: "gpuprof-sheet" });
     this.kernel = element("div", { className: "gpuprof-kernel", hidden: true });
     const tabs = element("span", { className: "gpuprof-buttons", role: "tablist" }, ...this.tabs);
     this.root = element(
@@ -50,36 +50,36 @@ export class Explorer {
       ...findingList(this.frame.findings),
       ...this.frame.best.map((best) => finding(best, "gpuprof-best")),
       element("div", { className: "gpuprof-bar" }, tabs, this.scope, this.clear, this.status),
-      this.sheet,
+      this.tabBody,
       this.kernel,
       ...this.frame.notes.map(remark),
     );
   }
 
   colourOf(code) {
-    return this.sheets.top.find(([own]) => own === code)?.[1][0] ?? "grey";
+    return this.tables.top.find(([own]) => own === code)?.[1][0] ?? "grey";
   }
 
-  showSheets(sheets) {
-    this.sheets = sheets;
+  showTables(tables) {
+    this.tables = tables;
     for (const tab of this.tabs) tab.ariaSelected = tab.textContent === this.tab;
     const whatIf = this.tab === "What if";
-    setText(this.scope, whatIf ? "Predicted by replaying this recording" : this.tab === "Workers" ? "Whole profile" : sheets.scope);
+    setText(this.scope, whatIf ? "Predicted by replaying this recording" : this.tab === "Workers" ? "Whole profile" : tables.scope);
     this.clear.hidden = !this.selection;
-    this.sheet.hidden = whatIf;
-    if (whatIf && !this.whatIf) this.sheet.after((this.whatIf = new WhatIf(this)).root);
+    this.tabBody.hidden = whatIf;
+    if (whatIf && !this.whatIf) this.tabBody.after((this.whatIf = new WhatIf(this)).root);
     if (this.whatIf) this.whatIf.root.hidden = !whatIf;
-    this.rows = this.tab !== "Kernels" ? [] : sheets.top.map(([code, cells]) =>
+    this.rows = this.tab !== "Kernels" ? [] : tables.top.map(([code, cells]) =>
       pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code)));
-    if (this.tab === "Source") this.sheet.replaceChildren(...sourceTables(sheets.sources));
-    else if (this.tab === "Progress") this.fill(progressTable(sheets.progress), sheets.morePoints, "progress()");
+    if (this.tab === "Source") this.tabBody.replaceChildren(...sourceTables(tables.sources));
+    else if (this.tab === "Progress") this.fill(progressTable(tables.progress), tables.morePoints, "progress()");
     else if (this.tab === "Workers") this.fill(workerTable(this.frame.byWorker), this.frame.moreWorkers, "by_worker()");
-    else this.fill(this.rows.length ? topTable(this.rows) : "", sheets.more, "summary()");
+    else this.fill(this.rows.length ? topTable(this.rows) : "", tables.more, "summary()");
     this.showPick();
   }
 
   fill(table, more, method) {
-    this.sheet.replaceChildren(table, more ? remark(`and ${more} more in ${method}`) : "");
+    this.tabBody.replaceChildren(table, more ? remark(`and ${more} more in ${method}`) : "");
   }
 
   showPick() {
@@ -102,8 +102,8 @@ export class Explorer {
 
   select(range) {
     this.selection = range;
-    this.tables.ask(range && { ask: "tables", range: this.selectedNs() });
-    if (!range) this.showSheets(this.frame.sheets);
+    this.selections.ask(range && { ask: "tables", range: this.selectedNs() });
+    if (!range) this.showTables(this.frame.tables);
     this.redraw();
   }
 

@@ -4,7 +4,7 @@ import { Explorer } from "./explore.js";
 import { HeatMap } from "./heat.js";
 import { Overlay } from "./overlay.js";
 import { Counter, SECOND, Timeline } from "./panels.js";
-import { topRow, topTable } from "./sheets.js";
+import { topRow, topTable } from "./tables.js";
 
 const MOST_HIDDEN_CHIPS = 6;
 const WHY_SILENT = "The kernel is blocked or gone, or Jupyter is dropping its output.";

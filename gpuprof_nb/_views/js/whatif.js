@@ -3,7 +3,7 @@ import { Curves } from "./curves.js";
 import { element, pickable, remark, setText, table } from "./dom.js";
 import { SECOND, Timeline } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
-import { topRow } from "./sheets.js";
+import { topRow } from "./tables.js";
 
 const HEADINGS = ["target", "kind", "twice as fast", "at most"];
 const LANE_HEIGHT = 22;
@@ -31,7 +31,7 @@ class Replayed {
 export class WhatIf {
   constructor(explorer) {
     this.explorer = explorer;
-    this.sheet = null;
+    this.answer = null;
     this.target = null;
     this.point = null;
     this.curves = new Curves(explorer.view.bundle);
@@ -41,14 +41,14 @@ export class WhatIf {
       this.curves.mark(speedup, gain);
     });
     this.build();
-    this.questions = new Questions(explorer, (sheet, { point }) => this.show(sheet, point));
+    this.questions = new Questions(explorer, (answer, { point }) => this.show(answer, point));
     this.questions.ask({ ask: "curves", point: null });
   }
 
   build() {
     const { explorer } = this;
     const onkeydown = (event) => event.stopPropagation(); // or Jupyter would take the arrow keys
-    const onchange = () => this.questions.ask({ ask: "curves", point: this.sheet.points[this.picker.selectedIndex - 1] ?? null });
+    const onchange = () => this.questions.ask({ ask: "curves", point: this.answer.points[this.picker.selectedIndex - 1] ?? null });
     this.picker = element("select", { onchange, onkeydown });
     const step = explorer.frame.offline ? 10 : 1;
     this.slider = element("input", {
@@ -73,33 +73,33 @@ export class WhatIf {
     this.root = element("div", { className: "gpuprof-what-if" }, this.body, this.remarks);
   }
 
-  show(sheet, point) {
-    this.remarks.replaceChildren(...(sheet.reason ? [sheet.reason] : sheet.caveats.map((text) => `Caveat: ${text}`)).map(remark));
-    if (sheet.reason) return;
-    if (!this.sheet) this.picker.append(...["the whole profile", ...sheet.points].map((name) => element("option", {}, name)));
-    this.choice.hidden = !sheet.points.length;
+  show(answer, point) {
+    this.remarks.replaceChildren(...(answer.reason ? [answer.reason] : answer.caveats.map((text) => `Caveat: ${text}`)).map(remark));
+    if (answer.reason) return;
+    if (!this.answer) this.picker.append(...["the whole profile", ...answer.points].map((name) => element("option", {}, name)));
+    this.choice.hidden = !answer.points.length;
     this.body.hidden = false;
-    this.sheet = sheet;
+    this.answer = answer;
     this.point = point;
-    this.rows = sheet.curves.map(({ target, colour, cells }) =>
+    this.rows = answer.curves.map(({ target, colour, cells }) =>
       pickable(topRow([colour, ...cells]), target, "Speed this one up", () => this.pick(target)));
     this.targets.replaceChildren(table(HEADINGS, this.rows));
-    this.pick((sheet.curves.find(({ target }) => target === this.target) ?? sheet.curves[0]).target);
+    this.pick((answer.curves.find(({ target }) => target === this.target) ?? answer.curves[0]).target);
   }
 
   pick(target) {
     this.target = target;
     for (const row of this.rows) row.ariaSelected = row.code === target;
-    this.curves.plotAll(this.sheet, target);
+    this.curves.plotAll(this.answer, target);
     this.explorer.redraw();
   }
 
   draw(seconds, ink) {
-    if (this.root.hidden || !this.sheet) return;
+    if (this.root.hidden || !this.answer) return;
     const { elapsed } = this.explorer.frame;
     const [start, end] = seconds.map((time) => Math.min(elapsed, Math.max(0, time * SECOND)));
     const { target, point } = this;
-    const [name] = this.sheet.curves.find((curve) => curve.target === target).cells;
+    const [name] = this.answer.curves.find((curve) => curve.target === target).cells;
     setText(this.question, `${name} takes ${this.slider.value}% less time`);
     const asked = { ask: "predict", range: withMargin(start, end, elapsed) };
     this.curves.show(0, 1.02, ink);

@@ -18,7 +18,7 @@ _MODULES = (
     "panels.js",
     "heat.js",
     "overlay.js",
-    "sheets.js",
+    "tables.js",
     "questions.js",
     "curves.js",
     "whatif.js",

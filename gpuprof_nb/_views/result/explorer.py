@@ -112,7 +112,7 @@ class Explorer:
             "notes": self.recording.notes,
             "byWorker": [tables.WORKER_HEADINGS, *self.workers[:_MOST_ROWS]],
             "moreWorkers": max(0, len(self.workers) - _MOST_ROWS),
-            "sheets": self._sheets(self.recording, self.top, self.progress, "Whole profile"),
+            "tables": self._tables(self.recording, self.top, self.progress, "Whole profile"),
         }
         return content, buffers
 
@@ -126,14 +126,14 @@ class Explorer:
             return self.what_if.predicted(question, start_ns, end_ns)
         part = between(self.recording, start_ns, end_ns) if question.get("range") else self.recording
         if question["ask"] == "kernel":
-            return tables.kernel_sheet(part, self.timeline.names[question["picked"]]), []
+            return tables.kernel_details(part, self.timeline.names[question["picked"]]), []
         spans = (np.clip(plain(part.commands[edge]), start_ns, end_ns) for edge in ("start_ns", "end_ns"))
         scope = (
             f"{format_duration(end_ns - start_ns)} from {format_duration(start_ns)}: "
             f"{format_count(len(part.commands), 'command')}, "
             f"busy {length(*spans) / max(1, end_ns - start_ns):.0%}"
         )
-        return self._sheets(
+        return self._tables(
             part, self._top(part), tables.progress_rows(self.recording, start_ns, end_ns), scope
         ), []
 
@@ -149,7 +149,7 @@ class Explorer:
         return rows
 
     @staticmethod
-    def _sheets(
+    def _tables(
         recording: Recording, top: list[tuple[int, labels.TopRow]], progress: list[list[str]], scope: str
     ) -> dict[str, Any]:
         return {
@@ -158,5 +158,5 @@ class Explorer:
             "more": max(0, len(top) - _MOST_ROWS),
             "progress": [tables.PROGRESS_HEADINGS, *progress[:_MOST_ROWS]],
             "morePoints": max(0, len(progress) - _MOST_ROWS),
-            "sources": tables.source_sheets(recording),
+            "sources": tables.source_tables(recording),
         }

@@ -52,7 +52,7 @@ def _cell(value: int | None, unit: str) -> str:
     return format_value(value, unit) if unit else f"{value:,}"
 
 
-def source_sheets(recording: Recording) -> list[dict[str, Any]]:
+def source_tables(recording: Recording) -> list[dict[str, Any]]:
     """For each cell or file: rows of line number, code, figures and share of the heaviest line's time."""
     table = by_line(recording)
     shown = {"device_ns": "ns", "launches": "", "bytes": "B", "wait_ns": "ns", "compile_ns": "ns"}
@@ -61,7 +61,7 @@ def source_sheets(recording: Recording) -> list[dict[str, Any]]:
         measured[file][line] = figures
     heaviest = max(plain(table["device_ns"]).max(initial=1), 1)
     files = list(dict.fromkeys([*list(recording.sources)[:1], *measured]))[:_MOST_FILES]
-    sheets = []
+    listings = []
     for file in files:
         own, source = measured[file], recording.sources.get(file or "")
         text = dict(enumerate(lines_of(source and source.text), 1))
@@ -85,8 +85,8 @@ def source_sheets(recording: Recording) -> list[dict[str, Any]]:
             lacks_text = any(number and not text.get(number, "").strip() for number in own)
             remarks = [_EXCERPT] * is_excerpt + [_NO_TEXT] * lacks_text
             label = recording.label_of(file) or "No line was recorded"
-            sheets.append({"label": label, "rows": rows, "remarks": remarks})
-    return sheets
+            listings.append({"label": label, "rows": rows, "remarks": remarks})
+    return listings
 
 
 def progress_rows(
@@ -140,7 +140,7 @@ def _counter_row(counter: kernel.CounterMean, is_shared: bool) -> tuple[str, str
     return label, "NA" if counter.mean is None else format_value(counter.mean, counter.unit), basis
 
 
-def kernel_sheet(recording: Recording, name: str) -> dict[str, Any]:
+def kernel_details(recording: Recording, name: str) -> dict[str, Any]:
     launches = recording.commands[recording.commands["name"] == name]
     durations = plain(launches["duration_ns"])
     durations = durations[durations != MISSING]

@@ -55,7 +55,7 @@ def as_page(explorer: Explorer, title: str) -> str:
         note = f"This page merges its {format_count(len(explorer.timeline), 'bar')} even at the closest zoom."
         final["notes"] = [*final["notes"], note]
     kernels = {
-        code: explorer.answer({"ask": "kernel", "picked": code})[0] for code, _ in final["sheets"]["top"]
+        code: explorer.answer({"ask": "kernel", "picked": code})[0] for code, _ in final["tables"]["top"]
     }
     curves, predictions = _what_if(explorer)
     key, packed = bundle()

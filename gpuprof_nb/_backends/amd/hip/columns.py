@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Columns(NamedTuple):
-    ids: list[Any]  # until the consumer has given them, the commands' lanes
+    ids: list[Any]  # until the consumer has given them, the commands' queues
     sites: list[int]
     regions: list[int]
     sizes: list[int]

@@ -12,7 +12,7 @@ from gpuprof_nb._backends.amd.hip.calls import Arguments, Blocks, Work
 from gpuprof_nb._backends.amd.hip.recorder import Recorder
 from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, handle_of
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
-from gpuprof_nb._backends.amd.hip.stream_locks import Held
+from gpuprof_nb._backends.amd.hip.stream_locks import HeldLocks
 from gpuprof_nb._backends.amd.hip.streams import MOST_TIMERS, QueueState, Timer
 from gpuprof_nb._capture.callsite import Place, file_of, is_users, user_place
 from gpuprof_nb._capture.points.calls import current_region
@@ -91,33 +91,33 @@ class Commands:
             except (TypeError, ValueError):  # sizes in arrays, or no caller in Python
                 frame, key, repeated = get_frame(), None, None
             if repeated is not None:
-                lane, turn, site, handle, record, is_capturing, capturing, into_capturing, _ = repeated
+                queue, lock, site, handle, record, is_capturing, capturing, into_capturing, _ = repeated
                 if is_capturing and (is_capturing(handle, into_capturing) or capturing.value):
                     return original(*args)
-                if turn.lock.acquire(False):
+                if lock.mutex.acquire(False):
                     try:
-                        if not turn.rivals and (timer := self._take_timer(lane)) is not None:
+                        if not lock.companions and (timer := self._take_timer(queue)) is not None:
                             before = perf_counter_ns()
                             refusal = record(timer[0], handle)
                             called = perf_counter_ns()
                             try:
                                 result = original(*args)
                             except BaseException:
-                                lane.gpu.timers.release(timer)
+                                queue.gpu.timers.release(timer)
                                 raise
                             returned = perf_counter_ns()
                             if result[0]:
-                                lane.gpu.timers.release(timer)
+                                queue.gpu.timers.release(timer)
                                 return result
                             if refusal or (refusal := record(timer[1], handle)):
-                                timer = self._refused(lane, timer, refusal)
-                            elif turn.cut_in_ns >= before:
-                                timer, turn.is_overdue = self._mixed(lane, timer), False
+                                timer = self._refused(queue, timer, refusal)
+                            elif lock.cut_in_ns >= before:
+                                timer, lock.is_overdue = self._mixed(queue, timer), False
                             region = current_region()
-                            extend((lane, site, region, MISSING, never, timer, before, called, returned))
+                            extend((queue, site, region, MISSING, never, timer, before, called, returned))
                             return result
                     finally:
-                        turn.lock.release()
+                        lock.mutex.release()
             if not shared.is_ready():
                 return original(*args)
             arguments = dict(zip(names, args, strict=True))
@@ -129,7 +129,7 @@ class Commands:
         return launch
 
     def _remember(
-        self, key: Any, lane: QueueState, site: int, function: Any, stream: Any, frame: FrameType
+        self, key: Any, queue: QueueState, site: int, function: Any, stream: Any, frame: FrameType
     ) -> None:
         shared, (_, file, line, *_) = self._shared, self._sites.values[site]
         address = shared.calls.address(stream)
@@ -146,60 +146,66 @@ class Commands:
                 c_int(),
             )
             alive = (function, stream, frame.f_code)  # their ids are in the key
-            own = (handle_of(lane.stream), shared.runtime.record, is_capturing, capturing, byref(capturing))
-            shared.remember(key, (lane, lane.turn, site, *own, alive))
+            own = (handle_of(queue.stream), shared.runtime.record, is_capturing, capturing, byref(capturing))
+            shared.remember(key, (queue, queue.lock, site, *own, alive))
 
     def _enqueue(
         self, call: Function, function: str, arguments: Arguments, frame: FrameType
     ) -> tuple[Any, tuple[QueueState, int] | None]:
-        """HIP's own result; and the command's lane and site, if there is a command."""
+        """HIP's own result; and the command's queue and site, if there is a command."""
         __tracebackhide__ = True
-        if (lane := self._shared.lane_for(function, arguments)) is None:
+        if (queue := self._shared.queue_for(function, arguments)) is None:
             return call(), None
-        place, held = user_place(frame), Held()
+        place, held = user_place(frame), HeldLocks()
         try:
-            lane.take_turns(held, blocks="Mem" in function and "Async" not in function)
-            return self._time(call, function, arguments, lane, place, held)
+            queue.acquire(held, blocks="Mem" in function and "Async" not in function)
+            return self._time(call, function, arguments, queue, place, held)
         finally:
             held.leave()
 
     def _time(
-        self, call: Function, function: str, arguments: Arguments, lane: QueueState, place: Place, held: Held
+        self,
+        call: Function,
+        function: str,
+        arguments: Arguments,
+        queue: QueueState,
+        place: Place,
+        held: HeldLocks,
     ) -> tuple[Any, tuple[QueueState, int] | None]:
         __tracebackhide__ = True
-        shared, timer, handle = self._shared, self._take_timer(lane), handle_of(lane.stream)
+        shared, timer, handle = self._shared, self._take_timer(queue), handle_of(queue.stream)
         before = perf_counter_ns()
         refusal = timer is not None and shared.runtime.record(timer[0], handle)
         called, succeeded = perf_counter_ns(), False
         if "Memcpy" in function and "Async" not in function:
-            shared.under_way[get_ident()] = called, place, lane
+            shared.under_way[get_ident()] = called, place, queue
         try:
             result = call()
             returned, succeeded = perf_counter_ns(), not result[0]
         finally:
             shared.under_way.pop(get_ident(), None)
             if not succeeded and timer is not None:
-                lane.gpu.timers.release(timer)
+                queue.gpu.timers.release(timer)
         if not succeeded:  # any further call would hide the error from hipGetLastError
             return result, None
         if timer is not None and (refusal or (refusal := shared.runtime.record(timer[1], handle))):
-            timer = self._refused(lane, timer, refusal)
+            timer = self._refused(queue, timer, refusal)
         marked = perf_counter_ns()
         if timer is not None and not held.was_alone(before):
-            timer = self._mixed(lane, timer)
+            timer = self._mixed(queue, timer)
         work = self._work(function, arguments)
         blocks = self._blocks(work, returned - called, max(called - before, marked - returned))
         if blocks is not Blocks.NEVER:  # so that a command that blocked has ended by then
             returned = marked
-        site = self._site(lane, place, work)
+        site = self._site(queue, place, work)
         shared.records.extend(
-            (lane, site, current_region(), work.size, blocks, timer, before, called, returned)
+            (queue, site, current_region(), work.size, blocks, timer, before, called, returned)
         )
         if "Graph" in function:
             shared.add(Recorder.note, _GRAPHS)
         if arguments.get("stopEvent") is not None:
-            shared.add(Recorder.record_event, lane, shared.calls.address(arguments["stopEvent"]))
-        return result, (lane, site)
+            shared.add(Recorder.record_event, queue, shared.calls.address(arguments["stopEvent"]))
+        return result, (queue, site)
 
     def _blocks(self, work: Work, call_ns: int, record_ns: int) -> Blocks:
         if work.blocks is not Blocks.ALWAYS and work.kind in self._shared.serialised_kinds:
@@ -216,27 +222,27 @@ class Commands:
             self._shared.report(f"The arguments of {function} could not be read", error)
             return Work(function, "other")
 
-    def _site(self, lane: QueueState, place: Place, work: Work) -> int:
-        site = Site(get_ident(), *place, work.name, work.kind, "amd", lane.gpu.label, lane.number)
+    def _site(self, queue: QueueState, place: Place, work: Work) -> int:
+        site = Site(get_ident(), *place, work.name, work.kind, "amd", queue.gpu.label, queue.number)
         return self._sites.code(site._replace(global_size=work.global_size, local_size=work.local_size))
 
-    def _take_timer(self, lane: QueueState) -> Timer | None:
+    def _take_timer(self, queue: QueueState) -> Timer | None:
         try:
-            return lane.gpu.timers.acquire()
+            return queue.gpu.timers.acquire()
         except PoolExhaustedError:
             self._shared.add(Recorder.note, _TOO_MANY)
         except Exception as error:
             self._shared.report("Some HIP commands have NA times", error)
         return None
 
-    def _mixed(self, lane: QueueState, timer: Timer) -> Timer | None:
-        lane.gpu.timers.release(timer)
+    def _mixed(self, queue: QueueState, timer: Timer) -> Timer | None:
+        queue.gpu.timers.release(timer)
         self._shared.add(Recorder.note, _MIXED)
         return None
 
-    def _refused(self, lane: QueueState, timer: Timer, status: int) -> Timer | None:
+    def _refused(self, queue: QueueState, timer: Timer, status: int) -> Timer | None:
         """Most likely another library destroyed the stream, and its handle is now on another device."""
-        lane.gpu.timers.release(timer)
-        self._shared.forget_stream(lane.stream)
+        queue.gpu.timers.release(timer)
+        self._shared.forget_stream(queue.stream)
         self._shared.add(Recorder.note, _UNRECORDED.format(status))
         return None

@@ -28,7 +28,7 @@ _UNSEEN = "The kernels that {} launches are not traced. To see them, import a tr
 
 
 def _commands_in(handed: Record) -> int:
-    return sum(lane is not None for lane in handed[1][::WIDTH])
+    return sum(queue is not None for queue in handed[1][::WIDTH])
 
 
 def _functions_of(module: ModuleType) -> dict[str, Function]:
@@ -111,12 +111,12 @@ class Hooks:
     def poll(self) -> Batch:
         self.shared.recent.clear()  # so that none of the user's objects is held for long
         batch = self._recorder.poll(time.perf_counter_ns())
-        for thread, (since_ns, place, lane) in self.shared.under_way.copy().items():
+        for thread, (since_ns, place, queue) in self.shared.under_way.copy().items():
             batch.unfinished.append(Unfinished(Site(thread, *place), since_ns))
             # A blocking copy has no record until it returns, but the device may be at work on it.
-            if lane is not None and not self._recorder.timing.is_busy(lane):
-                site = Site(thread, *place, "copy", "copy", "amd", lane.gpu.label, lane.number)
-                batch.unfinished.append(Unfinished(site, max(since_ns, lane.last_end_ns)))
+            if queue is not None and not self._recorder.timing.is_busy(queue):
+                site = Site(thread, *place, "copy", "copy", "amd", queue.gpu.label, queue.number)
+                batch.unfinished.append(Unfinished(site, max(since_ns, queue.last_end_ns)))
         return batch
 
     def stats(self) -> dict[str, Any]:
@@ -125,9 +125,9 @@ class Hooks:
 
     def _destroy_events(self) -> None:
         late = Columns.of(self.shared.records)
-        for lane, timer in zip(late.ids, late.timers, strict=True):
+        for queue, timer in zip(late.ids, late.timers, strict=True):
             if timer is not None:
-                lane.gpu.timers.release(timer)
+                queue.gpu.timers.release(timer)
         self.shared.records.clear()
         for gpu in list(self.shared.streams.gpus.values()):
             self._recorder.timing.let_go(gpu, Batch())

@@ -12,7 +12,7 @@ from gpuprof_nb._backends.amd.hip.calls import Arguments
 from gpuprof_nb._backends.amd.hip.recorder import Awaited, Freed, Recorder
 from gpuprof_nb._backends.amd.hip.runtime import NOT_READY
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
-from gpuprof_nb._backends.amd.hip.stream_locks import Held
+from gpuprof_nb._backends.amd.hip.stream_locks import HeldLocks
 from gpuprof_nb._capture.callsite import user_place
 from gpuprof_nb._model.records import Site
 
@@ -21,7 +21,7 @@ class Call(NamedTuple):
     function: str
     arguments: Arguments
     site: Site
-    held: Held  # until it returns
+    held: HeldLocks  # until it returns
 
 
 # What an observer does before a call: it may give something to do after, with the call's result.
@@ -58,7 +58,7 @@ class Observers:
         @wraps(original)
         def observed(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            after, held = None, Held()
+            after, held = None, HeldLocks()
             if shared.is_ready() if needs_runtime else shared.active:
                 site = Site(get_ident(), *user_place(sys._getframe()))
                 with suppress(Exception):  # arguments that the call itself will refuse
@@ -85,7 +85,7 @@ class Observers:
         if "event" in call.arguments:
             return self._shared.calls.address(call.arguments["event"])
         if "stream" in call.arguments:
-            return self._shared.lane_for(call.function, call.arguments)
+            return self._shared.queue_for(call.function, call.arguments)
         return self._shared.streams.current_gpu()
 
     def _wait(self, call: Call) -> After | None:
@@ -112,18 +112,18 @@ class Observers:
         return after
 
     def _order(self, method: Function, call: Call) -> After | None:
-        if (lane := self._shared.lane_for(call.function, call.arguments)) is None:
+        if (queue := self._shared.queue_for(call.function, call.arguments)) is None:
             return None
         if method is Recorder.wait_for_event:  # between another thread's events, it would be timed with them
-            lane.take_turns(call.held)
-        return self._on_success(method, lane, self._shared.calls.address(call.arguments["event"]))
+            queue.acquire(call.held)
+        return self._on_success(method, queue, self._shared.calls.address(call.arguments["event"]))
 
     def _allocate(self, call: Call) -> After | None:
         shared = self._shared
         if "stream" not in call.arguments:
             gpu = shared.streams.current_gpu()
-        elif (lane := shared.lane_for(call.function, call.arguments)) is not None:
-            gpu = lane.gpu
+        elif (queue := shared.queue_for(call.function, call.arguments)) is not None:
+            gpu = queue.gpu
         else:
             return None
 
@@ -138,7 +138,7 @@ class Observers:
     def _free(self, call: Call) -> After | None:
         shared, is_async = self._shared, "stream" in call.arguments
         address = shared.calls.address(call.arguments["dev_ptr" if is_async else "ptr"])
-        if not address or (is_async and shared.lane_for(call.function, call.arguments) is None):
+        if not address or (is_async and shared.queue_for(call.function, call.arguments) is None):
             return None
         waited = None if is_async else self._wait_for(Freed(address, shared.streams.only_gpu()), call)
 

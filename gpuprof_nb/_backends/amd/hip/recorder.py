@@ -49,10 +49,10 @@ class Recorder:
         """Each row is a command, or else None, one of the methods below, and its arguments."""
         for _, flat in handed:
             end = 0
-            for lane, rows in groupby(flat[::WIDTH]):
+            for queue, rows in groupby(flat[::WIDTH]):
                 start, end = end, end + WIDTH * len(list(rows))
-                if lane is not None:
-                    self._add_commands(lane, Columns.of(flat[start:end]))
+                if queue is not None:
+                    self._add_commands(queue, Columns.of(flat[start:end]))
                 else:
                     for row in range(start, end, WIDTH):
                         flat[row + 1](self, *flat[row + 2])
@@ -77,17 +77,17 @@ class Recorder:
         self.note(sentence)
         self.batch.lost["commands"] = self.batch.lost.get("commands", 0) + 1
 
-    def record_event(self, lane: QueueState, event: int) -> None:
-        self._order.record(event, self._stream(lane))
+    def record_event(self, queue: QueueState, event: int) -> None:
+        self._order.record(event, self._stream(queue))
 
-    def wait_for_event(self, lane: QueueState, event: int) -> None:
-        self._order.wait_for_event(self._stream(lane), event)
+    def wait_for_event(self, queue: QueueState, event: int) -> None:
+        self._order.wait_for_event(self._stream(queue), event)
 
     def forget_event(self, event: int) -> None:
         self._order.forget_event(event)
 
-    def forget_lane(self, lane: QueueState) -> None:
-        self._order.forget_stream(self._stream(lane))
+    def forget_queue(self, queue: QueueState) -> None:
+        self._order.forget_stream(self._stream(queue))
 
     def reset(self, gpu: Gpu, time_ns: int) -> None:
         """The device is about to lose its streams, events and memory."""
@@ -132,23 +132,23 @@ class Recorder:
         self.batch.levels.add(time_ns, series, self._live_bytes[gpu.label])
         self.batch.allocations.add(self._catalog.sites.code(site), time_ns, change)
 
-    def _add_commands(self, lane: QueueState, commands: Columns) -> None:
+    def _add_commands(self, queue: QueueState, commands: Columns) -> None:
         ids, sites, regions, sizes, blocks, _, _, called, returned = commands
         ids[:] = self._catalog.take_ids(len(ids))
         self.batch.commands.extend(ids, sites, called, sizes, regions)
-        self._gpus[lane.gpu], stream = None, self._stream(lane)
+        self._gpus[queue.gpu], stream = None, self._stream(queue)
         self._order.enqueue(Command(ids[0], stream), Command(ids[-1], stream))
-        self.timing.add(lane, commands)
+        self.timing.add(queue, commands)
         for site in set(sites) if self._entered else ():  # polls with work between them are no wait
             self._entered.pop(self._catalog.sites.values[site].thread, None)
         for row in range(len(ids)) if Blocks.ALWAYS in blocks else ():
             if blocks[row] is Blocks.ALWAYS:
                 self._add_wait(self._catalog.sites.values[sites[row]], called[row], returned[row], [ids[row]])
 
-    def _stream(self, lane: QueueState) -> Stream:
-        stream = lane.gpu, lane.number
-        if lane.follows_null:
-            self._order.make_blocking(stream, null=(lane.gpu, 0))
+    def _stream(self, queue: QueueState) -> Stream:
+        stream = queue.gpu, queue.number
+        if queue.follows_null:
+            self._order.make_blocking(stream, null=(queue.gpu, 0))
         return stream
 
     def _ahead_of(self, awaited: Awaited, thread: int | None) -> list[Command]:

@@ -40,7 +40,7 @@ class Shared:
         self.calls = Calls(module)
         self.records: list[Any] = []  # flat; see `Recorder.take`
         self.recent: dict[Any, tuple[Any, ...]] = {}  # launches that may well be repeated
-        # By thread: since when it has waited, where, and the lane if that is for a blocking copy.
+        # By thread: since when it has waited, where, and the queue if that is for a blocking copy.
         self.under_way: dict[int, tuple[int, Place, QueueState | None]] = {}
 
     def is_ready(self) -> bool:
@@ -64,10 +64,10 @@ class Shared:
 
     def forget_stream(self, stream: int) -> None:
         self.recent.clear()
-        if (lane := self.streams.forget(stream)) is not None:
-            self.add(Recorder.forget_lane, lane)
+        if (queue := self.streams.forget(stream)) is not None:
+            self.add(Recorder.forget_queue, queue)
 
-    def lane_for(self, function: str, arguments: Arguments) -> QueueState | None:
+    def queue_for(self, function: str, arguments: Arguments) -> QueueState | None:
         """None while the stream is being captured, and for arguments that the call itself will refuse."""
         try:
             stream, capturing = self.calls.stream(function, arguments), c_int()
@@ -79,7 +79,7 @@ class Shared:
         ):
             return None
         try:
-            return self.streams.lane(stream)
+            return self.streams.queue(stream)
         except UnavailableError as error:
             self.report("Calls on a stream were not traced", error)
             return None

@@ -1,6 +1,6 @@
 """Keeping other threads' work from between a command and its two events.
 
-A thread waits only briefly for its turn, since the one that has it may be blocked in HIP on something that
+A thread waits only briefly for a lock, since the one that has it may be blocked in HIP on something that
 the first has yet to do. After that it cuts in, and neither command is timed.
 """
 
@@ -11,13 +11,13 @@ from time import perf_counter_ns
 _PATIENCE_S = 0.002
 
 
-class Turn:
-    """To put work on one stream."""
+class StreamLock:
+    """Held to put work on one stream."""
 
     def __init__(self) -> None:
-        self.lock = Lock()
-        self.cut_in_ns: float = 0  # when a thread was last at work here out of turn
-        self.rivals: tuple[Turn, ...] = ()  # those to take with it
+        self.mutex = Lock()
+        self.cut_in_ns: float = 0  # when a thread was last at work here without it
+        self.companions: tuple[StreamLock, ...] = ()  # those to take with it
         self.threads: set[int] = set()
         self._cutting_in = 0
         self._counting = RLock()
@@ -27,7 +27,7 @@ class Turn:
     def take(self, blocks: bool) -> bool:
         """False where it cuts in. A call that does not block is not made to wait for one that does."""
         patience_s = 0 if self.is_overdue or (self._is_blocked and not blocks) else _PATIENCE_S
-        if self.lock.acquire(timeout=patience_s):
+        if self.mutex.acquire(timeout=patience_s):
             self._is_blocked, self.is_overdue = blocks, False
             return True
         with self._counting:
@@ -38,7 +38,7 @@ class Turn:
     def leave(self, was_taken: bool) -> None:
         if was_taken:
             self._is_blocked = self.is_overdue = False
-            self.lock.release()
+            self.mutex.release()
             return
         with self._counting:
             self._cutting_in -= 1
@@ -46,53 +46,53 @@ class Turn:
                 self.cut_in_ns = perf_counter_ns()
 
 
-class Held(list[tuple[Turn, bool]]):
-    """The turns of one call, with whether it had each or cut in."""
+class HeldLocks(list[tuple[StreamLock, bool]]):
+    """The locks of one call, with whether it had each or cut in."""
 
-    def take(self, turn: Turn, blocks: bool) -> bool:
-        self.append((turn, was_taken := turn.take(blocks)))
+    def take(self, lock: StreamLock, blocks: bool) -> bool:
+        self.append((lock, was_taken := lock.take(blocks)))
         return was_taken
 
     def was_alone(self, since_ns: int) -> bool:
-        return all(turn.cut_in_ns < since_ns for turn, _ in self)
+        return all(lock.cut_in_ns < since_ns for lock, _ in self)
 
     def leave(self) -> None:
         while self:
-            turn, was_taken = self.pop()
-            turn.leave(was_taken)
+            lock, was_taken = self.pop()
+            lock.leave(was_taken)
 
 
 class StreamLocks:
     """Of one device. Its null stream and its blocking streams wait for each other's work too."""
 
     def __init__(self) -> None:
-        self.null = Turn()
-        self._blocking: dict[Turn, None] = {}
+        self.null = StreamLock()
+        self._blocking: dict[StreamLock, None] = {}
         self._threads: set[int] = set()
         self._lock = RLock()
 
-    def take(self, turn: Turn, follows_null: bool, blocks: bool, held: Held) -> None:
-        if (turn is self.null or follows_null) and get_ident() not in turn.threads:
-            self._join(turn, held)
-        held.take(turn, blocks)
-        for rival in turn.rivals:
-            held.take(rival, blocks)
+    def take(self, lock: StreamLock, follows_null: bool, blocks: bool, held: HeldLocks) -> None:
+        if (lock is self.null or follows_null) and get_ident() not in lock.threads:
+            self._join(lock, held)
+        held.take(lock, blocks)
+        for companion in lock.companions:
+            held.take(companion, blocks)
 
-    def forget(self, turn: Turn) -> None:
+    def forget(self, lock: StreamLock) -> None:
         with self._lock:
-            self._blocking.pop(turn, None)
-            self._find_rivals()
+            self._blocking.pop(lock, None)
+            self._find_companions()
 
-    def _find_rivals(self) -> None:
-        self.null.rivals = tuple(self._blocking) if len(self._threads) > 1 else ()
+    def _find_companions(self) -> None:
+        self.null.companions = tuple(self._blocking) if len(self._threads) > 1 else ()
 
-    def _join(self, turn: Turn, held: Held) -> None:
+    def _join(self, lock: StreamLock, held: HeldLocks) -> None:
         with self._lock:
             self._threads.add(get_ident())
-            if turn is not self.null:
-                self._blocking[turn] = None
-            self._find_rivals()
-        # A command that is under way on the null stream knows nothing of this rival. Until that one is over,
-        # each call here takes the null stream's turn too.
-        if turn not in self.null.rivals or held.take(self.null, blocks=False):
-            turn.threads.add(get_ident())
+            if lock is not self.null:
+                self._blocking[lock] = None
+            self._find_companions()
+        # A command that is under way on the null stream does not hold this lock. Until it is over,
+        # each call here takes the null stream's lock too.
+        if lock not in self.null.companions or held.take(self.null, blocks=False):
+            lock.threads.add(get_ident())

@@ -11,7 +11,7 @@ from gpuprof_nb._backends.amd.hip.runtime import (
     Handle,
     Runtime,
 )
-from gpuprof_nb._backends.amd.hip.stream_locks import Held, StreamLocks, Turn
+from gpuprof_nb._backends.amd.hip.stream_locks import HeldLocks, StreamLock, StreamLocks
 from gpuprof_nb._backends.amd.inventory import identify
 from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._capture.pool import Pool
@@ -26,7 +26,7 @@ class Gpu:
     def __init__(self, runtime: Runtime, ordinal: int) -> None:
         self.ordinal, addresses = ordinal, runtime.pci_addresses()
         self.label, self.name = identify(ordinal, addresses, runtime.device_name(ordinal))
-        self.turns = StreamLocks()
+        self.locks = StreamLocks()
 
         def switch_and_create() -> Timer:
             if (current := runtime.current_device()) == ordinal:
@@ -57,11 +57,11 @@ class QueueState:
     stream: int
     number: int  # 0 is the null stream
     follows_null: bool
-    turn: Turn = field(default_factory=Turn)
+    lock: StreamLock = field(default_factory=StreamLock)
     last_end_ns: int = 0  # the consumer's
 
-    def take_turns(self, held: Held, blocks: bool = False) -> None:
-        self.gpu.turns.take(self.turn, self.follows_null, blocks, held)
+    def acquire(self, held: HeldLocks, blocks: bool = False) -> None:
+        self.gpu.locks.take(self.lock, self.follows_null, blocks, held)
 
 
 class Streams:
@@ -72,7 +72,7 @@ class Streams:
         self._is_only_device = runtime.device_count() == 1
         self.gpus: dict[int, Gpu] = {}
         # By handle. The streams that have no handle of their own are by device too, and by thread.
-        self._lanes: dict[int | tuple[int, int | None], QueueState] = {}
+        self._queues: dict[int | tuple[int, int | None], QueueState] = {}
 
     def current_gpu(self) -> Gpu:
         return self._gpu(0 if self._is_only_device else self._runtime.current_device())
@@ -81,39 +81,39 @@ class Streams:
         return self._gpu(0) if self._is_only_device else None
 
     def is_constant(self, stream: int) -> bool:
-        """Whether the handle means one lane for a thread, whichever device is current."""
+        """Whether the handle means one queue for a thread, whichever device is current."""
         return stream > PER_THREAD_STREAM or self._is_only_device
 
-    def lane(self, stream: int) -> QueueState:
+    def queue(self, stream: int) -> QueueState:
         if stream > PER_THREAD_STREAM:
-            return self._lanes.get(stream) or self._adopt(stream)
+            return self._queues.get(stream) or self._adopt(stream)
         gpu, is_null = self.current_gpu(), stream in (NULL_STREAM, LEGACY_STREAM)
         key = (gpu.ordinal, None if is_null else threading.get_ident())
-        if key not in self._lanes:
+        if key not in self._queues:
             handle, number = (NULL_STREAM, 0) if is_null else (stream, next(self._numbers))
-            turn = gpu.turns.null if is_null else Turn()
-            self._lanes.setdefault(key, QueueState(gpu, handle, number, follows_null=not is_null, turn=turn))
-        return self._lanes[key]
+            lock = gpu.locks.null if is_null else StreamLock()
+            self._queues.setdefault(key, QueueState(gpu, handle, number, follows_null=not is_null, lock=lock))
+        return self._queues[key]
 
     def forget(self, stream: int) -> QueueState | None:
         """HIP may give its handle to the next stream."""
-        if (lane := self._lanes.pop(stream, None)) is not None:
-            lane.gpu.turns.forget(lane.turn)
-        return lane
+        if (queue := self._queues.pop(stream, None)) is not None:
+            queue.gpu.locks.forget(queue.lock)
+        return queue
 
     def forget_gpu(self, gpu: Gpu) -> None:
         with self._lock:
             self.gpus.pop(gpu.ordinal, None)
-            for key, lane in self._lanes.copy().items():
-                if lane.gpu is gpu:
-                    del self._lanes[key]
+            for key, queue in self._queues.copy().items():
+                if queue.gpu is gpu:
+                    del self._queues[key]
 
     def _adopt(self, stream: int) -> QueueState:
         if (ordinal := self._runtime.device_of(stream)) < 0:
             raise UnavailableError("HIP does not know the stream.")
         follows_null = self._runtime.follows_null_stream(stream)
-        lane = QueueState(self._gpu(ordinal), stream, next(self._numbers), follows_null)
-        return self._lanes.setdefault(stream, lane)
+        queue = QueueState(self._gpu(ordinal), stream, next(self._numbers), follows_null)
+        return self._queues.setdefault(stream, queue)
 
     def _gpu(self, ordinal: int) -> Gpu:
         with self._lock:

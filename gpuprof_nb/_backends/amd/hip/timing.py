@@ -54,12 +54,12 @@ class Timing:
         self._ended_after: dict[int, int] = {}
         self._launched: set[tuple[str | None, str | None]] = set()  # device and kernel
 
-    def add(self, lane: QueueState, commands: Columns) -> None:
-        if (pending := self._pending.setdefault(lane, commands)) is not commands:
+    def add(self, queue: QueueState, commands: Columns) -> None:
+        if (pending := self._pending.setdefault(queue, commands)) is not commands:
             pending.extend(commands)
 
-    def is_busy(self, lane: QueueState) -> bool:
-        return lane in self._pending
+    def is_busy(self, queue: QueueState) -> bool:
+        return queue in self._pending
 
     def had_ended(self, commands: Iterable[int], time_ns: int) -> None:
         for command in commands:
@@ -67,37 +67,37 @@ class Timing:
 
     def resolve(self, batch: Batch) -> None:
         ended_after, self._ended_after = self._ended_after, {}
-        for lane, pending in self._pending.copy().items():
+        for queue, pending in self._pending.copy().items():
             if None in pending.timers:
-                self._give_up(lane, pending.where(timer is None for timer in pending.timers), batch)
-                pending = self._pending[lane] = pending.where(pending.timers)
+                self._give_up(queue, pending.where(timer is None for timer in pending.timers), batch)
+                pending = self._pending[queue] = pending.where(pending.timers)
             asked_ns = time.perf_counter_ns()
-            starts, lengths, status = self._read(lane.gpu, pending.timers)
+            starts, lengths, status = self._read(queue.gpu, pending.timers)
             if len(starts):
-                self._place(lane, pending.take(len(starts)), starts, starts + lengths, ended_after, batch)
+                self._place(queue, pending.take(len(starts)), starts, starts + lengths, ended_after, batch)
             if status == NOT_READY:
                 self._ended_after[pending.ids[0]] = asked_ns - _EVENT_LATENCY_NS
-                since_ns = max(pending.called_ns[0], lane.last_end_ns)
+                since_ns = max(pending.called_ns[0], queue.last_end_ns)
                 batch.unfinished.append(Unfinished(self._sites[pending.sites[0]], since_ns))
                 continue
             if status:
                 batch.notes.append(_FAILED.format(status))
-            self._give_up(lane, self._pending.pop(lane), batch)
+            self._give_up(queue, self._pending.pop(queue), batch)
         self._ended_by.clear()
 
     def let_go(self, gpu: Gpu, batch: Batch) -> None:
         """Destroy the device's events. Commands that have not ended get NA times."""
         self.resolve(batch)
-        for lane in [lane for lane in self._pending if lane.gpu is gpu]:
-            self._give_up(lane, self._pending.pop(lane), batch)
+        for queue in [queue for queue in self._pending if queue.gpu is gpu]:
+            self._give_up(queue, self._pending.pop(queue), batch)
         if (anchor := self._clocks.pop(gpu, _Clock()).anchor) is not None:
             gpu.timers.release(anchor)
         gpu.timers.clear()
 
     @staticmethod
-    def _give_up(lane: QueueState, commands: Columns, batch: Batch) -> None:
+    def _give_up(queue: QueueState, commands: Columns, batch: Batch) -> None:
         batch.timings.extend(commands.ids, *[[MISSING] * len(commands.ids)] * 2)
-        lane.gpu.timers.release_all(filter(None, commands.timers))
+        queue.gpu.timers.release_all(filter(None, commands.timers))
 
     def _between(self, firsts: list[Handle], seconds: Iterable[Handle]) -> tuple[np.ndarray, int]:
         """Nanoseconds for each pair of events until HIP has none to give, and its status there."""
@@ -129,14 +129,14 @@ class Timing:
 
     def _place(
         self,
-        lane: QueueState,
+        queue: QueueState,
         ended: Columns,
         starts: np.ndarray,
         ends: np.ndarray,
         ended_after: dict[int, int],
         batch: Batch,
     ) -> None:
-        now_ns, fit = time.perf_counter_ns(), self._clocks[lane.gpu].fit
+        now_ns, fit = time.perf_counter_ns(), self._clocks[queue.gpu].fit
         ids, sites, _, _, blocks, _, *clocks = ended
         before, called, returned = np.array(clocks, np.int64)
 
@@ -147,16 +147,16 @@ class Timing:
             if (row := bisect_left(ids, command)) < len(ids) and ids[row] == command:
                 latest[row] = time_ns
         fit.observe(np.append(before, earliest), np.append(starts, ends), np.append(latest, latest), now_ns)
-        batch.clock_uncertainty_ns[lane.gpu.label] = fit.uncertainty_ns
+        batch.clock_uncertainty_ns[queue.gpu.label] = fit.uncertainty_ns
 
         # On an idle stream the first event passes at once, but the command cannot start before its call.
         # Nor does it start before the one ahead has ended, whatever rounding says.
         ends = np.maximum(ends + fit.offset_ns, called)
         starts = np.maximum(
-            np.maximum(starts + fit.offset_ns, called), np.append(lane.last_end_ns, ends[:-1])
+            np.maximum(starts + fit.offset_ns, called), np.append(queue.last_end_ns, ends[:-1])
         )
         ends = np.maximum(ends, starts)
-        lane.last_end_ns = int(ends[-1])
+        queue.last_end_ns = int(ends[-1])
         # There, too, the second event may be waiting for the call to return rather than for the command.
         ended_in_call = ends < returned + _EVENT_LATENCY_NS
         if blocks.count(Blocks.NEVER) < len(ids):

@@ -50,10 +50,10 @@ export function sourceTables(sources) {
       return row;
     }),
   ]);
-  const sheet = table([...shown(SOURCE), "line", ""], rows, 0);
-  sheet.classList.add("gpuprof-source");
+  const listing = table([...shown(SOURCE), "line", ""], rows, 0);
+  listing.classList.add("gpuprof-source");
   const remarks = new Set(sources.flatMap((source) => source.remarks));
-  return [...[...remarks].map(remark), sheet];
+  return [...[...remarks].map(remark), listing];
 }
 
 function histogram(bins, colour) {
@@ -73,7 +73,7 @@ function histogram(bins, colour) {
   );
 }
 
-export function kernelSheet({ name, figures, bins, sizes, moreSizes, counters }, colour) {
+export function kernelDetails({ name, figures, bins, sizes, moreSizes, counters }, colour) {
   const rows = (cells, words) => cells.map((row) => tableRow("td", row, words));
   const parts = [
     bins.length && histogram(bins, colour),

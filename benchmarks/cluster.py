@@ -73,7 +73,7 @@ def record(path: Path) -> None:
         local_cluster(0) as client,
         extra_worker(client, "real", ELSEWHERE),
         mock.patch.object(aggregator.Aggregator, "take_message", keeping),
-        mock.patch.object(receiver, "pace", lambda _, pace=receiver.pace: pace(WORKERS)),
+        mock.patch.object(receiver, "quota", lambda _, quota=receiver.quota: quota(WORKERS)),
     ):
         client.run(work.launch)
         with gp.Session(cluster=client):

@@ -72,8 +72,8 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
     duration_ns = max(1, snapshot.cut_ns or run.duration_ns, *(int(own.max(initial=0)) for own in times))
     polled = [_within(one, duration_ns) for one in polled]
     known_ns = snapshot.cut_ns or duration_ns  # past a cut, no rows does not mean no work
-    pace = ProgressSeries(snapshot.point_names, run.interval_ns)
-    reported = reported_series(pace, tables, snapshot.counters, known_ns)
+    progress = ProgressSeries(snapshot.point_names, run.interval_ns)
+    reported = reported_series(progress, tables, snapshot.counters, known_ns)
     own = [Values(one.device, one.metric.name, one.times, one.values) for one in reported]
     described, derived = _derived(snapshot, run, commands, in_flight, known_ns)
     made = {
@@ -103,7 +103,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             for device, _ in snapshot.unordered_queues
         },
         dropped=snapshot.dropped,
-        notes=[*snapshot.notes, *pace.notes],
+        notes=[*snapshot.notes, *progress.notes],
         stats={
             "duration_ns": duration_ns,
             "interval_ns": run.interval_ns,

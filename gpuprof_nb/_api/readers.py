@@ -12,7 +12,7 @@ from gpuprof_nb._formats.journal.frames import is_journal, journals_of
 from gpuprof_nb._formats.journal.reader import Journalled
 from gpuprof_nb._formats.writing import expanded, real
 from gpuprof_nb._model.tables import Recording
-from gpuprof_nb._model.units import format_count
+from gpuprof_nb._model.units import format_names
 from gpuprof_nb._processes.ranks.folder import read_ranks
 
 
@@ -83,9 +83,8 @@ def _read_job(place: Path, paths: list[Path]) -> Recording:
     job = read_ranks(place, [path for path in found if path not in stale], found.__getitem__)
     if not stale:
         return job
-    first, *others = sorted(path.name for path in stale)
-    more = f" and {format_count(len(others), 'other file')}" if others else ""
-    return _with_note(job, f"Left out, as part of an earlier run: {first}{more}.")
+    names = format_names(sorted(path.name for path in stale))
+    return _with_note(job, f"Left out, as part of an earlier run: {names}.")
 
 
 def _with_note(recording: Recording, note: str) -> Recording:

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuprof_nb._importers.files import FORMATS, naming, recognise
 from gpuprof_nb._importers.rocprof.csv_files import TIMELINES
 from gpuprof_nb._importers.text import Fault
+from gpuprof_nb._model.units import format_names
 
 _MOST_LEVELS = 3  # rocprofv3 writes into a folder for each counter pass, and one for each host within it
 # Only the names say which process a file belongs to.
@@ -18,8 +19,7 @@ _RECORDS = ("rocprof", "torch", *TIMELINES)
 
 
 def _listing(paths: list[Path], folder: Path) -> str:
-    names = [str(path.relative_to(folder)) for path in paths]
-    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+    return format_names([str(path.relative_to(folder)) for path in paths])
 
 
 def _visible(folder: Path) -> list[Path]:

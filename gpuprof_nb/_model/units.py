@@ -1,6 +1,7 @@
 """Reading intervals, and writing quantities for people."""
 
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 from numbers import Real
 
@@ -64,6 +65,14 @@ def format_value(value: float, unit: str) -> str:
         return " ".join(_scaled(value, _COUNT_STEPS)) + unit
     number = "".join(_scaled(value, _COUNT_STEPS))
     return number + "/s" if unit == "1/s" else f"{number} {unit}".rstrip()
+
+
+def format_names(names: Sequence[str]) -> str:
+    """
+    >>> format_names("abcdef")
+    'a, b, c, d and 2 more'
+    """
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
 
 
 def format_count(count: int, noun: str) -> str:

@@ -2,6 +2,9 @@
 
 import re
 import time
+from collections import Counter
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +20,7 @@ from gpuprof_nb._store.store import Store
 
 _CLOCK_SLACK_NS = 60 * 10**9  # the other profiler starts first, and can be slow to
 _KD = re.compile(r"( \[clone )?\.kd\]?$")  # a kernel's symbol may be that of its descriptor
+_GRAPH = re.compile(r"graph [0-9]+")  # what the HIP tracer calls one that it timed as a whole
 _SHAPE = ["name", "kind", "backend", "device", "queue", "global_size", "local_size"]
 
 
@@ -32,7 +36,17 @@ def _unseen(store: Store, table: str, clock: str, times: np.ndarray, codes: np.n
     own = snapshot.tables[table]
     if not own.size:
         return np.ones(len(times), bool)
-    return ~duplicates(seen(own[clock] + store.origin_ns, own["site"]), seen(times, codes))
+    ours, theirs = seen(own[clock] + store.origin_ns, own["site"]), seen(times, codes)
+    return np.asarray(~(duplicates(ours, theirs) | _in_our_graphs(ours, theirs)))
+
+
+def _in_our_graphs(ours: list[Any], theirs: list[Any]) -> np.ndarray:
+    """They have a command for each node of a graph, all from one call on one thread and device."""
+    graphs = [(time_ns, key[:2]) for time_ns, key in ours if key[3] and _GRAPH.fullmatch(key[3])]
+    calls = [(time_ns, key[:2]) for time_ns, key in theirs]
+    of_several: list[Seen] = [call for call, count in Counter(calls).items() if count > 1]
+    twice = set(compress(of_several, duplicates(graphs, of_several)))
+    return np.array([call in twice for call in calls], bool)
 
 
 def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:

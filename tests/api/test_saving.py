@@ -258,7 +258,7 @@ def test_an_earlier_jobs_ranks_are_not_joined(job, size):
     job("old", 4), job("new", size, [0, 1])
     for place in ("run.gpuprof", "."):
         assert marks_in(place) == ["new"]
-        assert "earlier run: run.rank2.gpuprof and 1 other file" in gp.load(place).notes[-1]
+        assert "earlier run: run.rank2.gpuprof, run.rank3.gpuprof" in gp.load(place).notes[-1]
     assert marks_in("run.rank3.gpuprof") == ["old"]
 
 

@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_ROWS_HELD, _FEWEST_ROWS = 65_536, 1_000_000, 4096
 _CLOSING_S = 3.0
 
 
-def pace(workers: int) -> dict[str, Any]:
+def quota(workers: int) -> dict[str, Any]:
     """What the notebook asks of each of so many workers."""
     most_rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_ROWS_HELD // max(1, workers)))
     return {"period_s": max(_POST_PERIOD_S, workers / _MOST_POSTS_A_SECOND), "most_rows": most_rows}
@@ -115,7 +115,7 @@ class Receiver:
         return any(message.get("has_more", True) for message, _ in reply["messages"])
 
     def _ask(self, stage: str) -> tuple[Any, int]:
-        wanted = pace(self._aggregator.count()[1])
+        wanted = quota(self._aggregator.count()[1])
         return self._call(
             f"{self._name}-collect",
             lambda: {"stage": stage, "answer": wanted | {"asked_ns": time.perf_counter_ns()}},

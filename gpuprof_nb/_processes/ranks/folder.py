@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpuprof_nb._model.missing import missing_from, partial_stats
 from gpuprof_nb._model.tables import Recording
-from gpuprof_nb._model.units import format_duration
+from gpuprof_nb._model.units import format_duration, format_names
 from gpuprof_nb._model.workers import capital, listed, unused
 from gpuprof_nb._processes.ranks.joining import Rank, joined
 
@@ -63,8 +63,7 @@ def _absent(present: list[tuple[int | None, Recording]]) -> tuple[list[str], lis
 
 
 def _listing(paths: list[Path]) -> str:
-    names = [path.name for path in paths]
-    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+    return format_names([path.name for path in paths])
 
 
 def _number(path: Path, recording: Recording) -> int | None:

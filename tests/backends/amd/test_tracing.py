@@ -420,12 +420,19 @@ def test_pytorchs_kernels_join_hip_pythons_on_one_card_and_none_is_counted_twice
             time.sleep(0.3)
             for _ in range(2):
                 launch("own", 10 * MS), torch.work("own.kd", 10), hip.hipDeviceSynchronize()
+            ok(hip.hipStreamBeginCapture(stream := new_stream(), GLOBAL))
+            launch("node", MS, stream), launch("node", MS, stream)
+            graph = ok(hip.hipGraphInstantiateWithFlags(ok(hip.hipStreamEndCapture(stream)), 0))
+            torch.work("just before", 10), hip.hipGraphLaunch(graph, stream), torch.work("node", 10)
+            torch.running.events.append(torch.running.events[-1])
         """)
     assert sorted(cells(ran.profile.commands, "name", "backend", "device")) == [
         ("gemm", "torch", "amd:0"),
+        ("graph 1", "amd", "amd:0"),
+        ("just before", "torch", "amd:0"),
         *[("own", "amd", "amd:0")] * 2,
     ]
-    assert len(ran.profile.waits) == len(ran.profile.dependencies) == 3
+    assert (len(ran.profile.waits), len(ran.profile.dependencies)) == (5, 4)
 
 
 def test_the_courses_hip_python_example_runs(traced):

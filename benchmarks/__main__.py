@@ -11,6 +11,7 @@ from gpuprof_nb._backends.opencl.runtime import cpu_runtime
 GROUPS = (
     "sampling",
     "launches",
+    "first_cell",
     "notebook",
     "overhead",
     "long_runs",

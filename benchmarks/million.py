@@ -5,7 +5,8 @@ import pandas as pd
 
 from gpuprof_nb import Profile
 from gpuprof_nb._analysis.activity import activity
-from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.counters import samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._model.metrics import FROM_COMMANDS, Metric
 from gpuprof_nb._model.records import MISSING, Source
 from gpuprof_nb._model.tables import Recording, Tables, categories, nullable, table, table_of_rows

@@ -1,7 +1,5 @@
 """The magic in a real kernel, and the live view in real JupyterLab."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -47,15 +45,6 @@ def _timed(kernel: Kernel, source: str) -> float:
     return time.perf_counter() - began
 
 
-def _load_ext_seconds() -> float:
-    script = (
-        "import time; from IPython.core.interactiveshell import InteractiveShell as S; shell = S.instance();"
-        "t = time.perf_counter(); shell.run_line_magic('load_ext', 'gpuprof_nb');"
-        "print(time.perf_counter() - t)"
-    )
-    return float(subprocess.check_output([sys.executable, "-c", script]))
-
-
 def _slow_down(what: str, seconds: dict[str, np.ndarray]) -> Result:
     median, text = ratio(seconds["profiled"], seconds["plain"])
     return Result(f"A pure-Python cell, live view on, {what}", text, "1.03× or less", median <= 1.03)
@@ -63,7 +52,7 @@ def _slow_down(what: str, seconds: dict[str, np.ndarray]) -> Result:
 
 def _in_kernel(kernel: Kernel) -> Iterator[Result]:
     kernel.run(SET_UP).raise_on_error()
-    yield Result("The first profiled cell, empty", f"{_timed(kernel, '%%gpuprof'):.2f} s")
+    _timed(kernel, "%%gpuprof")
     warm = float(np.median([_timed(kernel, "%%gpuprof") for _ in range(21)]))
     yield Result("An empty profiled cell once warm", f"{warm:.3f} s", "0.15 s or less", warm <= 0.15)
 
@@ -107,8 +96,6 @@ def _in_browser(lab: Lab) -> Iterator[Result]:
 
 
 def run() -> Iterator[Result]:
-    load = float(np.median([_load_ext_seconds() for _ in range(7)]))
-    yield Result("`%load_ext`", f"{load:.3f} s", "0.2 s or less", load <= 0.2)
     with TemporaryDirectory() as folder:
         with running_kernel(Path(folder)) as kernel:
             yield from _in_kernel(kernel)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuprof_nb import Profile
-from gpuprof_nb._analysis.counters import Values, samples_table
+from gpuprof_nb._analysis.counters import samples_table
+from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._model.records import Source
 from gpuprof_nb._model.tables import SCHEMAS, Recording, Tables, table_of_rows
 

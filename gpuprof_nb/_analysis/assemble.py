@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,8 @@ from gpuprof_nb._analysis.activity import (
     known_until,
     peak_levels,
 )
-from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.counters import samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.lookup import Values, split_by_series
 from gpuprof_nb._analysis.progress_series import ProgressSeries
 from gpuprof_nb._analysis.regions import RecordedRegions, named
 from gpuprof_nb._analysis.reported import Reported, reported_series
@@ -169,12 +170,6 @@ def _commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[pd.DataFram
         "duration_ns": np.where(start == MISSING, MISSING, end - start),
     }
     return _finished(snapshot, "commands", rows, regions), in_flight
-
-
-def split_by_series(rows: Columns, keys: list[tuple[str, str]]) -> Iterator[Values]:
-    for code in np.flatnonzero(np.bincount(rows["series"])):
-        chosen = np.flatnonzero(rows["series"] == code)
-        yield Values(*keys[code], rows["time_ns"][chosen], rows["value"][chosen])
 
 
 def _polled(snapshot: Snapshot) -> list[Values]:

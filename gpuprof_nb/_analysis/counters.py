@@ -1,21 +1,14 @@
 """From command tables to the counters that follow from them, and from series to the `samples` table."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.activity import NOT_YET, Work
+from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._model.records import KINDS
 from gpuprof_nb._model.tables import categories, plain, table
-
-
-class Values(NamedTuple):
-    device: str
-    metric: str
-    times: np.ndarray
-    values: np.ndarray
 
 
 def window_edges(duration_ns: int, interval_ns: int) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis import intervals
-from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums, with_descendants
+from gpuprof_nb._analysis.lookup import rows_by_id
+from gpuprof_nb._analysis.regions import parent_rows, subtree_sums, with_descendants
 from gpuprof_nb._capture.points.calls import cut_short_note
 from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.records import MISSING

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._analysis.intervals import spread
-from gpuprof_nb._analysis.regions import NO_REGION, rows_by_id
+from gpuprof_nb._analysis.lookup import NO_REGION, rows_by_id
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._store.batch import Columns
 

@@ -6,26 +6,17 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis import nesting
+from gpuprof_nb._analysis.lookup import NO_REGION, rows_by_id
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import categories, nullable, plain, table
 from gpuprof_nb._store.batch import Columns
 
-NO_REGION = -1
 _OPEN = np.iinfo(np.int64).max
 _SIDE_BY_SIDE = (
     "Some commands were enqueued while one thread had regions open side by side, as asyncio tasks do. The "
     "driver does not say whose they were, so they count only for a region around all of those. Run each "
     "task's device work on a thread, with asyncio.to_thread, and open its region there."
 )
-
-
-def rows_by_id(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Where each of `wanted` stands among `ids`, or -1."""
-    if not len(ids) or not len(wanted):
-        return np.full(len(wanted), -1)
-    order = np.argsort(ids, kind="stable")
-    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
-    return np.where(ids[rows] == wanted, rows, -1)
 
 
 def parent_rows(regions: pd.DataFrame) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A profiling session's lifecycle."""
 
+from __future__ import annotations
+
 import logging
 import os
 import sys
@@ -8,29 +10,29 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import pandas as pd
-
-from gpuprof_nb._api import history
-from gpuprof_nb._api.profile import Profile
 from gpuprof_nb._backends.machine import rank
 from gpuprof_nb._backends.protocols import Device, cause
 from gpuprof_nb._capture.interrupts import Held
-from gpuprof_nb._formats.destination import SessionDestination, rank_among_several
-from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._model.metrics import split_names
-from gpuprof_nb._model.tables import table_of_rows
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._processes.dask.client import check_client
 from gpuprof_nb._session.choosing import choose, offered_rows
-from gpuprof_nb._session.cluster import ClusterRunning
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._session.running import INTERRUPTED_TIMEOUT_S, Running
 from gpuprof_nb._store.spill import memory_budget
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpuprof_nb._api.profile import Profile
+    from gpuprof_nb._formats.destination import SessionDestination
+    from gpuprof_nb._formats.journal.writer import Journal
 
 # How long the stop waits for commands in flight.
 IN_FLIGHT_TIMEOUT_S = 5.0
@@ -61,7 +63,7 @@ class Session:
         # Absolute, so that a change of folder during the session does not move the file.
         self._save_path = None if save is None else expanded(save).absolute()
         self._sources = sources
-        self._new_destination = SessionDestination
+        self._new_destination: type[SessionDestination] | None = None
         self._destination: SessionDestination | None = None
         self._file_notes: list[str] = []
         # The front ends have their own ways to say these.
@@ -83,6 +85,7 @@ class Session:
 
     def start(self) -> Self:
         """Start recording. A running session goes on; a stopped one begins a new profile."""
+        import_for_result()
         return self._start(lambda running: None)
 
     def _start(self, set_up: Callable[[Running], None]) -> Self:
@@ -93,9 +96,7 @@ class Session:
                 if self._running is None:
                     self._journal, self._file_notes = None, []
                     if self._save_path is not None:
-                        own_rank = rank_among_several(rank())
-                        self._destination = self._new_destination(self._save_path, own_rank, self._note_file)
-                        self._journal = self._destination.begin(self._sources)
+                        self._begin_saving(self._save_path)
                     running = self._new_running()
                     running.start(partial(self._set_up, running, set_up))
                     self._running = running
@@ -104,6 +105,13 @@ class Session:
                 self._undo_start(running)
             raise
         return self
+
+    def _begin_saving(self, path: Path) -> None:
+        from gpuprof_nb._formats.destination import SessionDestination, rank_among_several
+
+        kind = self._new_destination or SessionDestination
+        self._destination = kind(path, rank_among_several(rank()), self._note_file)
+        self._journal = self._destination.begin(self._sources)
 
     def _set_up(self, running: Running, front_end: Callable[[Running], None]) -> None:
         for note in self._file_notes:
@@ -119,6 +127,8 @@ class Session:
     def _new_running(self) -> Running:
         if self._cluster is None:
             return Running(self._interval_ns, self._metrics, self._backends)
+        from gpuprof_nb._session.cluster import ClusterRunning
+
         check_client(self._cluster)
         asked = {**self._named, "drain_s": IN_FLIGHT_TIMEOUT_S}
         return ClusterRunning(self._interval_ns, self._metrics, self._backends, self._cluster, asked)
@@ -143,7 +153,7 @@ class Session:
     def profile(self) -> Profile:
         """A consistent snapshot while running, from any thread; the final profile afterwards."""
         if (running := self._running) is not None:
-            return Profile(running.recording())
+            return _profile_of(running)
         if self._final is None:
             raise RuntimeError("this session has not started; use it in a `with` block, or call start()")
         return self._final
@@ -166,7 +176,7 @@ class Session:
             running.stop_clock()
         if running is not None and running.pid != os.getpid():
             self._running = None  # a forked child leaves the `with` block; the session is its parent's
-            self._final = Profile(running.recording())
+            self._final = _profile_of(running)
         with Held(), self._lock:
             if (running := self._running) is not None:
                 try:
@@ -175,7 +185,9 @@ class Session:
                     try:
                         running.release()
                     finally:
-                        self._final = _newest = Profile(running.recording())
+                        from gpuprof_nb._api import history
+
+                        self._final = _newest = _profile_of(running)
                         self._running = None
                         history.remember(self._final, running.origin)
                         self._save(self._final, has_failed=interrupted or _is_failure(error))
@@ -196,6 +208,18 @@ class Session:
             recording.notes.append(_unsaved(error))
         recording.notes[:0] = reversed(self._file_notes)
         self._report_save(outcome)
+
+
+def import_for_result() -> None:
+    """A script may stop during exit, when not every module can be imported. A cell leaves this to its end."""
+    for module in ("_api.history", "_analysis.cluster.assemble", "_session.external_trace"):
+        import_module(f"gpuprof_nb.{module}")
+
+
+def _profile_of(running: Running) -> Profile:
+    from gpuprof_nb._api.profile import Profile
+
+    return Profile(running.recording())
 
 
 def _is_failure(error: BaseException | None) -> bool:
@@ -223,6 +247,8 @@ def last() -> Profile | None:
 
 def devices() -> pd.DataFrame:
     """The devices that each back end can see, or its reason for seeing none."""
+    from gpuprof_nb._model.tables import table_of_rows
+
     rows = []
     for name, backend in BACKENDS.items():
         try:
@@ -235,4 +261,6 @@ def devices() -> pd.DataFrame:
 
 def metrics() -> pd.DataFrame:
     """What `metrics=` and `--metrics` can name on this machine, with the groups that drivers offer."""
+    from gpuprof_nb._model.tables import table_of_rows
+
     return table_of_rows("offered_metrics", offered_rows())

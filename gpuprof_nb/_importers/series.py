@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.activity import Work, activity, peak_levels
-from gpuprof_nb._analysis.counters import Values, samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.counters import samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._importers.trace import COPY, KERNEL
 from gpuprof_nb._model.metrics import (
     BUSY,

@@ -4,13 +4,18 @@ Whoever finds that work is missing says so twice: in a note, and in a few words 
 `stats["partial"]` and the heading. Analyses and views ask here, and do not judge for themselves.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-from gpuprof_nb._model.tables import PARTIAL, Recording
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._model.workers import NOTEBOOK
 
+if TYPE_CHECKING:
+    from gpuprof_nb._model.tables import Recording
+
+PARTIAL = "partial"  # a key of stats
 DROPPED = "records were dropped"
 # A journal's. Unlike all other phrases, it leaves the time that is recorded whole.
 ENDS_EARLY = "the run's end is missing"

@@ -104,8 +104,6 @@ SCHEMAS: dict[str, dict[str, str]] = {
     },
 }
 
-PARTIAL = "partial"  # a key of stats: what work is missing
-
 
 def _encodable(value: Any) -> Any:
     """A path that is not UTF-8 holds lone surrogates, which a column of text cannot."""

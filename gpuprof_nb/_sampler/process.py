@@ -62,6 +62,13 @@ def warm_process() -> SamplerProcess:
     return _warm
 
 
+def start_early(sources: list[str]) -> None:
+    """A first one starts up while this process imports the rest. The session reports any failure."""
+    if _warm is None:
+        with suppress(Exception):
+            warm_process().request(do="wake", sources=sources)
+
+
 @atexit.register
 def shut_down() -> None:
     global _warm

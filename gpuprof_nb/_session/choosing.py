@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuprof_nb._backends.protocols import Backend, Discovered, explain
-from gpuprof_nb._model.metrics import HARDWARE_SET, Metric, select_metrics, split_names
+from gpuprof_nb._model.metrics import FROM_COMMANDS, HARDWARE_SET, Metric, select_metrics, split_names
 from gpuprof_nb._session.registry import known_metrics, known_sets, select_backends
 
 Names = str | Iterable[str] | None
@@ -46,6 +46,12 @@ def choose(metrics: Names, backends: Names) -> Choice:
     if metrics is None:
         selected = [metric for metric in selected if metric.name in offered]
     return Choice(selected, [_with(backend, found[backend.name], selected, keys) for backend in chosen])
+
+
+def polled_backends(metrics: list[Metric], backends: list[Backend]) -> list[Backend]:
+    """Those that need the sampler process."""
+    wanted = set(metrics).difference(FROM_COMMANDS)
+    return [backend for backend in backends if backend.sources and wanted.intersection(backend.metrics)]
 
 
 def _names(metrics: Iterable[Metric]) -> list[str]:

@@ -8,6 +8,9 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
+# `np.unique` imports it at first use. On one of our threads, that could hang a child forked meanwhile.
+import numpy.ma  # noqa: F401
+
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause
 from gpuprof_nb._capture import sources
 from gpuprof_nb._capture.collector import Collector

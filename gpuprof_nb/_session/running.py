@@ -1,4 +1,9 @@
-"""A session from one start to the next stop: what it holds, and the threads that it runs."""
+"""A session from one start to the next stop: what it holds, and the threads that it runs.
+
+What only a result needs, such as pandas, is imported when the result is made, so that a cell starts soon.
+"""
+
+from __future__ import annotations
 
 import os
 import sys
@@ -10,27 +15,27 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gpuprof_nb._analysis.assemble import Run, with_sources
-from gpuprof_nb._analysis.cluster.assemble import assemble_any
-from gpuprof_nb._analysis.spilling import spilled
 from gpuprof_nb._backends.machine import THIS_PROCESS, machine, rank
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause, explain
 from gpuprof_nb._capture import interrupts
 from gpuprof_nb._capture.callsite import user_place
 from gpuprof_nb._capture.sources import label_of, source_of
 from gpuprof_nb._capture.versions import versions
-from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
-from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._sampler.client import SamplerClient, Subscription
-from gpuprof_nb._session.external_trace import merge
+from gpuprof_nb._session.choosing import polled_backends
 from gpuprof_nb._session.pipeline import Pipeline, shared_pipeline
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._store.batch import Catalog
 from gpuprof_nb._store.store import UNTRACED, Snapshot, Store
+
+if TYPE_CHECKING:
+    from gpuprof_nb._analysis.assemble import Run
+    from gpuprof_nb._formats.journal.writer import Journal
+    from gpuprof_nb._model.tables import Recording
 
 # How long the stop waits for commands in flight when the user has asked to be let out.
 INTERRUPTED_TIMEOUT_S = 0.5
@@ -71,10 +76,7 @@ class Running:
         for reason in self._absences:
             self.store.note(reason)
         # Every start-up comes before the clock starts, so that it is no part of the profile.
-        wanted = set(self.metrics).difference(FROM_COMMANDS)
-        polled = [
-            backend for backend in self._backends if backend.sources and wanted.intersection(backend.metrics)
-        ]
+        polled = polled_backends(self.metrics, self._backends)
         sampler = self._acquire_sampler(pipeline) if polled else None
         self._held.callback(pipeline.detach, self.store)
         self._tracers = pipeline.attach(self.store, self._backends)
@@ -208,6 +210,8 @@ class Running:
 
     def _conclude(self, catalog: Catalog) -> None:
         """After all else has stopped, since merging takes time that is no part of the profile."""
+        from gpuprof_nb._session.external_trace import merge
+
         for name, external in self._external.items():
             self._covered.add(external.traces)
             try:
@@ -231,6 +235,10 @@ class Running:
             self._pipeline = None
 
     def recording(self) -> Recording:
+        from gpuprof_nb._analysis.assemble import with_sources
+        from gpuprof_nb._analysis.cluster.assemble import assemble_any
+        from gpuprof_nb._analysis.spilling import spilled
+
         run = self._run(snapshot := self._snapshot())
         recording = spilled(with_sources(assemble_any(snapshot, run), run, source_of))
         return replace(recording, process=THIS_PROCESS)
@@ -240,6 +248,8 @@ class Running:
         return (snapshot := self._snapshot()), self._run(snapshot), self._empty_reasons
 
     def _run(self, snapshot: Snapshot) -> Run:
+        from gpuprof_nb._analysis.assemble import Run
+
         pipeline = self._pipeline
         stats = self._stats | ({"ring": pipeline.ring.usage()} if pipeline is not None else {})
         about: dict[str, Any] = {

@@ -18,11 +18,17 @@ _MOST_UNPACKED_ROWS = 4096
 _MOST_ROWS = 2**24  # far more than we pack at once, so that a few bytes cannot ask for all memory
 
 
+def _as_arrow(column: np.ndarray) -> Any:
+    """`pa.array` and `to_numpy` would import pandas, in the middle of the user's cell."""
+    buffer = pa.py_buffer(np.ascontiguousarray(column))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, buffer])
+
+
 def pack(rows: Columns) -> bytes:
     """As Parquet, which keeps an int64 as the step from the row before. For times and ids that is small."""
     sink = pa.BufferOutputStream()
     pq.write_table(
-        pa.table(rows),
+        pa.Table.from_arrays(list(map(_as_arrow, rows.values())), list(rows)),
         sink,
         compression="zstd",
         store_schema=False,
@@ -39,7 +45,7 @@ def unpack(packed: bytes | memoryview, names: list[str] | None = None) -> Column
     if file.metadata.num_rows > _MOST_ROWS:
         raise ValueError(f"a block of it has more than the limit of {_MOST_ROWS:,} rows")
     rows = file.read(names, use_threads=False)
-    return {name: rows[name].to_numpy() for name in rows.column_names}
+    return {name: np.from_dlpack(rows[name].combine_chunks()) for name in rows.column_names}
 
 
 def encode(facts: dict[str, Any], parts: Iterable[Part], packs_all: bool = False) -> bytes:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gpuprof_nb._views.scene import OTHERS
 
@@ -75,6 +74,8 @@ def bars_of(spans: Spans, start_ns: int, end_ns: int, budget: int) -> np.ndarray
 
 def _totals(spans: Spans, width: int) -> np.ndarray:
     """A bar for each lane, name and `width` of time, found without sorting."""
+    import pandas as pd  # only a result comes here, and the live view starts without pandas
+
     key = spans.start // width
     for codes in (spans.lane, spans.name):
         key = key * (np.ptp(codes) + 1) + codes
@@ -96,8 +97,8 @@ def _totals(spans: Spans, width: int) -> np.ndarray:
 def _fewer_names(bars: np.ndarray, budget: int) -> np.ndarray:
     """Where a bar for each name would use up the budget, the commands with less time share one name."""
     rows = np.flatnonzero(bars["name"] >= 0)
-    codes, names = pd.factorize(bars["name"][rows])
-    if len(names) <= budget // 2:
+    codes = bars["name"][rows].astype(np.int64)
+    if np.count_nonzero(np.bincount(codes)) <= budget // 2:
         return bars
     kept = np.argsort(-np.bincount(codes, bars["busy"][rows]), kind="stable")[: budget // 16]
     bars = bars.copy()

@@ -43,6 +43,23 @@ def opencl(kernel):
     return kernel
 
 
+def test_a_first_cell_starts_without_pandas_or_bokeh_and_nothing_is_imported_beside_it(tmp_path):
+    cell = """%%gpuprof -o p
+before = set(sys.modules)
+with gp.region("all"):
+    for step in range(100_000):  # enough for the store to pack a block
+        gp.progress("steps")
+    gp.counter("loss", 1)
+time.sleep(0.5)
+print(sorted({"pandas", "bokeh"} & before), sorted(set(sys.modules) - before))"""
+    with running_kernel(tmp_path) as kernel:
+        kernel.run("%load_ext gpuprof_nb\nimport sys, time, gpuprof_nb as gp").raise_on_error()
+        reply = kernel.run(cell).raise_on_error()
+        assert (reply.printed, len(results(reply))) == ("[] []\n", 1)
+        assert len(reply.of_type("comm_msg")) > 2
+        assert kernel.value("len(p.marks), [n for n in p.notes if 'view' in n]") == "(100000, [])"
+
+
 def results(reply):
     return [shown for shown in reply.displays if "text/html" in shown]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.regions import rows_by_id
+from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.schema import CALLS, OF_WORKERS, RECORDED, Role
 from gpuprof_nb._model.tables import Recording, nullable, plain

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.counters import Values, samples_table
+from gpuprof_nb._analysis.counters import samples_table
+from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._analysis.reported import Reported
 from gpuprof_nb._model.metrics import USER, Metric
 from gpuprof_nb._model.tables import Recording, stacked, table_of_rows

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.cluster.busy import task_rows
 from gpuprof_nb._analysis.intervals import union
-from gpuprof_nb._analysis.regions import rows_by_id
+from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.replay.handoffs import handoffs
 from gpuprof_nb._analysis.replay.steps import NO_STEP, Steps
 from gpuprof_nb._model.records import MISSING

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.regions import rows_by_id
+from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.contraction import Edges
 from gpuprof_nb._analysis.replay.device import Devices

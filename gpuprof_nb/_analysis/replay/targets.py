@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._analysis.grouping import codes_of
-from gpuprof_nb._analysis.regions import parent_rows, rows_by_id, subtree_sums
+from gpuprof_nb._analysis.lookup import rows_by_id
+from gpuprof_nb._analysis.regions import parent_rows, subtree_sums
 from gpuprof_nb._analysis.replay.graph import Graph, Work
 from gpuprof_nb._analysis.replay.parts import Listing, Parts, commands_by_code, commands_by_region
 from gpuprof_nb._model.names import place_text, short_names

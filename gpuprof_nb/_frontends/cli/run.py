@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
         # Now, since not every module can be imported during exit. Older pyarrow needs the second to save.
         for module in ("gpuprof_nb._formats.file", "concurrent.futures.thread"):
             import_module(module)
-        from gpuprof_nb._api.session import Session
+        from gpuprof_nb._api.session import Session, import_for_result
         from gpuprof_nb._formats.destination import NewDestination
 
         path = f"{script.stem}.gpuprof" if arguments.save is None else arguments.save
@@ -44,6 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
                 complain(f"if this run is killed, its profile so far is in {session._journal.path}")
             script.prepare()
 
+        import_for_result()
         session._start(set_up)
 
     failure: BaseException | None = None

@@ -22,6 +22,9 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 
 from gpuprof_nb._capture.interrupts import Held
 from gpuprof_nb._frontends.magic.flags import Flags, find_client, help_text, parse, parse_cell_line
+from gpuprof_nb._sampler.process import start_early
+from gpuprof_nb._session.choosing import choose, polled_backends
+from gpuprof_nb._session.registry import counter_sources
 
 _MAGIC_CALL = "get_ipython().run_cell_magic('gpuprof', "
 _ATTRIBUTE = "_gpuprof"
@@ -52,6 +55,8 @@ class _Profiling:
     """A session and its output."""
 
     def __init__(self, shell: InteractiveShell, flags: Flags, local_ns: dict[str, Any] | None = None) -> None:
+        if polled_backends(*choose(flags.metrics, flags.backends)):
+            start_early(counter_sources())
         from gpuprof_nb._api.session import Session
         from gpuprof_nb._views.live.output import Output
 
@@ -68,9 +73,12 @@ class _Profiling:
 
     def start(self) -> None:
         if self._live and (output := self._output) is not None and output.open_live():
-            self._session._start(lambda new: new.watch(output.follow(new.metrics, new.interval_ns)))
+            of_cluster = self._session._cluster is not None
+            self._session._start(
+                lambda new: new.watch(output.follow(new.metrics, new.interval_ns, of_cluster))
+            )
         else:
-            self._session.start()
+            self._session._start(lambda new: None)
 
     def finish(self, interrupted: bool, error: BaseException | None) -> None:
         try:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._model.metrics import PROGRESS
-from gpuprof_nb._model.missing import ENDS_EARLY, counts_losses, missing_from
-from gpuprof_nb._model.tables import PARTIAL, Recording
+from gpuprof_nb._model.missing import ENDS_EARLY, PARTIAL, counts_losses, missing_from
+from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._processes.merge import Merge
 from gpuprof_nb._processes.ranks.batch import as_batch

@@ -7,7 +7,7 @@ function moduleUrl(source) {
 
 async function unpack(bytes) {
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  const { bokeh, modules, css, templates } = await new Response(stream).json();
+  const { bokeh, modules, css } = await new Response(stream).json();
   // BokehJS installs itself on `this`. A private one leaves the user's own window.Bokeh alone.
   const scope = {};
   (await import(moduleUrl(`export default function () {${bokeh}\n}`))).default.call(scope);
@@ -19,7 +19,7 @@ async function unpack(bytes) {
   const [{ Run }, { View }] = await Promise.all([import(urls["run.js"]), import(urls["view.js"])]);
   // Bokeh takes a button held for 300 ms as a long press, which never turns into a pan. This is a timer's longest.
   scope.Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 2 ** 31 - 1;
-  return (send) => new Run((run) => new View(run, { Bokeh: scope.Bokeh, templates }), send);
+  return (send) => new Run((run) => new View(run, { Bokeh: scope.Bokeh }), send);
 }
 
 // One load serves the whole page, whichever widget brings the bytes.

@@ -1,10 +1,11 @@
-// The Bokeh panels. Each is a document of its own, copied from a template that Python built.
+// The Bokeh panels. Each is a document of its own.
 import { element, setText, swatch } from "./dom.js";
+import * as figures from "./figures.js";
 import { ceiling, formatDuration, formatTimeTicks, formatValue } from "./format.js";
 import { BAR } from "./run.js";
 
 export const SECOND = 1e9;
-export const [LEFT, RIGHT] = [84, 20]; // the plots' margins, as in figures.py
+export const { LEFT, RIGHT } = figures;
 const MOST_LANE_LABELS = 14;
 const LONGEST_LANE_LABEL = 13; // a longer one would widen the margin
 const CHARACTER_WIDTH = 6.2;
@@ -24,10 +25,11 @@ export function tooltip(title, ...lines) {
 }
 
 export class Panel {
-  constructor({ Bokeh, templates }, template, onMoved) {
+  constructor({ Bokeh }, figure, onMoved) {
     this.root = element("div", { className: "gpuprof-panel" });
-    this.document = Bokeh.require("document").Document.from_json(templates[template]);
-    [this.plot] = this.document.roots();
+    this.plot = figures[figure](Bokeh);
+    this.document = new (Bokeh.require("document").Document)();
+    this.document.add_root(this.plot);
     [this.yAxis] = this.plot.left;
     this.moving = false;
     this.plot.x_range.change.connect(() => {

@@ -4,17 +4,15 @@ import gzip
 import hashlib
 import json
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-
-from bokeh.util.paths import static_path
-
-from gpuprof_nb._views.live.figures import templates
 
 # Each after those that it imports.
 _MODULES = (
     "format.js",
     "dom.js",
     "run.js",
+    "figures.js",
     "panels.js",
     "heat.js",
     "overlay.js",
@@ -34,10 +32,13 @@ def script(name: str) -> str:
 @cache
 def bundle() -> tuple[str, bytes]:
     """BokehJS from the installed package, and our own view; with a key under which a page can keep them."""
+    spec = find_spec("bokeh")  # importing it takes half a second
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("No module named 'bokeh'")
     content = {
-        "bokeh": (static_path() / "js" / "bokeh.min.js").read_text("utf-8"),
+        "bokeh": (Path(spec.origin).parent / "server/static/js/bokeh.min.js").read_text("utf-8"),
         "modules": [(name, script(name)) for name in _MODULES],
         "css": script("view.css"),
     }
-    key = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
-    return key, gzip.compress(json.dumps({**content, "templates": templates()}).encode(), compresslevel=4)
+    text = json.dumps(content).encode()
+    return hashlib.sha256(text).hexdigest()[:16], gzip.compress(text, compresslevel=1)

@@ -8,8 +8,8 @@ import numpy as np
 from gpuprof_nb._analysis.cluster.assemble import summed_levels, take
 from gpuprof_nb._analysis.cluster.busy import BusyIntervals
 from gpuprof_nb._analysis.cluster.sums import CounterSums
+from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.progress_series import Passes, ProgressSeries
-from gpuprof_nb._analysis.regions import rows_by_id
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.workers import HOST, ID_BITS, STRIDE

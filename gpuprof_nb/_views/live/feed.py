@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuprof_nb._analysis.activity import known_until
-from gpuprof_nb._analysis.assemble import split_by_series
+from gpuprof_nb._analysis.lookup import split_by_series
 from gpuprof_nb._analysis.running import RunningActivity
 from gpuprof_nb._capture.sources import label_of
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric

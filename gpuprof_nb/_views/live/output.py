@@ -1,5 +1,7 @@
 """A profile's place in a cell's output: live while the cell runs, then a result that can be saved."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,19 +11,17 @@ from IPython.display import DisplayHandle
 
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.recent import Recent
-from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._views.live.clear_output_hook import ClearingWatch
-from gpuprof_nb._views.result.explorer import Explorer
-from gpuprof_nb._views.static.html import as_html
-from gpuprof_nb._views.static.text import as_text
 
 if TYPE_CHECKING:
+    from gpuprof_nb._model.tables import Recording
     from gpuprof_nb._views.live.widget import Channel
+    from gpuprof_nb._views.result.explorer import Explorer
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 # Each holds its profile. Older results fall back to their pictures.
-_interactive: "Recent[Channel]" = Recent(most=32, most_bytes=500_000_000)
+_interactive: Recent[Channel] = Recent(most=32, most_bytes=500_000_000)
 
 
 class Output:
@@ -43,13 +43,19 @@ class Output:
         self._clearing = ClearingWatch(self._shell.display_pub)
         return True
 
-    def follow(self, metrics: list[Metric], interval_ns: int) -> Callable[[Snapshot, int], None]:
+    def follow(
+        self, metrics: list[Metric], interval_ns: int, of_cluster: bool
+    ) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update."""
         assert self._channel is not None
-        return self._channel.follow(metrics, interval_ns)
+        return self._channel.follow(metrics, interval_ns, of_cluster=of_cluster)
 
     def finish(self, recording: Recording | None) -> None:
         """Show the result. With None, as when the start was interrupted, only take the live view away."""
+        from gpuprof_nb._views.result.explorer import Explorer
+        from gpuprof_nb._views.static.html import as_html
+        from gpuprof_nb._views.static.text import as_text
+
         if self._clearing is not None:
             self._clearing.stop()
         if recording is None:
@@ -66,7 +72,7 @@ class Output:
             # No widget in this bundle: a reopened notebook would choose it, and find no model.
             self._show({"text/html": as_html(explorer, run), "text/plain": as_text(explorer)})
 
-    def _open_channel(self, live: bool) -> "Channel | None":
+    def _open_channel(self, live: bool) -> Channel | None:
         if self._channel is None and self._failure is None:
             try:
                 from gpuprof_nb._views.live.widget import Channel

@@ -1,21 +1,23 @@
 """The channel to the browser: an anywidget that carries scripts and data over the kernel's own connection."""
 
+from __future__ import annotations
+
 import threading
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
 
 from gpuprof_nb._model.metrics import Metric
-from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._views.live.bundle import bundle, script
-from gpuprof_nb._views.live.cluster_feed import ClusterFeed
 from gpuprof_nb._views.live.feed import Feed
-from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.scene import Message
+
+if TYPE_CHECKING:
+    from gpuprof_nb._views.result.explorer import Explorer
 
 
 class Channel(anywidget.AnyWidget):
@@ -35,18 +37,16 @@ class Channel(anywidget.AnyWidget):
         self.on_msg(self._reply)
 
     def follow(
-        self, metrics: list[Metric], interval_ns: int, device: str | None = None
+        self, metrics: list[Metric], interval_ns: int, device: str | None = None, of_cluster: bool = False
     ) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update."""
-        feed = self._feed = Feed(metrics, interval_ns, device)
+        feed = Feed(metrics, interval_ns, device)
+        if of_cluster:
+            from gpuprof_nb._views.live.cluster_feed import ClusterFeed
 
-        def send(snapshot: Snapshot, elapsed_ns: int) -> None:
-            nonlocal feed
-            if isinstance(snapshot, ClusterSnapshot) and not isinstance(feed, ClusterFeed):
-                feed = self._feed = ClusterFeed(metrics, interval_ns)
-            self._post(feed.update(snapshot, elapsed_ns))
-
-        return send
+            feed = ClusterFeed(metrics, interval_ns)
+        self._feed = feed
+        return lambda snapshot, elapsed_ns: self._post(feed.update(snapshot, elapsed_ns))
 
     def finish(self, explorer: Explorer) -> None:
         self._explorer, self._feed = explorer, None

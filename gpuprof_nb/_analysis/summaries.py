@@ -55,8 +55,8 @@ def timeseries(samples: pd.DataFrame, metrics: pd.DataFrame, step_ns: int | None
     count = int(steps.max()) + 1
     shared = set(metrics["metric"][metrics["metric"].duplicated()])
     columns = {}
-    for device, metric in zip(metrics["device"], metrics["metric"], strict=True):
-        rows = rows_of_series(samples, device, metric)
+    series = list(zip(metrics["device"], metrics["metric"], strict=True))
+    for (device, metric), rows in zip(series, rows_of_series(samples, series), strict=True):
         totals = np.bincount(steps[rows], samples["value"].to_numpy()[rows], count)
         counts = np.bincount(steps[rows], None, count)
         means = np.divide(totals, counts, out=np.full(count, np.nan), where=counts > 0)

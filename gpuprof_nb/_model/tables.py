@@ -165,10 +165,15 @@ def plain(column: "pd.Series[Any]") -> np.ndarray:
     return column.to_numpy(dtype=np.int64, na_value=MISSING)
 
 
-def rows_of_series(samples: pd.DataFrame, device: str, metric: str) -> np.ndarray:
-    """As positions, since one series is a small part of a table that may have tens of millions of rows."""
-    rows = np.flatnonzero(samples["metric"].array == metric)
-    return np.asarray(rows[samples["device"].array[rows] == device])
+def rows_of_series(samples: pd.DataFrame, series: list[tuple[str, str]]) -> Iterator[np.ndarray]:
+    """The positions of each device's and metric's samples."""
+    if len(series) > 100:  # a pass for each would take the square of their number
+        groups = samples.groupby(["device", "metric"], observed=True).indices
+        yield from (np.asarray(groups.get(key, ()), np.intp) for key in series)
+        return
+    for device, metric in series:  # grouping tens of millions of rows would take several times their memory
+        rows = np.flatnonzero(samples["metric"].array == metric)
+        yield rows[samples["device"].array[rows] == device]
 
 
 class Sampled(NamedTuple):
@@ -255,11 +260,15 @@ class Recording:
         samples, metrics = self.samples, self.metrics
         times, values = samples["time_ns"].to_numpy(), samples["value"].to_numpy()
         described = metrics.loc[metrics["available"] & metrics["resolution_ns"].notna()]
-        for device, *metric, resolution_ns in described.to_numpy()[:, :5]:
-            if (names is None or metric[0] in names) and (devices is None or device in devices):
-                rows = rows_of_series(samples, device, metric[0])
-                if len(rows):
-                    yield Sampled(device, Metric(*metric), resolution_ns, times[rows], values[rows])
+        chosen = [
+            (device, Metric(*metric), resolution_ns)
+            for device, *metric, resolution_ns in described.to_numpy()[:, :5]
+            if (names is None or metric[0] in names) and (devices is None or device in devices)
+        ]
+        found = rows_of_series(samples, [(device, metric.name) for device, metric, _ in chosen])
+        for one, rows in zip(chosen, found, strict=True):
+            if len(rows):
+                yield Sampled(*one, times[rows], values[rows])
 
     def label_of(self, file: str | None) -> str | None:
         if file is None:

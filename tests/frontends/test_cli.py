@@ -287,7 +287,7 @@ def test_report_is_silent_when_its_reader_has_gone(saved):
 
 
 def test_report_converts(folder, saved, capfd):
-    for words in ("-o copy.gpuprof", "-o a.json", "-o a.csv --table dependencies", "-o a.html"):
+    for words in ("-o copy.gpuprof --sources", "-o a.json", "-o a.csv --table dependencies", "-o a.html"):
         assert main(["report", "run.gpuprof", *words.split()]) == 0
     assert capfd.readouterr().out == ""
     assert_same(file.load(folder / "copy.gpuprof"), full())

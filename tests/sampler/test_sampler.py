@@ -80,6 +80,8 @@ def test_sampling_goes_on_while_the_gil_is_held_and_the_pipe_is_full(with_source
     with with_source("counting", interval="100us") as session:
         began = session.profile.stats["duration_ns"]
         ctypes.PyDLL(None).sleep(1)
+        for _ in range(10):  # what piled up came at once, and took new buffers
+            await_samples(session, "device.ticks")
     profile = session.profile
     ticks = profile.samples.query("metric == 'device.ticks'")
     assert ticks["value"].tolist() == list(range(1, len(ticks) + 1))

@@ -37,3 +37,12 @@ def test_each_kernels_mean_is_of_the_samples_that_it_filled():
         filled = cover >= 0.9 * step
         expected = [values[filled].mean(), filled.sum(), cover[filled].sum() / (ends - starts).sum()]
         assert table.loc[name, ["mean", "samples", "share"]].tolist() == approx(expected)
+
+
+def test_each_of_many_series_has_its_own_samples():
+    profile = varied.profile(varied.SHAPES["metrics"], 150)
+    samples = profile._recording.samples
+    samples["value"] = samples["metric"].str.removeprefix("counter").astype(float)
+    found = {one.metric.name: set(one.values) for one in profile._recording.series(devices=[varied.DEVICE])}
+    assert all(found[f"counter{i}"] == {i} for i in range(150))
+    assert profile.timeseries()["counter149"].mean() == 149

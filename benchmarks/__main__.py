@@ -15,6 +15,7 @@ GROUPS = (
     "notebook",
     "overhead",
     "long_runs",
+    "results",
     "leaks",
     "exploring",
     "files",

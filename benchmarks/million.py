@@ -35,7 +35,7 @@ _LINES = [
 _FIRST_LINE = 3
 
 
-def _times(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def times(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """When each command is enqueued, starts and ends. `slots` has a row for each step."""
     random = np.random.default_rng(0)
     durations = (random.lognormal(9.5, 1.0, STEP)[slots] * random.lognormal(0, 0.1, slots.shape)).astype(int)
@@ -49,7 +49,7 @@ def _times(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _commands(count: int) -> pd.DataFrame:
     slots = np.tile(np.arange(STEP), (-(-count // STEP), 1))
-    enqueued, starts, ends = (times[:count] for times in _times(slots))
+    enqueued, starts, ends = (own[:count] for own in times(slots))
     slot, same = slots.ravel()[:count], np.zeros(count, int)
     copies = (slot == 0) | (slot == STEP - 1)
     global_sizes = np.fromiter([None, *((1024 << k % 8, 1 + k % 3) for k in range(KERNELS)), None], object)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.intervals import spread, union
+from gpuprof_nb._analysis.intervals import spread, sweep, time_within, touched
+from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.metrics import BUSY, COPY_BANDWIDTH, LAUNCHES, QUEUE_DEPTH
 from gpuprof_nb._model.records import KINDS, MISSING, Unfinished
 
@@ -24,23 +25,42 @@ class Work(NamedTuple):
     end_ns: np.ndarray
     bytes: np.ndarray
 
+    def take(self, rows: np.ndarray | slice) -> "Work":
+        return Work(*(column[rows] for column in self))
+
+    def followed_by(self, later: "Work") -> "Work":
+        return Work(*map(np.concatenate, zip(self, later, strict=True)))
+
 
 def activity(work: Work, edges: np.ndarray) -> dict[str, np.ndarray]:
     """Each metric's value in each window between `edges`."""
     widths = np.diff(edges)
-    timed = work.start_ns != MISSING
-    launched = np.searchsorted(edges, work.enqueued_ns[work.kind == _KERNEL], "right")
-    copies = timed & (work.kind == _COPY) & (work.bytes != MISSING)
-    copy_starts = work.start_ns[copies]
-    copy_ends = np.maximum(work.end_ns[copies], copy_starts + 1)
-    bytes_per_ns = work.bytes[copies] / (copy_ends - copy_starts)
-    # With no known call, a command was in the queue at least while it ran.
-    queued = np.where(work.enqueued_ns == MISSING, work.start_ns, work.enqueued_ns)
+    busy, launched, copied, waiting = np.zeros((4, len(widths)))
+    for _, starts, reach in sweep(work.start_ns, work.end_ns):
+        if len(starts):
+            windows, near = touched(edges, starts[0], reach[-1])
+            busy[windows] += time_within(
+                np.minimum(np.maximum(starts, reach[:-1]), reach[1:]), reach[1:], near
+            )
+    for part in map(work.take, chunks(len(work.kind))):
+        # With no known call, a command was in the queue at least while it ran.
+        queued = np.where(part.enqueued_ns == MISSING, part.start_ns, part.enqueued_ns)
+        left = np.maximum(part.end_ns, queued)
+        windows, near = touched(edges, queued.min(), left.max())
+        waiting[windows] += time_within(queued, left, near)
+        launches = np.sort(part.enqueued_ns[part.kind == _KERNEL], kind="stable")
+        launched[windows] += np.diff(np.searchsorted(launches, near))
+        copies = part.take(np.flatnonzero(part.kind == _COPY))
+        copies = copies.take((copies.start_ns != MISSING) & (copies.bytes != MISSING))
+        if len(copies.kind):
+            ends = np.maximum(copies.end_ns, copies.start_ns + 1)
+            windows, near = touched(edges, copies.start_ns.min(), ends.max())
+            copied[windows] += spread(copies.start_ns, ends, near, copies.bytes / (ends - copies.start_ns))
     return {
-        BUSY.name: 100 * spread(*union(work.start_ns[timed], work.end_ns[timed]), edges) / widths,
-        LAUNCHES.name: 1e9 * np.bincount(launched, minlength=len(edges) + 1)[1:-1] / widths,
-        COPY_BANDWIDTH.name: 1e9 * spread(copy_starts, copy_ends, edges, bytes_per_ns) / widths,
-        QUEUE_DEPTH.name: spread(queued, work.end_ns, edges) / widths,
+        BUSY.name: 100 * busy / widths,
+        LAUNCHES.name: 1e9 * launched / widths,
+        COPY_BANDWIDTH.name: 1e9 * copied / widths,
+        QUEUE_DEPTH.name: waiting / widths,
     }
 
 

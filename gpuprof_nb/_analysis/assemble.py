@@ -18,25 +18,22 @@ from gpuprof_nb._analysis.activity import (
     peak_levels,
 )
 from gpuprof_nb._analysis.counters import samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.lookup import Values, split_by_series
 from gpuprof_nb._analysis.progress_series import ProgressSeries
-from gpuprof_nb._analysis.regions import RecordedRegions, named
+from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._analysis.reported import Reported, reported_series
-from gpuprof_nb._analysis.spilling import spilled_table
+from gpuprof_nb._analysis.stored import stored_commands, stored_table
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.missing import has_holes, partial_stats, phrases
-from gpuprof_nb._model.records import MISSING, Site, Source
-from gpuprof_nb._model.schema import PLACED, RECORDED, Role, Via
+from gpuprof_nb._model.records import MISSING, Source
+from gpuprof_nb._model.schema import PLACED, RECORDED
 from gpuprof_nb._model.tables import (
+    Compact,
     Recording,
     Tables,
-    categories,
-    nullable,
-    plain,
-    table,
     table_of_rows,
 )
-from gpuprof_nb._store.batch import Columns, take
 from gpuprof_nb._store.store import Snapshot
 
 _POINTS = ("marks", "arrivals", "departures", "counters")
@@ -60,16 +57,15 @@ class Run:
 def assemble(snapshot: Snapshot, run: Run) -> Recording:
     tables = {name: dict(snapshot.tables[name]) for name in _POINTS}
     regions = RecordedRegions(tables["arrivals"], tables["departures"])
-    commands, in_flight = _commands(snapshot, regions)
-    commands = spilled_table(commands)  # now, to make room for what follows from it
+    commands, in_flight = stored_commands(snapshot, regions)
     polled = _polled(snapshot)
-    times = [plain(commands["end_ns"]), *(rows["time_ns"] for rows in tables.values())]
+    times = [commands["end_ns"], *(rows["time_ns"] for rows in tables.values())]
     drain_ns = run.stats.get("drain_ns")  # None until the session has stopped
     if drain_ns is None:
         times += [one.times for one in polled]
     else:  # polling goes on during the stop, but only the user's own work prolongs the profile
-        times += [plain(commands["enqueued_ns"])]
-        times += [snapshot.tables[name]["end_ns"] for name in ("waits", "compilations")]
+        for name, field in (("commands", "enqueued_ns"), ("waits", "end_ns"), ("compilations", "end_ns")):
+            times.append(snapshot.tables[name][field].max(initial=0, keepdims=True))
     duration_ns = max(1, snapshot.cut_ns or run.duration_ns, *(int(own.max(initial=0)) for own in times))
     polled = [_within(one, duration_ns) for one in polled]
     known_ns = snapshot.cut_ns or duration_ns  # past a cut, no rows does not mean no work
@@ -77,7 +73,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
     reported = reported_series(progress, tables, snapshot.counters, known_ns)
     own = [Values(one.device, one.metric.name, one.times, one.values) for one in reported]
     described, derived = _derived(snapshot, run, commands, in_flight, known_ns)
-    made = {
+    made: dict[str, pd.DataFrame | Compact] = {
         "samples": samples_table([*derived, *polled, *own]),
         "metrics": _metrics(run, [*described, *snapshot.polled], [*derived, *polled], reported),
         "commands": commands,
@@ -86,17 +82,15 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             "cells", [(count, start, end or duration_ns) for count, start, end in snapshot.cells]
         ),
     }
-    stored = (name for name in RECORDED if name in snapshot.tables and name not in made)
+    for name in RECORDED.keys() & snapshot.tables.keys() - made.keys():
+        made[name] = stored_table(snapshot, name, regions)
     return Recording(
-        Tables(
-            **made,
-            **{name: _finished(snapshot, name, dict(snapshot.tables[name]), regions) for name in stored},
-        ),
+        Tables(**made),
         duration_ns=duration_ns,
         device_names={
             device: name
             for device, name in snapshot.device_names.items()
-            if device in commands["device"].cat.categories
+            if device in commands.sites["device"].cat.categories
         },
         host_devices=sorted(snapshot.host_devices),
         unordered_queues={
@@ -104,7 +98,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             for device, _ in snapshot.unordered_queues
         },
         dropped=snapshot.dropped,
-        notes=[*snapshot.notes, *progress.notes],
+        notes=[*snapshot.notes, *progress.notes, *regions.notes],
         stats={
             "duration_ns": duration_ns,
             "interval_ns": run.interval_ns,
@@ -121,55 +115,9 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
 
 
 def with_sources(recording: Recording, run: Run, source_of: Callable[[str], Source]) -> Recording:
-    files = [run.file, *(file for name in PLACED for file in recording.tables[name]["file"].cat.categories)]
+    placed = (compact(recording, name).sites for name in PLACED)
+    files = [run.file, *(file for sites in placed for file in sites["file"].cat.categories)]
     return replace(recording, sources={file: source_of(file) for file in dict.fromkeys(files) if file})
-
-
-def _of_sites(sites: list[Site], rows: np.ndarray, field: str, dtype: Any) -> Any:
-    values = [getattr(site, field) for site in sites]
-    if dtype == "category":
-        return categories(values, rows)
-    return (np.fromiter(values, object, len(values)) if dtype == "object" else pd.array(values, dtype))[rows]
-
-
-def _finished(snapshot: Snapshot, name: str, rows: Columns, regions: RecordedRegions) -> pd.DataFrame:
-    """The public table for some stored rows, which also have the columns that are assembled."""
-    declared = RECORDED[name]
-    if declared.is_in_time_order and declared.when:
-        rows = take(rows, np.argsort(rows[declared.when], kind="stable"))
-    used = np.bincount(codes := rows.get("site", np.empty(0, int))) > 0
-    sites, codes = [snapshot.sites[code] for code in np.flatnonzero(used)], (np.cumsum(used) - 1)[codes]
-    columns = {}
-    for field, column in declared.public.items():
-        if column.via is Via.SITE:
-            columns[field] = _of_sites(sites, codes, field, column.dtype)
-        elif column.role is Role.POINT:
-            columns[field] = named(snapshot.point_names, rows[field])
-        elif column.ids == "regions" and declared.when:
-            region = regions.enclosing(rows[field], times := rows[declared.when])
-            threads = _of_sites(sites, codes, "regions_of", "Int64")
-            by_time = np.flatnonzero(~threads.isna())
-            region[by_time] = regions.open_on(threads[by_time].to_numpy(np.int64), times[by_time])
-            columns[field] = nullable(region)
-        elif field in rows:
-            columns[field] = nullable(rows[field]) if column.dtype == "Int64" else rows[field]
-    return table(name, columns)
-
-
-def _commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[pd.DataFrame, np.ndarray]:
-    """The table, and which of its rows are still in flight."""
-    rows = dict(snapshot.tables["commands"])
-    start, end = np.full((2, len(rows["id"])), MISSING)
-    in_flight = np.ones(len(start), bool)
-    for timings in snapshot.tables["timings"].parts():
-        settled = np.searchsorted(rows["id"], timings["id"])
-        start[settled], end[settled], in_flight[settled] = timings["start_ns"], timings["end_ns"], False
-    rows |= {
-        "start_ns": start,
-        "end_ns": end,
-        "duration_ns": np.where(start == MISSING, MISSING, end - start),
-    }
-    return _finished(snapshot, "commands", rows, regions), in_flight
 
 
 def _polled(snapshot: Snapshot) -> list[Values]:
@@ -195,7 +143,7 @@ def _within(series: Values, duration_ns: int) -> Values:
 
 
 def _derived(
-    snapshot: Snapshot, run: Run, commands: pd.DataFrame, in_flight: np.ndarray, duration_ns: int
+    snapshot: Snapshot, run: Run, commands: Compact, in_flight: np.ndarray, duration_ns: int
 ) -> tuple[list[Series], list[Values]]:
     edges = window_edges(duration_ns, run.interval_ns)
     levels = {v[:2]: v[2:] for v in split_by_series(dict(snapshot.tables["levels"]), snapshot.series_keys)}

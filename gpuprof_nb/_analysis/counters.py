@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.activity import NOT_YET, Work
+from gpuprof_nb._analysis.grouping import as_compact
 from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._model.records import KINDS
-from gpuprof_nb._model.tables import categories, plain, table
+from gpuprof_nb._model.tables import Compact, categories, table
 
 
 def window_edges(duration_ns: int, interval_ns: int) -> np.ndarray:
@@ -17,14 +18,16 @@ def window_edges(duration_ns: int, interval_ns: int) -> np.ndarray:
 
 
 def work_by_device(
-    commands: pd.DataFrame, in_flight: np.ndarray | bool = False
+    commands: pd.DataFrame | Compact, in_flight: np.ndarray | bool = False
 ) -> Iterator[tuple[str, Work]]:
-    kinds = commands["kind"].cat.set_categories(KINDS).cat.codes.to_numpy()
-    enqueued, start, end, size = (plain(commands[c]) for c in ("enqueued_ns", "start_ns", "end_ns", "bytes"))
-    columns = (kinds, enqueued, start, np.where(in_flight, NOT_YET, end), size)
-    for device in commands["device"].cat.categories:
-        mine = (commands["device"] == device).to_numpy()
-        yield device, Work(*(column[mine] for column in columns))
+    if isinstance(commands, pd.DataFrame):
+        commands = as_compact("commands", commands, ["device", "kind"])
+    kinds, devices = commands.sites["kind"].cat.set_categories(KINDS), commands.sites["device"]
+    ends = np.where(in_flight, NOT_YET, commands["end_ns"]) if np.any(in_flight) else commands["end_ns"]
+    kind = kinds.cat.codes.to_numpy()[commands.site]
+    work = Work(kind, commands["enqueued_ns"], commands["start_ns"], ends, commands["bytes"])
+    for device in devices.cat.categories:
+        yield device, work if (devices == device).all() else work.take(commands.where(devices == device))
 
 
 def samples_table(series: list[Values]) -> pd.DataFrame:

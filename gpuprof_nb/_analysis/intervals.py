@@ -1,14 +1,61 @@
 """Arithmetic on sets of time intervals."""
 
+from collections.abc import Iterator
+
 import numpy as np
+
+from gpuprof_nb._model.chunks import chunks
+from gpuprof_nb._model.records import MISSING
+
+
+def order_of(values: np.ndarray) -> np.ndarray | None:
+    """The stable order that sorts them, or None if they are sorted, as most are."""
+    return None if (values[1:] >= values[:-1]).all() else np.argsort(values, kind="stable")
+
+
+def sweep(starts: np.ndarray, ends: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """In chunks by start: rows, their starts, and the latest end before each row and after the last.
+
+    An interval whose start is MISSING is left out.
+    """
+    order, latest = order_of(starts), MISSING
+    for chunk in chunks(len(starts)):
+        own = chunk if order is None else order[chunk]
+        rows = np.arange(*chunk.indices(len(starts))) if order is None else order[chunk]
+        first = np.searchsorted(firsts := starts[own], MISSING, "right")
+        reach = np.maximum.accumulate(np.append(latest, ends[own][first:]))
+        latest = reach[-1]
+        yield rows[first:], firsts[first:], reach
+
+
+def time_within(starts: np.ndarray, ends: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """For each window between `edges`, the sum of the intervals' overlaps. No end may precede its start."""
+
+    def elapsed(times: np.ndarray) -> np.ndarray:
+        times = np.sort(times, kind="stable")
+        counts = np.searchsorted(times, edges)
+        # These may overflow, and their differences are exact all the same.
+        return np.asarray(counts * edges - np.append(0, np.cumsum(times))[counts])
+
+    return np.asarray(np.diff(elapsed(starts) - elapsed(ends)))
+
+
+def touched(edges: np.ndarray, earliest: int, latest: int) -> tuple[slice, np.ndarray]:
+    """The windows that a range of time may touch, and their edges."""
+    first, last = (
+        max(0, int(np.searchsorted(edges, earliest)) - 1),
+        int(np.searchsorted(edges, latest, "right")),
+    )
+    return slice(first, last), edges[first : last + 1]
 
 
 def union(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The same time, as sorted intervals that do not overlap."""
     if not len(starts):
         return starts, ends
-    order = np.argsort(starts, kind="stable")
-    starts, reach = starts[order], np.maximum.accumulate(ends[order])
+    if (order := order_of(starts)) is not None:
+        starts, ends = starts[order], ends[order]
+    reach = np.maximum.accumulate(ends)
     breaks = starts[1:] > reach[:-1]
     return starts[np.append(True, breaks)], reach[np.append(breaks, True)]
 
@@ -41,13 +88,16 @@ def covered(starts: np.ndarray, ends: np.ndarray, since: np.ndarray, until: np.n
     """How much of each window from `since` to `until` lies in the intervals, which `union` has made."""
     if not len(starts):
         return np.zeros(since.shape, np.int64)
-    earlier = np.cumsum(ends - starts) - (ends - starts)
+    lengths = ends - starts
+    earlier, found = np.cumsum(lengths) - lengths, np.empty(since.shape, np.result_type(since, until, starts))
 
     def before(times: np.ndarray) -> np.ndarray:
-        row = np.maximum(np.searchsorted(starts, times, "right") - 1, 0)
-        return np.asarray(earlier[row] + np.clip(times - starts[row], 0, ends[row] - starts[row]))
+        row = np.searchsorted(starts[1:], times, "right") if len(starts) > 1 else 0
+        return np.asarray(earlier[row] + np.clip(times - starts[row], 0, lengths[row]))
 
-    return np.asarray(before(until) - before(since))
+    for rows in chunks(len(found)):
+        found[rows] = before(until[rows]) - before(since[rows])
+    return found
 
 
 def length(starts: np.ndarray, ends: np.ndarray) -> int:

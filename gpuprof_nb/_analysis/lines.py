@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import Recording, plain, rows_of, table_of_rows
+from gpuprof_nb._model.tables import Compact, Recording, rows_of, table_of_rows
 
 _Place = tuple[str | None, int | None]
 
@@ -27,22 +27,25 @@ def _totals(rows: pd.DataFrame, **columns: np.ndarray) -> dict[_Place, dict[str,
     return dict(zip(rows_of(rows[["file", "line"]].iloc[firsts]), totals, strict=True))
 
 
-def _spans(rows: pd.DataFrame) -> np.ndarray:
-    return np.asarray(rows["end_ns"].to_numpy() - rows["start_ns"].to_numpy())
+def _sums(rows: Compact, column: str) -> np.ndarray:
+    counts, sums = rows.sums(column)
+    return np.where(counts > 0, sums, MISSING)
+
+
+def _spans(rows: Compact) -> np.ndarray:
+    return np.asarray(rows.sums("end_ns")[1] - rows.sums("start_ns")[1])
 
 
 def by_line(recording: Recording) -> pd.DataFrame:
-    commands, waits, compilations = recording.commands, recording.waits, recording.compilations
-    is_kernel, is_copy = ((commands["kind"] == kind).to_numpy() for kind in ("kernel", "copy"))
+    commands, waits, builds = (compact(recording, name) for name in ("commands", "waits", "compilations"))
+    sites = commands.sites
+    is_kernel, is_copy = ((sites["kind"] == kind).to_numpy() for kind in ("kernel", "copy"))
+    copied = _sums(commands, "bytes") if is_copy.any() else commands.counts
     parts = (
-        _totals(commands, device_ns=plain(commands["duration_ns"]), launches=is_kernel.astype(np.int64)),
-        _totals(
-            commands.loc[is_copy, ["file", "line"]],
-            copies=np.ones(is_copy.sum(), np.int64),
-            bytes=plain(commands["bytes"])[is_copy],
-        ),
-        _totals(waits, waits=np.ones(len(waits), np.int64), wait_ns=_spans(waits)),
-        _totals(compilations, compile_ns=_spans(compilations)),
+        _totals(sites, device_ns=_sums(commands, "duration_ns"), launches=commands.counts * is_kernel),
+        _totals(sites[is_copy], copies=commands.counts[is_copy], bytes=copied[is_copy]),
+        _totals(waits.sites, waits=waits.counts, wait_ns=_spans(waits)),
+        _totals(builds.sites, compile_ns=_spans(builds)),
     )
     figures = ("device_ns", "launches", "copies", "bytes", "waits", "wait_ns", "compile_ns")
     texts = {file: lines_of(source.text) for file, source in recording.sources.items()}

@@ -61,6 +61,9 @@ class RecordedRegions:
             while parents[row] >= 0 and self._ends[parents[row]] < rows["time_ns"][row]:
                 parents[row] = parents[parents[row]]
 
+    def __len__(self) -> int:
+        return len(self._ends)
+
     def enclosing(self, innermost: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The id of each of these regions, or of its first ancestor that was still open at that time."""
         rows = rows_by_id(self._rows["region"], innermost)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuprof_nb._analysis.activity import NOT_YET, Work, activity, peak_levels
+from gpuprof_nb._analysis.activity import Work, activity, peak_levels
 from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._model.records import MISSING
 
@@ -13,20 +13,14 @@ class RunningActivity:
     def __init__(self, interval_ns: int) -> None:
         self._interval_ns = interval_ns
         self._done_until_ns = 0
-        self._ids = np.empty(0, np.int64)
-        self._work = Work(*np.empty((len(Work._fields), 0), np.int64))
+        self._ended = self._in_flight = Work(*np.empty((len(Work._fields), 0), np.int64))
         self._level_times, self._levels = np.empty(0, np.int64), np.empty(0)
         self._has_times = False
 
-    def enqueued(self, ids: np.ndarray, kinds: np.ndarray, times: np.ndarray, sizes: np.ndarray) -> None:
-        new = Work(kinds, times, np.full(len(ids), MISSING), np.full(len(ids), NOT_YET), sizes)
-        self._ids = np.concatenate([self._ids, ids])
-        self._work = Work(*map(np.concatenate, zip(self._work, new, strict=True)))
-
-    def ended(self, ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
-        rows = np.searchsorted(self._ids, ids)
-        self._work.start_ns[rows], self._work.end_ns[rows] = starts, ends
-        self._has_times = self._has_times or bool((starts != MISSING).any())
+    def commands(self, ended: Work, in_flight: Work) -> None:
+        """Those that have ended since the last call, and all that have not."""
+        self._ended, self._in_flight = self._ended.followed_by(ended), in_flight
+        self._has_times = self._has_times or bool((ended.start_ns != MISSING).any())
 
     def buffer_levels(self, times: np.ndarray, levels: np.ndarray) -> None:
         self._level_times = np.concatenate([self._level_times, times])
@@ -37,12 +31,11 @@ class RunningActivity:
         edges = np.arange(self._done_until_ns, until_ns + 1, self._interval_ns)
         if len(edges) < 2 or not self._has_times:
             return edges[:0], {}
-        values = activity(self._work, edges)
+        values = activity(self._ended.followed_by(self._in_flight), edges)
         self._done_until_ns = int(edges[-1])
         if len(self._levels):
             values[BUFFER_BYTES.name] = peak_levels(self._level_times, self._levels, edges)
             current = max(0, int(np.searchsorted(self._level_times, edges[-1], "right")) - 1)
             self._level_times, self._levels = self._level_times[current:], self._levels[current:]
-        still_open = self._work.end_ns > edges[-1]
-        self._ids, self._work = self._ids[still_open], Work(*(column[still_open] for column in self._work))
+        self._ended = self._ended.take(np.maximum(self._ended.end_ns, self._ended.enqueued_ns) >= edges[-1])
         return edges[1:], values

@@ -48,4 +48,10 @@ def spilled_table(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def spilled(recording: Recording) -> Recording:
-    return recording.with_tables(**{name: spilled_table(rows) for name, rows in recording.tables.items()})
+    """A compact table is spilled when it is made."""
+    moved = {
+        name: own
+        for name, rows in recording.tables.frames.items()
+        if (own := spilled_table(rows)) is not rows
+    }
+    return recording.with_tables(**moved)

@@ -25,7 +25,10 @@ _numbers = count(1)
 
 def remember(profile: Profile, origin: str) -> None:
     recording = profile._recording
-    size = (format_duration(recording.duration_ns), format_count(len(recording.commands), "command"))
+    size = (
+        format_duration(recording.duration_ns),
+        format_count(recording.tables.size("commands"), "command"),
+    )
     entries.add(Entry(" · ".join([f"{next(_numbers)}. {origin}", *size]), profile), recording.size_bytes)
     for listener in listeners:
         listener._history_changed()

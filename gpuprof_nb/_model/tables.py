@@ -1,13 +1,15 @@
 """The public tables, and a finished recording of them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.names import place_text
 from gpuprof_nb._model.records import MISSING, Source
@@ -184,18 +186,100 @@ class Sampled(NamedTuple):
     values: np.ndarray
 
 
-class Tables(Mapping[str, pd.DataFrame]):
-    """Every recorded table, by name. One that is not given is empty."""
+def narrow(codes: np.ndarray) -> np.ndarray:
+    """In the smallest signed type that holds them."""
+    return codes.astype(np.min_scalar_type(-1 - int(np.abs(codes).max(initial=0))))
 
-    def __init__(self, **given: pd.DataFrame) -> None:
+
+def renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes from 0 in order of appearance, and the old code of each."""
+    used = pd.unique(codes)
+    new = np.zeros(int(used.max(initial=0)) + 1, np.int64)
+    new[used] = np.arange(len(used))
+    return narrow(new)[codes], used
+
+
+class Compact:
+    """A table that is not in pandas: each row's site, a small table of sites, and other columns on demand.
+
+    All that is shown under a cell reads this form, which needs a sixth of the memory.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        site: np.ndarray,
+        sites: pd.DataFrame,
+        column: Callable[[str], Any],
+        keep: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: rows,
+    ) -> None:
+        self.site = site  # rows of `sites`, which are in order of appearance and all used
+        self.sites = sites
+        self._name, self._column, self._keep = name, column, keep
+        self._sums: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.site)
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        """Whole numbers, with MISSING for NA. They may be shared, or unpacked anew at each call."""
+        return np.asarray(
+            plain(self.sites[column])[self.site] if column in self.sites else self._column(column)
+        )
+
+    def where(self, chosen_sites: "pd.Series[bool]") -> np.ndarray:
+        """For each row, whether its site is one of these."""
+        return np.asarray(chosen_sites.to_numpy(bool)[self.site])
+
+    def take(self, rows: np.ndarray) -> "Compact":
+        site, used = renumbered(self.site[rows])
+        sites = self.sites.iloc[used].reset_index(drop=True)
+        return Compact(self._name, site, sites, lambda column: self._column(column)[rows], self._keep)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Of rows, for each site."""
+        counts = (
+            np.bincount(self.site[rows], None, len(self.sites)) for rows in chunks(len(self), len(self.sites))
+        )
+        return sum(counts, np.zeros(len(self.sites), np.int64))
+
+    def sums(self, column: str) -> np.ndarray:
+        """Two rows, with a value for each site: how many of its values are known, and their sum."""
+        if column not in self._sums:
+            values, found = self[column], np.array([self.counts, 0 * self.counts])
+            for rows in chunks(len(self)):
+                site, own = self.site[rows].astype(np.intp), values[rows]
+                np.subtract.at(found[0], site[unknown := own == MISSING], 1)
+                np.add.at(found[1], site, np.where(unknown, 0, own))
+            self._sums[column] = found
+        return self._sums[column]
+
+    def frame(self) -> pd.DataFrame:
+        columns: dict[str, Any] = {
+            str(field): (own.to_numpy() if own.dtype == object else own.array)[self.site]
+            for field, own in self.sites.items()
+        }
+        for column, dtype in SCHEMAS[self._name].items():
+            if column not in columns:
+                columns[column] = nullable(self._column(column)) if dtype == "Int64" else self._column(column)
+        rows = table(self._name, columns)
+        return self._keep(rows.assign(worker=columns["worker"]) if "worker" in columns else rows)
+
+
+class Tables(Mapping[str, pd.DataFrame]):
+    """Every recorded table, by name. One that is not given is empty. A compact one is made on first use."""
+
+    def __init__(self, **given: pd.DataFrame | Compact) -> None:
         if unknown := given.keys() - RECORDED.keys():
             raise TypeError(f"no table is called {min(unknown)!r}")
-        self._given = given
+        self.frames = {name: rows for name, rows in given.items() if isinstance(rows, pd.DataFrame)}
+        self.compacts = {name: rows for name, rows in given.items() if isinstance(rows, Compact)}
 
     def __getitem__(self, name: str) -> pd.DataFrame:
-        if name not in self._given:
-            self._given[name] = table(name, {})
-        return self._given[name]
+        if name not in self.frames:
+            self.frames[name] = self.compacts[name].frame() if name in self.compacts else table(name, {})
+        return self.frames[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(RECORDED)
@@ -203,8 +287,17 @@ class Tables(Mapping[str, pd.DataFrame]):
     def __len__(self) -> int:
         return len(RECORDED)
 
-    def replaced(self, **given: pd.DataFrame) -> "Tables":
-        return Tables(**self._given | given)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"frames": dict(self), "compacts": {}}
+
+    def size(self, name: str) -> int:
+        return len(self.compacts[name] if name in self.compacts else self[name])
+
+    def replaced(self, **given: pd.DataFrame | Compact) -> "Tables":
+        new = Tables(**given)
+        new.frames |= {name: rows for name, rows in self.frames.copy().items() if name not in given}
+        new.compacts |= {name: rows for name, rows in self.compacts.copy().items() if name not in given}
+        return new
 
 
 @dataclass(frozen=True)
@@ -231,7 +324,7 @@ class Recording:
             raise AttributeError(name)
         return self.tables[name]
 
-    def with_tables(self, **tables: pd.DataFrame) -> "Recording":
+    def with_tables(self, **tables: pd.DataFrame | Compact) -> "Recording":
         return replace(self, tables=self.tables.replaced(**tables))
 
     @property
@@ -251,7 +344,8 @@ class Recording:
 
     @property
     def size_bytes(self) -> int:
-        return sum(column.nbytes for rows in self.tables.values() for _, column in rows.items())
+        """About what it takes once every table has been asked for."""
+        return sum(7 * self.tables.size(name) * len(SCHEMAS[name]) for name in RECORDED)
 
     def series(
         self, names: Collection[str] | None = None, devices: Collection[str] | None = None

@@ -1,7 +1,7 @@
 """The words and colours that all views share."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -33,7 +33,6 @@ REGION_COLOURS = ("#8d86b8", "#6b9e9b", "#b58598", "#9c9868", "#7a96b8")
 REPORTED_COLOUR, HOST_WORK_COLOUR = "#9a72d6", "#5c6b7d"
 WAIT_LOOK, REGIONS_LOOK = ("host wait", GREY), ("other regions", GREY)
 TOP_ROWS, TOP_FINDINGS = 8, 3
-TOP_FIGURES = ("calls", "total_ns", "mean_ns", "share")
 
 
 class TopRow(NamedTuple):
@@ -52,11 +51,39 @@ def duration_text(nanoseconds: float | None) -> str:
     return "NA" if nanoseconds is None else format_duration(nanoseconds)
 
 
-def top_row(look: tuple[str, str], kind: str, calls: int, *figures: float | None) -> TopRow:
-    """`figures` are the total, the mean and the share."""
-    (name, colour), (total, mean, share) = look, figures
-    share_text = "NA" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
-    return TopRow(colour, name, kind, f"{calls:,}", duration_text(total), duration_text(mean), share_text)
+class Totals(NamedTuple):
+    """Of some commands that have one name, kind and device."""
+
+    name: str
+    kind: str
+    device: str
+    calls: int
+    timed: int
+    total_ns: int
+
+
+def top_rows(
+    totals: Iterable[Totals],
+    look_of: Callable[[str], tuple[str, str]],
+    by_device: bool,
+    most: int | None = None,
+) -> list[tuple[str, TopRow]]:
+    """The live table and the final one, in the order of `summary()`. Each row comes with its whole name."""
+    sums: dict[tuple[str, str, str], tuple[int, int, int]] = {}
+    for name, kind, device, calls, timed, total_ns in totals:
+        before = sums.get(key := (name, kind, device if by_device else ""), (0, 0, 0))
+        sums[key] = before[0] + calls, before[1] + timed, before[2] + total_ns
+    all_ns, several = sum(own[2] for own in sums.values()), len({key[2] for key in sums}) > 1
+    rows = []
+    for key in sorted(sums, key=lambda key: (not sums[key][1], -sums[key][2], key))[:most]:
+        (name, kind, device), (calls, timed, total_ns) = key, sums[key]
+        figures = (total_ns, round(total_ns / timed)) if timed else (None, None)
+        share = total_ns / all_ns if timed and all_ns else None
+        share_text = "NA" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+        (text, colour), kind = look_of(name), f"{kind}, {device}" if several else kind
+        total, mean = map(duration_text, figures)
+        rows.append((name, TopRow(colour, text, kind, f"{calls:,}", total, mean, share_text)))
+    return rows
 
 
 def colour_of(position: int) -> str:

@@ -1,5 +1,6 @@
 """Cutting data down to what a screen can show, without hiding a peak or a command."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class Spans(NamedTuple):
     def none(cls) -> "Spans":
         return cls(*np.empty((len(cls._fields), 0), np.int64))
 
-    def take(self, rows: np.ndarray) -> "Spans":
+    def take(self, rows: np.ndarray | slice) -> "Spans":
         return Spans(*(column[rows] for column in self))
 
 
@@ -56,17 +57,16 @@ def make_bars(
     return bars
 
 
-def bars_of(spans: Spans, start_ns: int, end_ns: int, budget: int) -> np.ndarray:
-    """`merge_bars` for a range of time, quick on millions of spans."""
-    if len(spans.start) <= 2 * budget:
-        bars = make_bars(*spans)
-    else:
-        width = 1 << int((end_ns - start_ns) // max(_COLUMNS, budget // 4)).bit_length()
-        narrow = spans.end - spans.start < width
-        bars = make_bars(*spans.take(np.flatnonzero(~narrow)))
-        if len(bars) < len(narrow):
-            totals = _totals(spans.take(narrow) if len(bars) else spans, width)
-            bars = np.concatenate([bars, _stack(totals, width, whole=False)])
+def bars_of(parts: Iterable[Spans], count: int, start_ns: int, end_ns: int, budget: int) -> np.ndarray:
+    """`merge_bars` for a range of time, quick on millions of spans. `count` is that of all the parts."""
+    width = 1 << int((end_ns - start_ns) // max(_COLUMNS, budget // 4)).bit_length()
+    whole, totals = [np.empty(0, BAR)], []
+    for spans in parts:
+        narrow = (spans.end - spans.start < width) & (count > 2 * budget)
+        whole.append(wide := make_bars(*spans.take(np.flatnonzero(~narrow))))
+        if len(wide) < len(narrow):
+            totals.append(_totals(spans.take(narrow) if len(wide) else spans, width))
+    bars = np.concatenate([*whole, _stack(np.concatenate(totals), width, whole=False)] if totals else whole)
     # A canvas cannot place an edge that lies millions of pixels away.
     bars["start"], bars["end"] = np.maximum(bars["start"], start_ns), np.minimum(bars["end"], end_ns)
     return merge_bars(bars, budget)
@@ -78,7 +78,7 @@ def _totals(spans: Spans, width: int) -> np.ndarray:
 
     key = spans.start // width
     for codes in (spans.lane, spans.name):
-        key = key * (np.ptp(codes) + 1) + codes
+        key = key * (int(codes.max()) - int(codes.min()) + 1) + codes
     groups, distinct = pd.factorize(key)
 
     def extreme(pick: np.ufunc, values: np.ndarray) -> np.ndarray:

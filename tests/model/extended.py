@@ -51,7 +51,7 @@ for path in (folder / "run.gpuprof", journal.path):
 sent = dict(decode(encode({}, Cursor().parts(snapshot)))[1])
 assert np.array_equal(sent["probes"]["value"], [0.25, 0.5]) and sent["commands"]["retries"].tolist() == [3]
 
-for name in set(FILES) - {"version2.journal"}:
+for name in FILES:
     earlier = gp.load(DATA / name)
     assert earlier._recording.probes.empty
     assert earlier.commands[["priority", "retries"]].isna().all(axis=None)

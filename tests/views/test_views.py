@@ -104,7 +104,7 @@ def test_the_browser_holds_a_bounded_amount_however_long_the_run():
         assert max(map(len, page.points.values())) <= MOST_POINTS
     assert page.bars["count"].sum() == 20_000
     assert page.points["host.memory"][:, 1].max() == 9
-    assert len(feed._activity["a"]._ids) < 100
+    assert len(feed._activity["a"]._ended.kind) < 100
 
 
 def picture_of(html):

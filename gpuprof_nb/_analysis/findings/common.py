@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of
-from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.tables import Compact, Recording
 
 Place = tuple[str | None, int | None]
 
@@ -39,6 +39,11 @@ def place_of(rows: pd.DataFrame, row: int) -> Place:
 def heaviest_place(rows: pd.DataFrame, weights: np.ndarray) -> Place:
     codes, firsts = codes_of(rows["file"], rows["line"])
     return place_of(rows, firsts[np.bincount(codes, weights).argmax()])
+
+
+def heaviest_call(calls: Compact, weights: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Place:
+    """`heaviest_place` for those rows of a compact table."""
+    return heaviest_place(calls.sites, np.bincount(calls.site[rows], weights, len(calls.sites)))
 
 
 def share(nanoseconds: float, recording: Recording) -> str:

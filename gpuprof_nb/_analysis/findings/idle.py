@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuprof_nb._analysis.cluster.busy import task_rows
-from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, place_of, share
-from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, heaviest_place, place_of, share
+from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.missing import is_of_ranks, missing_from
 from gpuprof_nb._model.names import shorten
@@ -38,8 +38,8 @@ class _Gaps:
     """The stretches in which no device ran anything, each with the command that ended it."""
 
     def __init__(self, recording: Recording) -> None:
-        commands = recording.commands
-        starts, ends = plain(commands["start_ns"]), plain(commands["end_ns"])
+        commands = compact(recording)
+        starts, ends = commands["start_ns"], commands["end_ns"]
         order = np.argsort(starts, kind="stable")
         reach = np.append(0, np.maximum.accumulate(ends[order]))
         until = np.append(starts[order], recording.duration_ns)
@@ -62,9 +62,9 @@ class _Gaps:
 
 def find(recording: Recording) -> Iterator[Finding]:
     yield from _compilation(recording)
-    commands = recording.commands
+    commands = compact(recording)
     # A command without times, or one that is missing, may have filled any gap.
-    if commands.empty or commands["end_ns"].isna().any() or missing_from(recording):
+    if not len(commands) or (commands["end_ns"] == MISSING).any() or missing_from(recording):
         return
     gaps, builds = _Gaps(recording), recording.compilations
     gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
@@ -88,18 +88,18 @@ def _compilation(recording: Recording) -> Iterator[Finding]:
 
 
 def _wait_in_loop(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
-    waits, commands = recording.waits, recording.commands
+    waits, commands = recording.waits, compact(recording)
     if len(waits) < _FEWEST_WAITS or not len(gaps.since):
         return
     starts, ends = plain(waits["start_ns"]), plain(waits["end_ns"])
     # A wait empties the queue, so it returns in a gap, and the next command is enqueued after that.
     gap = np.maximum(np.searchsorted(gaps.since, ends, "right") - 1, 0)
     following = gaps.after[gap]
-    enqueued = plain(commands["enqueued_ns"])[following]
+    enqueued = commands["enqueued_ns"][following]
     stalls = (gaps.since[gap] <= ends) & (ends <= gaps.until[gap]) & (following >= 0) & (enqueued >= ends)
     if len(recording.workers):  # another thread's command, or another task's, did not wait for this one
         began = np.sort(plain(task_rows(recording)["start_ns"]))
-        stalls &= plain(commands["thread"])[following] == plain(waits["thread"])
+        stalls &= commands["thread"][following] == plain(waits["thread"])
         stalls &= np.searchsorted(began, ends) == np.searchsorted(began, enqueued, "right")
     lines, _ = codes_of(waits["file"], waits["line"])
     stalls &= np.bincount(lines, stalls)[lines] >= _FEWEST_WAITS
@@ -122,19 +122,19 @@ def _wait_in_loop(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
 
 
 def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
-    commands = recording.commands
-    durations = plain(commands["duration_ns"])
-    tiny = (commands["kind"] == "kernel").to_numpy() & (durations < _TINY_KERNEL_NS)
+    commands = compact(recording)
+    durations = commands["duration_ns"]
+    tiny = commands.where(commands.sites["kind"] == "kernel") & (durations < _TINY_KERNEL_NS)
     if tiny.sum() < _FEWEST_LAUNCHES:
         return
     mine = (gaps.before >= 0) & (gaps.after >= 0) & tiny[gaps.after] & (gaps.unexplained < _LONG_GAP_NS)
     idle = gaps.take(np.where(mine, gaps.unexplained, 0))
     if idle.sum() > durations[tiny].sum() / 2:
-        commonest = shorten(str(commands["name"][tiny].value_counts().idxmax()))
+        commonest = shorten(str(commands.sites["name"].array[commands.site[tiny]].value_counts().idxmax()))
         yield Finding(
             "launch-bound",
             int(idle.sum()),
-            *heaviest_place(commands[["file", "line"]].iloc[gaps.after[mine]], idle[mine]),
+            *heaviest_call(commands, idle[mine], gaps.after[mine]),
             f"{tiny.sum():,} kernels ran for a median of {format_duration(np.median(durations[tiny]))} each "
             f"(most often {commonest}). The device idled {format_duration(idle.sum())} between them, "
             f"{share(idle.sum(), recording)} of the time.",
@@ -143,8 +143,8 @@ def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
 
 
 def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
-    commands = recording.commands
-    enqueued = np.where(gaps.after >= 0, plain(commands["enqueued_ns"])[gaps.after], MISSING)
+    commands = compact(recording)
+    enqueued = np.where(gaps.after >= 0, commands["enqueued_ns"][gaps.after], MISSING)
     # Once the next command is enqueued, the delay is the runtime's. So is a late return from the last wait.
     late = gaps.unexplained - gaps.watched_from(np.where(enqueued == MISSING, gaps.until, enqueued))
     waits, last = recording.waits, gaps.after < 0
@@ -155,12 +155,15 @@ def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
         return
     rows = np.flatnonzero(idle)
     sides = gaps.before[rows], gaps.after[rows]
-    lines, _ = codes_of(*(commands[column].iloc[side] for side in sides for column in ("file", "line")))
+    lines, _ = codes_of(
+        *(commands.sites[c].iloc[commands.site[side]] for side in sides for c in ("file", "line"))
+    )
     # The gaps between one pair of lines add up. Those at the profile's two ends stand alone.
     pairs = np.select([side < 0 for side in sides], [len(rows), len(rows) + 1], lines)
     worst = rows[np.where(pairs == np.bincount(pairs, idle[rows]).argmax(), idle[rows], 0).argmax()]
     before, after = (
-        None if row < 0 else place_of(commands, row) for row in (gaps.before[worst], gaps.after[worst])
+        None if row < 0 else place_of(commands.sites, commands.site[row])
+        for row in (gaps.before[worst], gaps.after[worst])
     )
     since, until = (None if place is None else recording.place_text(*place) for place in (before, after))
     where = f", most of all from {format_duration(gaps.since[worst])} to {format_duration(gaps.until[worst])}"
@@ -171,7 +174,7 @@ def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
     elif since and until:
         until = f"line {after[1]}" if before[0] == after[0] else until
         where = f", most of all between commands from {since}" + ("" if before == after else f" and {until}")
-    cause = "had nothing to run" if commands["enqueued_ns"].isna().all() else "waited for the host"
+    cause = "had nothing to run" if (commands["enqueued_ns"] == MISSING).all() else "waited for the host"
     yield Finding(
         "idle device",
         total,

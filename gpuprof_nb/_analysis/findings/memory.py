@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_place
-from gpuprof_nb._model.tables import Recording, plain
+from gpuprof_nb._analysis.grouping import compact
+from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration, format_value
 
 _METRICS = ("device.buffer_bytes", "device.memory")
@@ -15,9 +16,9 @@ _LEAST_BYTES = 1_000_000
 
 
 def find(recording: Recording) -> Iterator[Finding]:
-    last_end_ns = plain(recording.commands["end_ns"]).max(initial=0)
+    last_end_ns = compact(recording)["end_ns"].max(initial=0)
     # A device with none of this profile's commands holds other processes' memory.
-    unreported = set(recording.commands["device"].unique())
+    unreported = set(compact(recording).sites["device"])
     for device, metric, _, times, values in recording.series(_METRICS):
         first, last = int((values > 0).argmax()), np.searchsorted(times, last_end_ns, "right")
         if device not in unreported or last - first < 2 * _PARTS:

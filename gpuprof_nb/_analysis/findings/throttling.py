@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_place, least_stake_ns
+from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_call, least_stake_ns
+from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.metrics import CLOCK, THROTTLE_HEAT, THROTTLE_OTHER, THROTTLE_POWER
-from gpuprof_nb._model.tables import Recording, Sampled, plain
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Recording, Sampled
 from gpuprof_nb._model.units import format_value
 
 _LEAST_SHARE, _LEAST_READINGS = 0.2, 3
@@ -23,12 +25,13 @@ _CAUSES = {
 
 def find(recording: Recording) -> Iterator[Finding]:
     clocks = {series.device: series for series in recording.series([CLOCK.name])}
-    commands = recording.commands
+    commands = compact(recording)
     for device, metric, resolution_ns, times, values in recording.series(_CAUSES):
-        own = commands[(commands["device"] == device) & commands["end_ns"].notna()]
-        if own.empty and not commands.empty:
-            continue  # it was not this profile's device
-        starts, ends, slowed = plain(own["start_ns"]), plain(own["end_ns"]), values > 0
+        mine = commands.where(commands.sites["device"] == device) & (commands["end_ns"] != MISSING)
+        if not (slowed := values > 0).any() or (len(commands) and not mine.any()):
+            continue  # or it was not this profile's device
+        own = commands.take(mine)
+        starts, ends = own["start_ns"], own["end_ns"]
         # Readings count as far as the device was at work; with no commands to say so, all count.
         busy_ns = covered(*union(starts, ends), times - resolution_ns, times)
         weights = busy_ns if len(own) else np.ones(len(times))
@@ -48,7 +51,7 @@ def find(recording: Recording) -> Iterator[Finding]:
             stake_ns = share * length(starts, ends) * (1 - mean / peak) if peak else 0
         place: Place = (None, None)
         if len(own):
-            place = heaviest_place(
+            place = heaviest_call(
                 own, covered(*union(times[slowed] - resolution_ns, times[slowed]), starts, ends)
             )
         # A device that was slowed throughout shows no drop, and still deserves a word.

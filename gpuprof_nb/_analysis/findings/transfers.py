@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, share
+from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, share
+from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.missing import has_holes, missing_from
-from gpuprof_nb._model.tables import Recording, plain
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Compact, Recording
 from gpuprof_nb._model.units import format_duration, format_value
 
 _WITH_HOST = re.compile(r"host|HtoD|DtoH|^copy to device", re.IGNORECASE)
@@ -21,15 +22,16 @@ _Intervals = tuple[np.ndarray, np.ndarray]
 def find(recording: Recording) -> Iterator[Finding]:
     if has_holes(missing_from(recording)):  # missing kernels may have outlasted the copies, or hidden them
         return
-    commands = recording.commands
-    names = [name for name in commands["name"].cat.categories if _WITH_HOST.search(name)]
-    is_transfer = (commands["kind"] == "copy") & commands["name"].isin(names) & commands["end_ns"].notna()
-    columns = ["start_ns", "end_ns", "bytes", "file", "line"]
-    for device in commands["device"][is_transfer].unique():
-        mine = commands["device"] == device
-        kernels = commands.loc[mine & (commands["kind"] == "kernel"), columns[:2]]
-        if not kernels["end_ns"].isna().any():
-            yield from _on_one_device(recording, commands.loc[mine & is_transfer, columns], kernels)
+    commands = compact(recording)
+    sites, starts, ends = commands.sites, commands["start_ns"], commands["end_ns"]
+    names = [name for name in sites["name"].cat.categories if _WITH_HOST.search(name)]
+    is_transfer = (sites["kind"] == "copy") & sites["name"].isin(names)
+    for device in sites["device"][is_transfer].unique():
+        mine, timed = sites["device"] == device, ends != MISSING
+        kernels = commands.where(mine & (sites["kind"] == "kernel"))
+        copies = np.flatnonzero(commands.where(mine & is_transfer) & timed)
+        if len(copies) and not (kernels & ~timed).any():
+            yield from _on_one_device(recording, commands.take(copies), union(starts[kernels], ends[kernels]))
 
 
 def _turns(copying: _Intervals, computing: _Intervals) -> tuple[int, int]:
@@ -42,16 +44,15 @@ def _turns(copying: _Intervals, computing: _Intervals) -> tuple[int, int]:
     return len(gaps), int(np.minimum(np.bincount(turn, alone[inner], len(gaps)), kernels_before).sum())
 
 
-def _on_one_device(recording: Recording, copies: pd.DataFrame, kernels: pd.DataFrame) -> Iterator[Finding]:
-    starts, ends = plain(copies["start_ns"]), plain(copies["end_ns"])
-    computing = union(plain(kernels["start_ns"]), plain(kernels["end_ns"]))
-    copy_ns, kernel_ns = length(starts, ends), length(*computing)
+def _on_one_device(recording: Recording, copies: Compact, computing: _Intervals) -> Iterator[Finding]:
+    starts, ends = copies["start_ns"], copies["end_ns"]
+    copy_ns, kernel_ns = length(starts, ends), int(computing[1].sum() - computing[0].sum())
     overlap_ns = int(covered(*computing, *union(starts, ends)).sum())
-    place = heaviest_place(copies, ends - starts - covered(*computing, starts, ends))
+    place = heaviest_call(copies, ends - starts - covered(*computing, starts, ends))
     if copy_ns > kernel_ns:
         moved = ""
-        if not copies["bytes"].isna().any():
-            size = int(copies["bytes"].sum())
+        if ((sizes := copies["bytes"]) != MISSING).all():
+            size = int(sizes.sum())
             moved = f" They moved {format_value(size, 'B')} at {format_value(1e9 * size / copy_ns, 'B/s')}."
         yield Finding(
             "transfer-bound",

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.replay import caveats
 from gpuprof_nb._analysis.replay.goals import LATENCY, Goal, Goals
 from gpuprof_nb._analysis.replay.graph import Graph, Outcome
 from gpuprof_nb._analysis.replay.sweep import Sweep
 from gpuprof_nb._analysis.replay.targets import LINE, REGION, Target, Targets
+from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
 SPEEDUPS = tuple(tenths / 10 for tenths in range(1, 11))
@@ -51,7 +53,9 @@ def read_speedups(speedups: float | Iterable[float] | None) -> list[float]:
 
 def has_work(recording: Recording) -> bool:
     return bool(
-        recording.commands["end_ns"].notna().any() or len(recording.regions) or len(recording.compilations)
+        (compact(recording)["end_ns"] != MISSING).any()
+        or len(recording.regions)
+        or len(recording.compilations)
     )
 
 

@@ -95,6 +95,7 @@ class Journalled:
             run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={}, **known)
             self._check_span(snapshot, run)
             recording = with_sources(assemble_any(snapshot, run), run, self._sources.__getitem__)
+            recording = recording.with_tables(**recording.tables)  # so that bad rows are refused now
             file.check_fields(recording)
             return replace(recording, notes=[*self._notes(recording, snapshot), *recording.notes])
         except _NONSENSE as error:

@@ -8,10 +8,9 @@ import numpy as np
 from gpuprof_nb._analysis.cluster.assemble import summed_levels, take
 from gpuprof_nb._analysis.cluster.busy import BusyIntervals
 from gpuprof_nb._analysis.cluster.sums import CounterSums
-from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.progress_series import Passes, ProgressSeries
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
-from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.records import Site
 from gpuprof_nb._model.workers import HOST, ID_BITS, STRIDE
 from gpuprof_nb._store.batch import Columns
 from gpuprof_nb._store.cluster import ClusterSnapshot
@@ -41,7 +40,6 @@ class ClusterFeed(Feed):
 
     def __init__(self, metrics: list[Metric], interval_ns: int) -> None:
         super().__init__(metrics, interval_ns)
-        self._untimed["serial"] = np.empty(0, np.int64)
         self._worker_lanes, self._used_lanes = WorkerLanes(), set[int]()
         self._passes = ProgressSeries([], interval_ns)
         self._sums = CounterSums(interval_ns)
@@ -95,7 +93,11 @@ class ClusterFeed(Feed):
         self._number += 1
         followed = _WHOLE_RUN_NS if self._are_many else feed.FOLLOWED_NS
         content |= {"number": self._number, "replace": is_whole, "followed": followed}
-        return content | {"top": self._top(), "notes": snapshot.notes, "unfinished": unfinished}, buffers
+        return content | {
+            "top": self._top(by_device=False),
+            "notes": snapshot.notes,
+            "unfinished": unfinished,
+        }, buffers
 
     def _leave_lanes(self) -> None:
         self._are_many = self.replace_next = True
@@ -117,35 +119,15 @@ class ClusterFeed(Feed):
         return super()._look_of(name)
 
     def _commands(self, snapshot: Snapshot, new: dict[str, Columns]) -> np.ndarray:
-        commands, timings = new["commands"], new["timings"]
-        count = len(commands["id"])
-        if count:
-            commands = commands | {"serial": self._command_count + np.arange(count)}
-            self._command_count += count
-            self._untimed = {f: np.append(held, commands[f]) for f, held in self._untimed.items()}
-            self._learn_sites(snapshot.sites, commands["site"])
-            sites = self._sites.take(commands["site"])
-            columns = (commands["serial"], sites["kind"], commands["enqueued_ns"], commands["bytes"])
-            for code, device in enumerate(() if self._are_many else self._devices.values):
-                self._activity[device].enqueued(*(column[sites["device"] == code] for column in columns))
-        rows = rows_by_id(self._untimed["id"], timings["id"])
-        ended, timings = take(self._untimed, rows[rows >= 0]), take(timings, rows >= 0)
-        self._untimed = {field: np.delete(column, rows[rows >= 0]) for field, column in self._untimed.items()}
-        sites, start, end = self._sites.take(ended["site"]), timings["start_ns"], timings["end_ns"]
-        for code, device in enumerate(() if self._are_many else self._devices.values):
-            self._activity[device].ended(*(c[sites["device"] == code] for c in (ended["serial"], start, end)))
-        timed, workers = start != MISSING, ended["id"] >> ID_BITS
-        self._add_to_totals(sites["name"][timed], sites["kind"][timed], (end - start)[timed])
-        self._heats[OF_COMMANDS].add(BusyIntervals(workers, start, end).take(timed))
-        if (timed & (workers > 0)).any():
+        ended = self._ended(snapshot, new, follows_activity=not self._are_many)
+        workers, lanes = ended["id"] >> ID_BITS, ended["lane"]
+        self._heats[OF_COMMANDS].add(BusyIntervals(workers, ended["start_ns"], ended["end_ns"]))
+        if (workers > 0).any():
             self._heat_shown = OF_COMMANDS
-        lanes = sites["lane"].copy()
-        for worker in np.unique(
-            workers[lanes == 0]
-        ).tolist():  # a site with no queue does not tell its worker
-            lanes[(sites["lane"] == 0) & (workers == worker)] = self._worker_lanes.of_queue(worker, None)
-        fields = (lanes, sites["name"], ended["site"], start, end, ended["bytes"])
-        return make_bars(*(column[timed & self._is_drawn(workers)] for column in fields))
+        queueless = lanes == 0  # such a site does not tell its worker
+        for worker in np.unique(workers[queueless]).tolist():
+            lanes[queueless & (workers == worker)] = self._worker_lanes.of_queue(worker, None)
+        return feed.command_bars(take(ended, self._is_drawn(workers)))
 
     def _host_bars(self, new: dict[str, Columns]) -> np.ndarray:
         self._passes.match(new["arrivals"], new["departures"])

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from gpuprof_nb._analysis.activity import known_until
+from gpuprof_nb._analysis.activity import NOT_YET, Work, known_until
 from gpuprof_nb._analysis.lookup import split_by_series
 from gpuprof_nb._analysis.running import RunningActivity
+from gpuprof_nb._analysis.timings import times_of
 from gpuprof_nb._capture.sources import label_of
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import KINDS, MISSING, Site
-from gpuprof_nb._store.batch import Codes, Columns
+from gpuprof_nb._model.schema import LAYOUT
+from gpuprof_nb._store.batch import Codes, Columns, take
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import Frozen
 from gpuprof_nb._views import labels
@@ -40,7 +42,7 @@ _FLOOD_SAMPLES, _FLOOD_COLUMN_NS = 10_000, 10_000_000
 _REPLACE_EVERY = 20
 # A record reaches the ring a little after the time that it carries.
 _LATE_NS = 20_000_000
-_SITE = np.dtype([(field, np.int64) for field in ("lane", "name", "kind", "device")])
+_SITE = np.dtype([(field, np.int64) for field in ("lane", "name", "kind", "device", "key")])
 _HIDDEN = -1  # the device of a site that is not shown
 _NO_POINTS = np.empty((0, 2))
 
@@ -48,6 +50,10 @@ _NO_POINTS = np.empty((0, 2))
 def _site_text(site: Site) -> str:
     place = place_text(site.file and label_of(site.file), site.line)
     return labels.site_text(place, site.global_size, site.local_size)
+
+
+def command_bars(rows: Columns) -> np.ndarray:
+    return make_bars(*(rows[field] for field in ("lane", "name", "site", "start_ns", "end_ns", "bytes")))
 
 
 def _points_by_series(samples: Columns, keys: list[tuple[str, str]]) -> dict[tuple[str, str], np.ndarray]:
@@ -79,9 +85,12 @@ class Feed:
         self._names: Codes[str] = Codes()
         self._devices: Codes[str] = Codes()
         self._sites = np.empty(0, _SITE)
-        self._untimed = {field: np.empty(0, np.int64) for field in ("id", "site", "bytes")}
+        self._in_flight_rows: Columns = {
+            field: np.empty(0, dtype) for field, dtype in LAYOUT["commands"].items()
+        }
         self._activity: defaultdict[str, RunningActivity] = defaultdict(lambda: RunningActivity(interval_ns))
-        self._totals: dict[tuple[int, int], list[float]] = {}  # by name and kind: calls, nanoseconds
+        self._keys: Codes[tuple[str, str, str]] = Codes()  # name, kind and device
+        self._totals = np.zeros((3, 0), np.int64)  # for each key: calls, those with times, and their time
         self._bars = np.empty(0, BAR)
         self._points: dict[tuple[str, str], np.ndarray] = {}
         self._reported = LivePoints(interval_ns)
@@ -157,38 +166,44 @@ class Feed:
         for code in dict.fromkeys(codes[self._sites["lane"][codes] < 0].tolist()):
             site: Any = sites[code]
             if not self._shows(site.device):
-                self._sites[code] = (0, 0, 0, _HIDDEN)
+                self._sites[code] = (0, 0, 0, _HIDDEN, 0)
                 continue
             lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
-            self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device))
+            key = self._keys.code((site.name, site.kind, site.device))
+            self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device), key)
+
+    def _ended(self, snapshot: Snapshot, new: dict[str, Columns], follows_activity: bool = True) -> Columns:
+        """Takes in new commands and timings. Returns the shown commands that got times, with their sites."""
+        commands = new["commands"]
+        self._learn_sites(snapshot.sites, commands["site"])
+        commands = take(commands, self._sites["device"][commands["site"]] != _HIDDEN)
+        self._command_count += len(commands["id"])
+        rows = {field: np.append(held, commands[field]) for field, held in self._in_flight_rows.items()}
+        starts, ends, in_flight = times_of(rows["id"], [new["timings"]])
+        self._in_flight_rows = take(rows, in_flight)
+        sites = self._sites.take(rows["site"])
+        work = Work(
+            sites["kind"], rows["enqueued_ns"], starts, np.where(in_flight, NOT_YET, ends), rows["bytes"]
+        )
+        for code, device in enumerate(self._devices.values if follows_activity else ()):
+            mine = sites["device"] == code
+            self._activity[device].commands(work.take(mine & ~in_flight), work.take(mine & in_flight))
+        rows |= {
+            "start_ns": starts,
+            "end_ns": ends,
+            **{field: sites[field] for field in ("lane", "name", "key")},
+        }
+        ended = take(rows, starts != MISSING)
+        self._totals = np.pad(self._totals, [(0, 0), (0, len(self._keys.values) - self._totals.shape[1])])
+        np.add.at(self._totals[0], self._sites["key"][commands["site"]], 1)
+        np.add.at(self._totals[1], ended["key"], 1)
+        np.add.at(self._totals[2], ended["key"], ended["end_ns"] - ended["start_ns"])
+        return ended
 
     def _new_bars(self, snapshot: Snapshot, new: dict[str, Columns]) -> np.ndarray:
-        commands, timings, waits = new["commands"], new["timings"], new["waits"]
-        bars = [np.empty(0, BAR)]
-        if len(commands["id"]):
-            self._untimed = {f: np.concatenate([held, commands[f]]) for f, held in self._untimed.items()}
-            self._learn_sites(snapshot.sites, commands["site"])
-            sites = self._sites.take(commands["site"])
-            self._command_count += int((sites["device"] != _HIDDEN).sum())
-            columns = (commands["id"], sites["kind"], commands["enqueued_ns"], commands["bytes"])
-            for code, device in enumerate(self._devices.values):
-                self._activity[device].enqueued(*(column[sites["device"] == code] for column in columns))
-        if len(timings["id"]):
-            every = self._untimed
-            rows = np.searchsorted(every["id"], timings["id"])
-            left = np.ones(len(every["id"]), bool)
-            left[rows] = False
-            self._untimed = {field: column[left] for field, column in every.items()}
-            site, start, end = every["site"][rows], timings["start_ns"], timings["end_ns"]
-            sites = self._sites.take(site)
-            for code, device in enumerate(self._devices.values):
-                self._activity[device].ended(
-                    *(c[sites["device"] == code] for c in (timings["id"], start, end))
-                )
-            timed = (start != MISSING) & (sites["device"] != _HIDDEN)
-            fields = (sites["lane"], sites["name"], site, start, end, every["bytes"][rows])
-            bars.append(make_bars(*(column[timed] for column in fields)))
-            self._add_to_totals(sites["name"][timed], sites["kind"][timed], bars[-1]["busy"])
+        bars, waits = [np.empty(0, BAR)], new["waits"]
+        if len(new["commands"]["id"]) or len(new["timings"]["id"]):
+            bars.append(command_bars(self._ended(snapshot, new)))
         if len(waits["id"]):
             none = np.full(len(waits["id"]), WAITS)
             bars.append(make_bars(none, none, waits["site"], waits["start_ns"], waits["end_ns"], none))
@@ -228,28 +243,13 @@ class Feed:
             self._points[key] = held
         return compacted
 
-    def _add_to_totals(self, names: np.ndarray, kinds: np.ndarray, durations: np.ndarray) -> None:
-        keys = names * len(KINDS) + kinds
-        calls, nanoseconds = np.bincount(keys), np.bincount(keys, durations)
-        for key in np.flatnonzero(calls).tolist():
-            totals = self._totals.setdefault(divmod(key, len(KINDS)), [0, 0.0])
-            totals[0] += calls[key]
-            totals[1] += nanoseconds[key]
-
-    def _top(self) -> list[labels.TopRow]:
-        all_ns = sum(total for _, total in self._totals.values())
-        largest = sorted(self._totals.items(), key=lambda item: -item[1][1])[: labels.TOP_ROWS]
-        return [
-            labels.top_row(
-                self._look_of(name),
-                KINDS[kind],
-                int(calls),
-                total,
-                total / calls,
-                total / all_ns if all_ns else None,
-            )
-            for (name, kind), (calls, total) in largest
-        ]
+    def _top(self, by_device: bool = True) -> list[labels.TopRow]:
+        figures = zip(self._keys.values, self._totals.T.tolist(), strict=True)
+        totals = (labels.Totals(*key, *own) for key, own in figures)
+        rows = labels.top_rows(
+            totals, lambda name: self._look_of(self._names.code(name)), by_device, labels.TOP_ROWS
+        )
+        return [row for _, row in rows]
 
     def _in_flight(self, site: Site, since_ns: int) -> dict[str, Any]:
         lane = name = WAITS

@@ -18,23 +18,19 @@ class CriticalTimeline(Timeline):
     def __init__(self, prediction: Prediction, recorded: Timeline) -> None:
         super().__init__(prediction.recording, like=recorded)
         self.lanes.insert(0, (_PATH, "critical path"))
-        spans = self._spans
-        critical = prediction.critical_commands[prediction.recording.commands["start_ns"].notna()]
-        path = spans.take(np.flatnonzero(critical))  # the commands' spans come first
+        spans, critical = self._parts[0], prediction.critical_commands
+        path = spans.take(np.flatnonzero(critical))
 
         faint = np.full(len(self.names), self._add_faint(OTHERS))
         faint[list(self._major)] = [self._add_faint(name) for name in self._major]
-        others = np.flatnonzero(~critical)
-        spans.name[others] = faint[spans.name[others]]
+        self._parts[0] = spans._replace(name=np.where(critical, spans.name, faint[spans.name]))
 
         starts, ends = union(*prediction.critical_host)
         host = self._add_look(("host work", labels.HOST_WORK_COLOUR))
-        parts = (
-            spans,
+        self._parts += [
             path._replace(lane=np.full(len(path.lane), _PATH)),
-            np.broadcast_arrays(_PATH, host, -1, starts, ends, -1),
-        )
-        self._spans = Spans(*map(np.concatenate, zip(*parts, strict=True)))
+            Spans(*np.broadcast_arrays(_PATH, host, -1, starts, ends, -1)),
+        ]
 
     def _add_faint(self, name: int) -> int:
         text, colour = self.look_of(name)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpuprof_nb._analysis.findings import findings
+from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import length
 from gpuprof_nb._analysis.selection import between, on_device
-from gpuprof_nb._analysis.summaries import summary
 from gpuprof_nb._model.metrics import PROGRESS, USER
 from gpuprof_nb._model.missing import counts_losses, missing_from
-from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._model.tables import Recording, rows_of
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
@@ -46,7 +46,7 @@ class Explorer:
     @cached_property
     def headline(self) -> str:
         recording, names = self.recording, self.recording.workers["worker"].tolist()
-        facts = recording.duration_ns, len(recording.commands), recording.dropped, names
+        facts = recording.duration_ns, recording.tables.size("commands"), recording.dropped, names
         return labels.headline(*facts, missing_from(recording), counts_losses(recording))
 
     @cached_property
@@ -127,10 +127,10 @@ class Explorer:
         part = between(self.recording, start_ns, end_ns) if question.get("range") else self.recording
         if question["ask"] == "kernel":
             return tables.kernel_details(part, self.timeline.names[question["picked"]]), []
-        spans = (np.clip(plain(part.commands[edge]), start_ns, end_ns) for edge in ("start_ns", "end_ns"))
+        spans = (np.clip(compact(part)[edge], start_ns, end_ns) for edge in ("start_ns", "end_ns"))
         scope = (
             f"{format_duration(end_ns - start_ns)} from {format_duration(start_ns)}: "
-            f"{format_count(len(part.commands), 'command')}, "
+            f"{format_count(len(compact(part)), 'command')}, "
             f"busy {length(*spans) / max(1, end_ns - start_ns):.0%}"
         )
         return self._tables(
@@ -138,15 +138,15 @@ class Explorer:
         ), []
 
     def _top(self, recording: Recording) -> list[tuple[int, labels.TopRow]]:
-        commands = recording.commands
-        # A cluster's rows add its devices up, as they do in the live view.
-        table = summary(commands.assign(device=commands["kind"]) if len(recording.workers) else commands)
-        several = table["device"].nunique() > 1 and recording.workers.empty
-        rows = []
-        for name, kind, device, *figures in rows_of(table[["name", "kind", "device", *labels.TOP_FIGURES]]):
-            look = self.timeline.look_of(code := self._codes[name])
-            rows.append((code, labels.top_row(look, f"{kind}, {device}" if several else kind, *figures)))
-        return rows
+        commands, keys = compact(recording), ["name", "kind", "device"]
+        figures = zip(commands.counts.tolist(), *commands.sums("duration_ns").tolist(), strict=True)
+        sites = zip(rows_of(commands.sites[keys]), figures, strict=True)
+        totals = (labels.Totals(*key, *own) for key, own in sites if None not in key)
+        # A cluster's rows add its devices up.
+        rows = labels.top_rows(
+            totals, lambda name: self.timeline.look_of(self._codes[name]), recording.workers.empty
+        )
+        return [(self._codes[name], row) for name, row in rows]
 
     @staticmethod
     def _tables(

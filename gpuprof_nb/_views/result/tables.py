@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis import kernel
 from gpuprof_nb._analysis.cluster.busy import by_worker
+from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.lines import by_line, lines_of
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._model.names import place_text, shorten
@@ -141,7 +142,8 @@ def _counter_row(counter: kernel.CounterMean, is_shared: bool) -> tuple[str, str
 
 
 def kernel_details(recording: Recording, name: str) -> dict[str, Any]:
-    launches = recording.commands[recording.commands["name"] == name]
+    commands = compact(recording)
+    launches = commands.take(commands.where(commands.sites["name"] == name)).frame()
     durations = plain(launches["duration_ns"])
     durations = durations[durations != MISSING]
     figures, bins = [format_count(len(launches), "call")], []

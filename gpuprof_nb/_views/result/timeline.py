@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.cluster.labelling import positions
-from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.progress_series import DEEPEST
 from gpuprof_nb._analysis.regions import parent_rows
+from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.names import short_names
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._model.tables import Compact, Recording, narrow, plain, rows_of
 from gpuprof_nb._store.batch import Codes
 from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
@@ -50,15 +51,17 @@ def _depths(regions: pd.DataFrame) -> np.ndarray:
     return depths
 
 
-def _queue_lanes(commands: pd.DataFrame) -> tuple[np.ndarray, list[tuple[int, str]]]:
+def _queue_lanes(commands: Compact) -> tuple[np.ndarray, list[tuple[int, str]]]:
     """Each command's lane, and the lanes' labels. The busiest queues have lanes of their own."""
-    codes, firsts = codes_of(commands["device"], commands["queue"])
-    queues = rows_of(commands[["device", "queue"]].iloc[firsts])
-    busy = np.bincount(codes, np.maximum(plain(commands["duration_ns"]), 0), len(queues))
+    codes, firsts = codes_of(commands.sites["device"], commands.sites["queue"])
+    queues = rows_of(commands.sites[["device", "queue"]].iloc[firsts])
+    busy = np.bincount(codes, commands.sums("duration_ns")[1], len(queues))
     for code in np.argsort(-busy, kind="stable")[MOST_LANES:]:
         queues[code] = (queues[code][0], REST)
     lanes: Codes[tuple[object, ...]] = Codes()
-    return np.array([*map(lanes.code, queues)], np.int64)[codes], lane_labels(lanes.values)
+    return narrow(np.array([*map(lanes.code, queues)], np.int64))[codes][commands.site], lane_labels(
+        lanes.values
+    )
 
 
 class Timeline:
@@ -67,36 +70,38 @@ class Timeline:
         self._recording = recording
         self._places: list[tuple[pd.DataFrame, int]] = []  # by site: a table and its row
         self._site_texts: dict[int, str] = {}
-        commands = recording.commands
-        lane, self.lanes = _queue_lanes(commands if like is None else like._recording.commands)
+        commands = compact(recording)
+        lane, self.lanes = _queue_lanes(commands if like is None else compact(like._recording))
         self._groups: Groups | None = None if like is None else like._groups
         if like is None and len(recording.workers):
             self._groups = Groups(recording)
         if self._groups is not None:
             lane = self._groups.of_commands
-        name, name_rows = codes_of(commands["name"])
-        self.names: list[str] = commands["name"].iloc[name_rows].tolist()
-        start, end, size = (plain(commands[column]) for column in ("start_ns", "end_ns", "bytes"))
-        timed = start != MISSING
-        totals = np.bincount(name[timed], (end - start)[timed], len(self.names))
+        name, name_rows = codes_of(commands.sites["name"])
+        self.names: list[str] = commands.sites["name"].iloc[name_rows].tolist()
+        totals = np.bincount(name, commands.sums("duration_ns")[1], len(self.names))
         self._major: dict[int, str] = self._colour_the_largest(totals) if like is None else like._major
         self._kept = list(self._major)  # names that stay apart in merged bars
         self._looks: dict[int, Look] = _FIXED_LOOKS | {
             code: (text, self._major.get(code, labels.MINOR_COLOUR))
             for code, text in enumerate(short_names(self.names).values())
         }
-        parts = [
-            Spans(lane, name, self._sites(commands), start, end, size).take(timed),
-            self._host_spans(recording.waits, WAITS),
-            self._host_spans(recording.compilations, BUILDS),
+        (size,) = off_heap([commands["bytes"]])
+        times = commands["start_ns"], commands["end_ns"]
+        # Every command has a row in the first, and one without times is in no range.
+        self._parts = [
+            Spans(lane, narrow(name)[commands.site], self._sites(commands), *times, size),
+            self._host_spans("waits", WAITS),
+            self._host_spans("compilations", BUILDS),
             self._region_spans(recording.regions),
         ]
-        if len(recording.compilations):
+        if recording.tables.size("compilations"):
             self.lanes.append((BUILDS, "compiling"))
-        self._spans = Spans(*off_heap([*map(np.concatenate, zip(*parts, strict=True))]))
         self.workers: dict[int, str] = {}  # by lane
         if self._groups is not None:
-            self.lanes, self.workers = self._groups.labels(self._spans.lane)
+            self.lanes, self.workers = self._groups.labels(
+                np.concatenate([part.lane[part.start != MISSING] for part in self._parts])
+            )
 
     @property
     def heat(self) -> RecordedHeat | None:
@@ -108,24 +113,26 @@ class Timeline:
         return None if self._groups is None else self._groups.devices
 
     def __len__(self) -> int:
-        return len(self._spans.start)
+        return sum(int(np.count_nonzero(part.start != MISSING)) for part in self._parts)
 
     def bars(self, start_ns: int, end_ns: int, budget: int, picked: int | None = None) -> np.ndarray:
         """Where they must be merged, the lesser names become one, but for the picked one."""
-        spans = self._spans
-        inside = (spans.start <= end_ns) & (spans.end >= start_ns)
-        if self._groups is not None:
+        pieces = [part.take(rows) for part in self._parts for rows in chunks(len(part.start))]
+        insides = [(spans.start <= end_ns) & (spans.end >= start_ns) for spans in pieces]
+        for spans, inside in zip(pieces, insides, strict=True) if self._groups is not None else ():
             inside &= spans.lane != HIDDEN
-        if not inside.all():
-            spans = spans.take(np.flatnonzero(inside))
-        if len(spans.start) > budget:
-            # Negative names count from the end.
-            folded = np.append(np.full(len(self._looks), REGIONS), sorted(_FIXED_LOOKS))
-            folded[: len(self.names)] = OTHERS
-            kept = [*self._kept, *([] if picked is None else [picked])]
-            folded[kept] = kept
-            spans = spans._replace(name=folded[spans.name])
-        return bars_of(spans, start_ns, end_ns, budget)
+        count = sum(map(np.count_nonzero, insides))
+        # Negative names count from the end.
+        folded = np.append(np.full(len(self._looks), REGIONS), sorted(_FIXED_LOOKS))
+        folded[: len(self.names)] = OTHERS
+        kept = [*self._kept, *([] if picked is None else [picked])]
+        folded[kept] = kept
+
+        def shown(spans: Spans, inside: np.ndarray) -> Spans:
+            spans = spans if inside.all() else spans.take(np.flatnonzero(inside))
+            return spans._replace(name=folded[spans.name]) if count > budget else spans
+
+        return bars_of(map(shown, pieces, insides), int(count), start_ns, end_ns, budget)
 
     def look_of(self, name: int) -> Look:
         return self._looks[name]
@@ -151,21 +158,19 @@ class Timeline:
             for rank, code in enumerate(codes)
         }
 
-    def _sites(self, rows: pd.DataFrame) -> np.ndarray:
-        codes, firsts = codes_of(*(rows[column] for column in _PLACE if column in rows))
-        self._places += [(rows, row) for row in firsts.tolist()]
-        return np.asarray(codes + len(self._places) - len(firsts))
+    def _sites(self, rows: Compact) -> np.ndarray:
+        codes, firsts = codes_of(*(rows.sites[column] for column in _PLACE if column in rows.sites))
+        self._places += [(rows.sites, row) for row in firsts.tolist()]
+        return np.asarray(narrow(codes + len(self._places) - len(firsts))[rows.site])
 
     def _grouped(self, rows: pd.DataFrame, lanes: np.ndarray) -> np.ndarray:
         return lanes if self._groups is None else self._groups.of_host(rows, lanes)
 
-    def _host_spans(self, rows: pd.DataFrame, code: int) -> Spans:
-        if rows.empty:
-            return Spans.none()
-        same, starts, ends = np.full(len(rows), code), plain(rows["start_ns"]), plain(rows["end_ns"])
-        return Spans(
-            self._grouped(rows, same), same, self._sites(rows), starts, ends, np.full(len(rows), MISSING)
-        )
+    def _host_spans(self, table: str, code: int) -> Spans:
+        rows = compact(self._recording, table)
+        lanes = narrow(self._grouped(rows.sites, np.full(len(rows.sites), code)))[rows.site]
+        name, size = (np.broadcast_to(value, len(rows)) for value in (code, MISSING))
+        return Spans(lanes, name, self._sites(rows), rows["start_ns"], rows["end_ns"], size)
 
     def _known_until(self, rows: pd.DataFrame) -> np.ndarray:
         """The end of the profile, or of what is known of each row's worker."""

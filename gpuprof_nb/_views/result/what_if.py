@@ -45,7 +45,7 @@ def _verdict(goal: Goal, gain: float) -> str:
 class WhatIf:
     def __init__(self, recording: Recording, timeline: Timeline) -> None:
         self._recording, self._timeline = recording, timeline
-        self.rows = sum(map(len, (recording.commands, recording.waits, recording.regions, recording.marks)))
+        self.rows = sum(map(recording.tables.size, ("commands", "waits", "regions", "marks")))
         # The recorded timeline and the predicted one, which a zoom asks for again.
         self._latest: dict[bool, tuple[tuple[int, float], CriticalTimeline, Outcome]] = {}
 

@@ -63,10 +63,9 @@ def warm_process() -> SamplerProcess:
 
 
 def start_early(sources: list[str]) -> None:
-    """A first one starts up while this process imports the rest. The session reports any failure."""
+    """Start the first one without waiting for it. If that fails, the session tries again and says why."""
     if _warm is None:
-        with suppress(Exception):
-            warm_process().request(do="wake", sources=sources)
+        warm_process().request(do="wake", sources=sources)
 
 
 @atexit.register

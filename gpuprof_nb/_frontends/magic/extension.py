@@ -11,6 +11,7 @@ import sys
 import threading
 import tokenize
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import takewhile
 from types import FrameType
@@ -25,6 +26,7 @@ from gpuprof_nb._frontends.magic.flags import Flags, find_client, help_text, par
 from gpuprof_nb._sampler.process import start_early
 from gpuprof_nb._session.choosing import choose, polled_backends
 from gpuprof_nb._session.registry import counter_sources
+from gpuprof_nb._views.live.bundle import bundle
 
 _MAGIC_CALL = "get_ipython().run_cell_magic('gpuprof', "
 _ATTRIBUTE = "_gpuprof"
@@ -55,10 +57,14 @@ class _Profiling:
     """A session and its output."""
 
     def __init__(self, shell: InteractiveShell, flags: Flags, local_ns: dict[str, Any] | None = None) -> None:
-        if polled_backends(*choose(flags.metrics, flags.backends)):
-            start_early(counter_sources())
-        from gpuprof_nb._api.session import Session
-        from gpuprof_nb._views.live.output import Output
+        # The first time, these two mostly wait or compress, so they fit beside the imports.
+        with ThreadPoolExecutor(1, "gpuprof-start") as thread:
+            if polled_backends(*choose(flags.metrics, flags.backends)):
+                thread.submit(start_early, counter_sources())
+            if not (flags.quiet or flags.no_live):
+                thread.submit(bundle)
+            from gpuprof_nb._api.session import Session
+            from gpuprof_nb._views.live.output import Output
 
         self._shell = shell
         self._name = flags.output

@@ -24,7 +24,7 @@ from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._processes.dask.client import check_client
 from gpuprof_nb._session.choosing import choose, offered_rows
 from gpuprof_nb._session.registry import BACKENDS
-from gpuprof_nb._session.running import INTERRUPTED_TIMEOUT_S, Running
+from gpuprof_nb._session.running import INTERRUPTED_TIMEOUT_S, Running, own_time
 from gpuprof_nb._store.spill import memory_budget
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Session:
         """A front end does its own start-up in `set_up`, which comes before the clock starts."""
         running = None
         try:
-            with Held(), self._lock:
+            with Held(), own_time(), self._lock:
                 if self._running is None:
                     self._journal, self._file_notes = None, []
                     if self._save_path is not None:
@@ -177,7 +177,7 @@ class Session:
         if running is not None and running.pid != os.getpid():
             self._running = None  # a forked child leaves the `with` block; the session is its parent's
             self._final = _profile_of(running)
-        with Held(), self._lock:
+        with Held(), own_time(), self._lock:
             if (running := self._running) is not None:
                 try:
                     running.drain(INTERRUPTED_TIMEOUT_S if interrupted else IN_FLIGHT_TIMEOUT_S)

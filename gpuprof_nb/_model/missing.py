@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpuprof_nb._model.tables import Recording
 
 PARTIAL = "partial"  # a key of stats
+OWN_SPANS = "own_spans_ns"  # another: when the profiler started or stopped a session within this one
 DROPPED = "records were dropped"
 # A journal's. Unlike all other phrases, it leaves the time that is recorded whole.
 ENDS_EARLY = "the run's end is missing"
@@ -37,6 +38,12 @@ def missing_from(recording: Recording) -> list[str]:
     said = recording.stats.get(PARTIAL) or []
     # Early files say only that they are partial.
     return phrases(map(str, said) if isinstance(said, list) else [ENDS_EARLY], recording.dropped)
+
+
+def own_spans(recording: Recording) -> list[list[int]]:
+    found = recording.stats.get(OWN_SPANS)  # a file can hold anything here
+    spans = [one for one in found if isinstance(one, list)] if isinstance(found, list) else []
+    return [one for one in spans if [*map(type, one)] == [int, int] and 0 <= one[0] <= one[1] < 2**63]
 
 
 def has_holes(missing: Iterable[str]) -> bool:

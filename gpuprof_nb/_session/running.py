@@ -9,8 +9,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -24,7 +24,9 @@ from gpuprof_nb._capture.callsite import user_place
 from gpuprof_nb._capture.sources import label_of, source_of
 from gpuprof_nb._capture.versions import versions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
+from gpuprof_nb._model.missing import OWN_SPANS
 from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._model.weak_set import WeakSet
 from gpuprof_nb._sampler.client import SamplerClient, Subscription
 from gpuprof_nb._session.choosing import polled_backends
 from gpuprof_nb._session.pipeline import Pipeline, shared_pipeline
@@ -41,6 +43,21 @@ if TYPE_CHECKING:
 INTERRUPTED_TIMEOUT_S = 0.5
 _UPDATE_PERIOD_S = 0.1
 _JOURNAL_PERIOD_S = 0.4
+
+
+_sessions: WeakSet[Running] = WeakSet()
+
+
+@contextmanager
+def own_time() -> Iterator[None]:
+    """Around a session's start or stop, so that an outer session does not take it for the user's time."""
+    began_ns = time.perf_counter_ns()
+    try:
+        yield
+    finally:
+        for running in _sessions:
+            if running._end_ns is None and (origin_ns := running.store.origin_ns) < began_ns:
+                running._own_spans.append([began_ns - origin_ns, running._elapsed_ns()])
 
 
 class Running:
@@ -63,6 +80,7 @@ class Running:
         self._started = datetime.now(UTC)
         self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
         self._has_begun = False
+        self._own_spans: list[list[int]] = []
         self._end_ns: int | None = None
         self._covered: set[str | None] = set()  # the interfaces that an external profiler has traced
 
@@ -98,6 +116,7 @@ class Running:
                 sampler.begin(subscription)
             self.store.restart_clock()
             self._has_begun = True
+        _sessions.add(self)
 
     def stop_clock(self) -> int:
         """The user's code has ended. Only its commands in flight can make the profile longer."""
@@ -252,6 +271,7 @@ class Running:
 
         pipeline = self._pipeline
         stats = self._stats | ({"ring": pipeline.ring.usage()} if pipeline is not None else {})
+        stats |= {OWN_SPANS: self._own_spans.copy()} if self._own_spans else {}
         about: dict[str, Any] = {
             "recorder": "gpuprof_nb",
             "started": self._started.isoformat(),

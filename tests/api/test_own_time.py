@@ -9,6 +9,7 @@ import gpuprof_nb as gp
 from tests.helpers import python
 from tests.kernel import running_kernel
 
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
 STEP_NS = 300_000_000
 SLOWED = f"""
 import pkgutil, time
@@ -34,12 +35,25 @@ def assert_is_the_users(profile):
 
 
 def test_in_a_cell_of_one_launch(any_opencl, tmp_path):
-    with running_kernel(tmp_path, os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}) as kernel:
+    with running_kernel(tmp_path, ENVIRONMENT) as kernel:
         kernel.run("%load_ext gpuprof_nb\nfrom tests.processes import work\nwork.launch()").raise_on_error()
         kernel.run(SLOWED).raise_on_error()
         kernel.run("%%gpuprof --save cell.gpuprof\nwork.launch()").raise_on_error()
     assert_is_the_users(profile := gp.load(tmp_path / "cell.gpuprof"))
     assert len(profile.commands) == 1
+
+
+def test_an_outer_session_claims_no_idle_time_from_an_inner_cells_start_and_stop(any_opencl, tmp_path):
+    with running_kernel(tmp_path, ENVIRONMENT) as kernel:
+        kernel.run("%load_ext gpuprof_nb\nfrom tests.processes import work\nwork.launch()").raise_on_error()
+        kernel.run(f"%%gpuprof\n{SLOWED}").raise_on_error()
+        kernel.run("outer = work.gp.Session(save='outer.gpuprof').start()").raise_on_error()
+        kernel.run("%%gpuprof\nwork.launch()\ntime.sleep(0.5)\nwork.launch()").raise_on_error()
+        kernel.run("outer.stop()").raise_on_error()
+    profile = gp.load(tmp_path / "outer.gpuprof")
+    [idle] = profile.findings().itertuples()
+    assert profile.stats["duration_ns"] > 500_000_000 + 5 * STEP_NS
+    assert 500_000_000 <= idle.at_stake_ns < 500_000_000 + STEP_NS
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from gpuprof_nb._analysis.cluster.busy import task_rows
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, heaviest_place, place_of, share
 from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.intervals import covered, length, union
-from gpuprof_nb._model.missing import is_of_ranks, missing_from
+from gpuprof_nb._model.missing import is_of_ranks, missing_from, own_spans
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
@@ -23,15 +23,19 @@ _TINY_KERNEL_NS = 50_000
 _LONG_GAP_NS = 500_000
 
 
-def _watched(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-    """The times at which the user's code ran, and all of it was recorded."""
+def _unwatched(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
+    """The times at which the user's code did not run, or not all of it was recorded."""
+    starts, ends = np.array([0]), np.array([recording.duration_ns])
     if len(cells := recording.cells):
-        return union(plain(cells["start_ns"]), plain(cells["end_ns"]))
-    since, until = 0, recording.duration_ns
-    if is_of_ranks(recording):
-        ranks = recording.workers
-        since, until = plain(ranks["start_ns"]).max(), plain(ranks["end_ns"]).min()
-    return np.array([since]), np.array([max(since, until)])
+        starts, ends = union(plain(cells["start_ns"]), plain(cells["end_ns"]))
+    elif is_of_ranks(recording):
+        starts[0], ends[0] = (
+            plain(recording.workers["start_ns"]).max(),
+            plain(recording.workers["end_ns"]).min(),
+        )
+    ours = np.array(own_spans(recording), np.int64).reshape(-1, 2)
+    last_ns = max(recording.duration_ns, ends[-1])
+    return union(np.r_[0, ends, ours[:, 0]], np.r_[starts, last_ns, ours[:, 1]])
 
 
 class _Gaps:
@@ -47,12 +51,13 @@ class _Gaps:
         self.since, self.until = reach[opens], until[opens]
         # Rows of `commands`; -1 at the two ends of the profile.
         self.before, self.after = np.append(-1, order)[opens], np.append(order, -1)[opens]
-        self._watched = _watched(recording)
+        self._unwatched = _unwatched(recording)
         self.unexplained = self.watched_from(self.since)
 
     def watched_from(self, times: np.ndarray) -> np.ndarray:
         """How much of each gap counts, from that time on."""
-        return covered(*self._watched, np.clip(times, self.since, self.until), self.until)
+        since = np.clip(times, self.since, self.until)
+        return np.asarray(self.until - since - covered(*self._unwatched, since, self.until))
 
     def take(self, wanted: np.ndarray) -> np.ndarray:
         taken = np.minimum(wanted, self.unexplained).astype(np.int64)

@@ -13,9 +13,10 @@ import tokenize
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
@@ -27,6 +28,10 @@ from gpuprof_nb._sampler.process import start_early
 from gpuprof_nb._session.choosing import choose, polled_backends
 from gpuprof_nb._session.registry import counter_sources
 from gpuprof_nb._views.live.bundle import bundle
+
+if TYPE_CHECKING:
+    from gpuprof_nb._session.running import Running
+    from gpuprof_nb._views.live.output import Output
 
 _MAGIC_CALL = "get_ipython().run_cell_magic('gpuprof', "
 _ATTRIBUTE = "_gpuprof"
@@ -64,8 +69,10 @@ class _Profiling:
             if not (flags.quiet or flags.no_live):
                 thread.submit(bundle)
             from gpuprof_nb._api.session import Session
+            from gpuprof_nb._session.running import own_time
             from gpuprof_nb._views.live.output import Output
 
+        self._own_time = own_time
         self._shell = shell
         self._name = flags.output
         client = None if flags.cluster is None else find_client(flags.cluster, local_ns or {}, shell.user_ns)
@@ -78,13 +85,14 @@ class _Profiling:
             self._session._tell = lambda note: None  # the result shows it
 
     def start(self) -> None:
-        if self._live and (output := self._output) is not None and output.open_live():
+        with self._own_time():
+            output = self._output if self._live and self._output and self._output.open_live() else None
+        self._session._start(partial(self._follow, output))
+
+    def _follow(self, output: "Output | None", running: "Running") -> None:
+        if output is not None:
             of_cluster = self._session._cluster is not None
-            self._session._start(
-                lambda new: new.watch(output.follow(new.metrics, new.interval_ns, of_cluster))
-            )
-        else:
-            self._session._start(lambda new: None)
+            running.watch(output.follow(running.metrics, running.interval_ns, of_cluster))
 
     def finish(self, interrupted: bool, error: BaseException | None) -> None:
         try:
@@ -95,7 +103,8 @@ class _Profiling:
             if profile is not None and self._name is not None:
                 self._shell.user_ns[self._name] = profile
             if self._output is not None:
-                self._output.finish(None if profile is None else profile._recording)
+                with self._own_time():
+                    self._output.finish(None if profile is None else profile._recording)
 
 
 class _OpenCell:

@@ -39,7 +39,7 @@ class MemorySource:
         self._children_due_ns = 0
         self._shared: dict[int, int] = {}
         self._closed = threading.Event()
-        self._walker = threading.Thread(target=self._walk, daemon=True)  # a walk would hold other sources up
+        self._is_walking = False
 
     def read(self) -> list[float]:
         now = time.perf_counter_ns()
@@ -47,8 +47,9 @@ class MemorySource:
             self._children_due_ns = now + _WINDOW_NS
             self._descendants.refresh()
             self._children_bytes = sum(map(self._of_child, self._descendants.pids.copy()))
-            if self._descendants.pids and self._walker.ident is None:
-                self._walker.start()
+            if self._descendants.pids and not self._is_walking:
+                self._is_walking = True
+                threading.Thread(target=self._walk, daemon=True).start()  # it would hold other sources up
         return [self._own.read() + self._children_bytes]
 
     def _of_child(self, pid: int) -> int:

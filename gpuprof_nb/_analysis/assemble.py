@@ -34,6 +34,7 @@ from gpuprof_nb._model.tables import (
     Tables,
     table_of_rows,
 )
+from gpuprof_nb._model.text import encodable
 from gpuprof_nb._store.store import Snapshot
 
 _POINTS = ("marks", "arrivals", "departures", "counters")
@@ -90,7 +91,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
         device_names={
             device: name
             for device, name in snapshot.device_names.items()
-            if device in commands.sites["device"].cat.categories
+            if encodable(device) in commands.sites["device"].cat.categories
         },
         host_devices=sorted(snapshot.host_devices),
         unordered_queues={

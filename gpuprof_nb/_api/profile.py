@@ -20,6 +20,7 @@ from gpuprof_nb._backends.machine import device_identity
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric, select_metrics
 from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.text import encodable
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._model.workers import HOST
 from gpuprof_nb._session.ceilings import lookup
@@ -233,7 +234,7 @@ class Profile:
             from gpuprof_nb._views.static.page import as_page
 
             with writing.atomically(target) as page:
-                page.write(as_page(Explorer(recording), target.stem).encode(errors="replace"))
+                page.write(as_page(Explorer(recording), encodable(target.stem)).encode())
         elif kind is replacing.CURVES:
             coz.write(Replay(recording), target)
         else:

@@ -20,6 +20,7 @@ from gpuprof_nb._backends.protocols import Device, cause
 from gpuprof_nb._capture.interrupts import Held
 from gpuprof_nb._formats.writing import expanded
 from gpuprof_nb._model.metrics import split_names
+from gpuprof_nb._model.text import encodable
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._processes.dask.client import check_client
 from gpuprof_nb._session.choosing import choose, offered_rows
@@ -205,8 +206,8 @@ class Session:
             self._journal.discard()
         except (OSError, ValueError) as error:
             outcome = error
-            recording.notes.append(_unsaved(error))
-        recording.notes[:0] = reversed(self._file_notes)
+            recording.notes.append(encodable(_unsaved(error)))
+        recording.notes[:0] = encodable(self._file_notes[::-1])
         self._report_save(outcome)
 
 

@@ -224,4 +224,5 @@ def _read(archive: zipfile.ZipFile) -> Recording:
         file: Source(entry["label"], entry.get("text"), entry.get("is_excerpt", False))
         for file, entry in metadata["sources"].items()
     }
-    return Recording(tables, **{field: metadata[field] for field in _PLAIN}, sources=sources)
+    with _reading(_METADATA):
+        return Recording(tables, **{field: metadata[field] for field in _PLAIN}, sources=sources)

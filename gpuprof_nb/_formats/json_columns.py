@@ -14,8 +14,8 @@ _TEXT = pa.large_string()
 
 
 def as_json(value: object) -> str:
-    """In plain UTF-8: Perfetto shows a `\\u` escape as typed, and refuses an escaped surrogate."""
-    return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
+    """In plain UTF-8: Perfetto shows a `\\u` escape as typed."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def joined(*parts: str | Texts) -> Texts:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from gpuprof_nb._formats.eliding import excerpt
 from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
 from gpuprof_nb._model.schema import PLACED, RECORDED, Role
 from gpuprof_nb._model.tables import Recording, Tables, categories, plain
+from gpuprof_nb._model.text import changed
 
 _Change = Callable[[str], str]
 # How each column of text is changed. Names are the user's own labels for the figures, so they lose least.
@@ -46,18 +46,6 @@ def lines_with_figures(recording: Recording) -> defaultdict[str, set[int]]:
         for place in pd.unique(numbers[known] * len(files) + codes.to_numpy()[known]).tolist():
             lines[files[place % len(files)]].add(place // len(files))
     return lines
-
-
-def changed(value: Any, change: _Change) -> Any:
-    """Every string in plain data."""
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {changed(key, change): changed(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [changed(item, change) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return value
 
 
 def _table(name: str, rows: pd.DataFrame) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.names import place_text
 from gpuprof_nb._model.records import MISSING, Source
 from gpuprof_nb._model.schema import RECORDED
+from gpuprof_nb._model.text import encodable
 
 # Each table's columns and their dtypes: the recorded ones, and those that analyses return.
 SCHEMAS: dict[str, dict[str, str]] = {
@@ -107,14 +108,9 @@ SCHEMAS: dict[str, dict[str, str]] = {
 }
 
 
-def _encodable(value: Any) -> Any:
-    """A path that is not UTF-8 holds lone surrogates, which a column of text cannot."""
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
-
-
 def categories(values: Sequence[str | None], rows: np.ndarray) -> pd.Categorical:
     """`values[rows]`, without a Python object for each row."""
-    distinct = pd.Categorical(pd.array(list(map(_encodable, values)), dtype="string"))
+    distinct = pd.Categorical(pd.array(list(map(encodable, values)), dtype="string"))
     return pd.Categorical.from_codes(distinct.codes[rows], dtype=distinct.dtype)
 
 
@@ -138,7 +134,7 @@ def table(name: str, columns: Mapping[str, Any]) -> pd.DataFrame:
 
 def table_of_rows(name: str, rows: list[tuple[Any, ...]]) -> pd.DataFrame:
     return table(
-        name, {column: [_encodable(row[i]) for row in rows] for i, column in enumerate(SCHEMAS[name])}
+        name, {column: [encodable(row[i]) for row in rows] for i, column in enumerate(SCHEMAS[name])}
     )
 
 
@@ -188,7 +184,7 @@ class Sampled(NamedTuple):
 
 def narrow(codes: np.ndarray) -> np.ndarray:
     """In the smallest signed type that holds them."""
-    return codes.astype(np.min_scalar_type(-1 - int(np.abs(codes).max(initial=0))))
+    return codes.astype(np.min_scalar_type(min(int(codes.min(initial=0)), -1 - int(codes.max(initial=0)))))
 
 
 def renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -318,6 +314,9 @@ class Recording:
     # Also what the two properties below read.
     about: dict[str, Any] = field(default_factory=dict)
     process: str | None = None  # the one whose own labels its devices have. No file keeps this.
+
+    def __post_init__(self) -> None:
+        vars(self).update(encodable(vars(self)))
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         if name not in RECORDED:

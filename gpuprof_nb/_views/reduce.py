@@ -76,20 +76,24 @@ def _totals(spans: Spans, width: int) -> np.ndarray:
     """A bar for each lane, name and `width` of time, found without sorting."""
     import pandas as pd  # only a result comes here, and the live view starts without pandas
 
-    key = spans.start // width
+    from gpuprof_nb._analysis.grouping import first_rows
+
+    key = spans.start >> (width.bit_length() - 1)
     for codes in (spans.lane, spans.name):
         key = key * (int(codes.max()) - int(codes.min()) + 1) + codes
-    groups, distinct = pd.factorize(key)
+    groups = pd.factorize(key)[0]
+    firsts = first_rows(groups)
 
     def extreme(pick: np.ufunc, values: np.ndarray) -> np.ndarray:
-        found = np.full(len(distinct), values.max() if pick is np.minimum else values.min())
-        pick.at(found, groups, values)
-        return found
+        pick.at(found := values[firsts], groups, values)
+        return np.asarray(found)
 
-    lane, name, site, start, size = (extreme(np.minimum, c) for c in (*spans[:4], spans.size))
+    site, start, size = (extreme(np.minimum, column) for column in (spans.site, spans.start, spans.size))
     site = np.where(site == extreme(np.maximum, spans.site), site, -1)
-    size = np.where(size < 0, -1, np.bincount(groups, spans.size))
-    bars = make_bars(lane, name, site, start, extreme(np.maximum, spans.end), size)
+    size = np.where(size < 0, -1, np.bincount(groups, spans.size)) if (size >= 0).any() else size
+    bars = make_bars(
+        spans.lane[firsts], spans.name[firsts], site, start, extreme(np.maximum, spans.end), size
+    )
     bars["count"], bars["busy"] = np.bincount(groups), np.bincount(groups, spans.end - spans.start)
     return bars
 

@@ -92,7 +92,7 @@ def full():
 def assert_same(found, expected):
     for name, table in expected.tables.items():
         pd.testing.assert_frame_equal(found.tables[name], table, check_exact=True)
-    for name in vars(expected).keys() - {"tables"}:
+    for name in vars(expected).keys() - {"tables", "process"}:  # no file keeps the second
         assert getattr(found, name) == getattr(expected, name), name
 
 

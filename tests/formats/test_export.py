@@ -1,6 +1,7 @@
 import csv as reader
 import gzip
 import json
+import re
 from collections import defaultdict
 from decimal import Decimal
 from itertools import combinations
@@ -127,8 +128,10 @@ def test_names_stay_text_in_plain_utf_8(folder):
         device_names={"gpu": name + "\udc80"},
     )
     events = exported(original, folder)
-    assert [(event["name"], event["track"][0]) for event in events] == [(name, f"gpu: {name}?")] * 2
-    assert b"\\u" not in (folder / "trace.json").read_bytes()  # Perfetto refuses escaped surrogates
+    assert [(event["name"], event["track"][0]) for event in events] == [(name, f"gpu: {name}\\udc80")] * 2
+    assert not re.search(
+        rb"(?<!\\)\\u", (folder / "trace.json").read_bytes()
+    )  # Perfetto refuses escaped surrogates
 
 
 spans = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 8)).map(lambda s: (s[0], sum(s))), max_size=12)

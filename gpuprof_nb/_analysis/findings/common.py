@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.tables import Compact, Recording
 
 Place = tuple[str | None, int | None]
@@ -41,9 +42,12 @@ def heaviest_place(rows: pd.DataFrame, weights: np.ndarray) -> Place:
     return place_of(rows, firsts[np.bincount(codes, weights).argmax()])
 
 
-def heaviest_call(calls: Compact, weights: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Place:
-    """`heaviest_place` for those rows of a compact table."""
-    return heaviest_place(calls.sites, np.bincount(calls.site[rows], weights, len(calls.sites)))
+def heaviest_call(calls: Compact, weights: np.ndarray, rows: np.ndarray | None = None) -> Place:
+    """`heaviest_place` for a compact table, or for those of its rows."""
+    sites, totals = calls.site if rows is None else calls.site[rows], np.zeros(len(calls.sites))
+    for part in chunks(len(sites), len(totals)):
+        totals += np.bincount(sites[part], weights[part], len(totals))
+    return heaviest_place(calls.sites, totals)
 
 
 def share(nanoseconds: float, recording: Recording) -> str:

@@ -20,6 +20,7 @@ from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING, Site, Source, Unfinished, read_site
 from gpuprof_nb._model.schema import LAYOUT, TABLES, Role
 from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.text import encodable
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import Worker
 from gpuprof_nb._store.batch import size_of
@@ -66,7 +67,7 @@ class Journalled:
         return ValueError(f"cannot load the journal {self.path}: {cause}")
 
     def _take(self, entry: bytes) -> None:
-        facts = facts_of(entry)
+        facts = encodable(facts_of(entry))
         self._state |= facts.get("state", {})
         self._sources |= {name: Source(*one) for name, one in facts.get("sources", {}).items()}
         for field in ("process", "sites", *GROWING):

@@ -6,8 +6,8 @@ from typing import Any
 from gpuprof_nb._capture.sources import source_of
 from gpuprof_nb._formats.eliding import excerpt
 from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
-from gpuprof_nb._formats.sharing import changed
 from gpuprof_nb._model.records import Site, Source
+from gpuprof_nb._model.text import changed
 
 # An excerpt is written anew when it gains a line. These characters, at first and with each entry, bound
 # what that costs: past them, a new line's text waits for a later entry.

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpuprof_nb._model.missing import missing_from, partial_stats
 from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.text import encodable
 from gpuprof_nb._model.units import format_duration, format_names
 from gpuprof_nb._model.workers import capital, listed, unused
 from gpuprof_nb._processes.ranks.joining import Rank, joined
@@ -102,7 +103,7 @@ def _ranks(found: dict[Path, Recording]) -> list[Rank]:
     for path in sorted(found, key=lambda one: (numbers[one] is None, numbers[one] or 0)):
         about, number = found[path].about, numbers[path]
         name = _ENDINGS.sub("", path.name) if number is None else f"rank {number}"
-        name = unused(name.encode(errors="backslashreplace").decode(), [rank.name for rank in ranks])
+        name = unused(encodable(name), [rank.name for rank in ranks])
         machine, devices = about.get("machine") or about.get("host"), about.get("device_identities")
         ranks.append(
             Rank(

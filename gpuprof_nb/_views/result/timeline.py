@@ -14,7 +14,6 @@ from gpuprof_nb._model.names import short_names
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Compact, Recording, narrow, plain, rows_of
 from gpuprof_nb._store.batch import Codes
-from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.heat import RecordedHeat
 from gpuprof_nb._views.reduce import Spans, bars_of
@@ -86,7 +85,7 @@ class Timeline:
             code: (text, self._major.get(code, labels.MINOR_COLOUR))
             for code, text in enumerate(short_names(self.names).values())
         }
-        (size,) = off_heap([commands["bytes"]])
+        size = narrow(np.maximum(commands["bytes"], -1))
         times = commands["start_ns"], commands["end_ns"]
         # Every command has a row in the first, and one without times is in no range.
         self._parts = [

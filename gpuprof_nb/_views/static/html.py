@@ -18,7 +18,7 @@ def wrapped(content: str) -> str:
 
 def image(svg: str, description: str) -> str:
     """Jupyter strips inline SVG from an untrusted notebook."""
-    source = f"data:image/svg+xml;base64,{b64encode(svg.encode(errors='replace')).decode()}"
+    source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
     return f'<img alt="{description}" style="max-width:100%" src="{source}">'
 
 

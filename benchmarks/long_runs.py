@@ -142,11 +142,10 @@ def _in_browser(folder: Path) -> Iterator[Result]:
         target = ("1.5× or less", large <= 1.5 * small)
         yield Result(f"{what} at 10 million commands, against 100,000", measured, *target)
     yield Result("That run's launches", f"{timed:,} timed, {lost} lost", "all", (timed, lost) == (MANY, 0))
-    yield Result("From its end to its result", f"{finishing_s:.1f} s")
+    yield Result("From its end to its result", f"{finishing_s:.1f} s", "3 s", finishing_s <= 3)
     kept = memory.rss - memory.shared
-    yield Result(
-        "Its kernel's memory", f"{peak / 1e9:.2f} GB at the peak; then {kept / 1e9:.2f} GB outside files"
-    )
+    measured = f"{peak / 1e9:.2f} GB at the peak; {kept / 1e9:.2f} GB outside files once it has its tables"
+    yield Result("Its kernel's memory, up to its result", measured, "1 GB", peak <= 1e9)
 
 
 def run() -> Iterator[Result]:

@@ -63,24 +63,20 @@ class Totals(NamedTuple):
 
 
 def top_rows(
-    totals: Iterable[Totals],
-    look_of: Callable[[str], tuple[str, str]],
-    by_device: bool,
-    most: int | None = None,
+    totals: Iterable[Totals], look_of: Callable[[str], tuple[str, str]], all_ns: int, names_devices: bool
 ) -> list[tuple[str, TopRow]]:
     """The live table and the final one, in the order of `summary()`. Each row comes with its whole name."""
     sums: dict[tuple[str, str, str], tuple[int, int, int]] = {}
     for name, kind, device, calls, timed, total_ns in totals:
-        before = sums.get(key := (name, kind, device if by_device else ""), (0, 0, 0))
+        before = sums.get(key := (name, kind, device if names_devices else ""), (0, 0, 0))
         sums[key] = before[0] + calls, before[1] + timed, before[2] + total_ns
-    all_ns, several = sum(own[2] for own in sums.values()), len({key[2] for key in sums}) > 1
     rows = []
-    for key in sorted(sums, key=lambda key: (not sums[key][1], -sums[key][2], key))[:most]:
+    for key in sorted(sums, key=lambda key: (not sums[key][1], -sums[key][2], key)):
         (name, kind, device), (calls, timed, total_ns) = key, sums[key]
         figures = (total_ns, round(total_ns / timed)) if timed else (None, None)
         share = total_ns / all_ns if timed and all_ns else None
         share_text = "NA" if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
-        (text, colour), kind = look_of(name), f"{kind}, {device}" if several else kind
+        (text, colour), kind = look_of(name), f"{kind}, {device}" if names_devices else kind
         total, mean = map(duration_text, figures)
         rows.append((name, TopRow(colour, text, kind, f"{calls:,}", total, mean, share_text)))
     return rows

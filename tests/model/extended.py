@@ -1,6 +1,7 @@
 """Run by `test_schema`, in a copy of the package that has the table `probes` and two more columns."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,16 @@ journal.close()
 for path in (folder / "run.gpuprof", journal.path):
     check(loaded := gp.load(path)._recording)
     assert "folder" not in loaded.probes["file"][0]
+
+(job := folder / "job").mkdir()
+for rank in range(2):
+    about = {"rank": rank, "world_size": 2, "origin_ns": rank * 100 * MS, "machine": "one"}
+    gp.Profile(replace(profile._recording, about=about)).save(job / f"{rank}.gpuprof")
+merged = gp.load(job)._recording
+assert rows_of(merged.commands[["id", "priority", "retries"]]) == [(0, 5, 3), (1, 5, 3)]
+assert rows_of(merged.probes[["time_ns", "command", "worker"]]) == [
+    ((100 * rank + time) * MS, rank, f"rank {rank}") for rank in range(2) for time in (2, 5)
+]
 
 sent = dict(decode(encode({}, Cursor().parts(snapshot)))[1])
 assert np.array_equal(sent["probes"]["value"], [0.25, 0.5]) and sent["commands"]["retries"].tolist() == [3]

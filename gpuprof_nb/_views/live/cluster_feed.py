@@ -38,6 +38,8 @@ def _joined(first: Columns | None, second: Columns) -> Columns:
 class ClusterFeed(Feed):
     """Its work follows the number of new rows: nothing is done for each of many workers or devices."""
 
+    _lists_devices = False
+
     def __init__(self, metrics: list[Metric], interval_ns: int) -> None:
         super().__init__(metrics, interval_ns)
         self._worker_lanes, self._used_lanes = WorkerLanes(), set[int]()
@@ -94,7 +96,7 @@ class ClusterFeed(Feed):
         followed = _WHOLE_RUN_NS if self._are_many else feed.FOLLOWED_NS
         content |= {"number": self._number, "replace": is_whole, "followed": followed}
         return content | {
-            "top": self._top(by_device=False),
+            "top": self._top(),
             "notes": snapshot.notes,
             "unfinished": unfinished,
         }, buffers

@@ -76,6 +76,8 @@ def _points_by_series(samples: Columns, keys: list[tuple[str, str]]) -> dict[tup
 class Feed:
     """The work of one update depends on what is new, not on how long the session has run."""
 
+    _lists_devices = True  # or else the table of top commands adds them up
+
     def __init__(self, metrics: list[Metric], interval_ns: int, device: str | None = None) -> None:
         self._metrics = metrics
         self._only_device = device
@@ -169,7 +171,7 @@ class Feed:
                 self._sites[code] = (0, 0, 0, _HIDDEN, 0)
                 continue
             lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
-            key = self._keys.code((site.name, site.kind, site.device))
+            key = self._keys.code((site.name, site.kind, site.device if self._lists_devices else ""))
             self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device), key)
 
     def _ended(self, snapshot: Snapshot, new: dict[str, Columns], follows_activity: bool = True) -> Columns:
@@ -243,11 +245,13 @@ class Feed:
             self._points[key] = held
         return compacted
 
-    def _top(self, by_device: bool = True) -> list[labels.TopRow]:
-        figures = zip(self._keys.values, self._totals.T.tolist(), strict=True)
-        totals = (labels.Totals(*key, *own) for key, own in figures)
+    def _top(self) -> list[labels.TopRow]:
+        _, timed, total_ns = self._totals
+        largest = np.lexsort((-total_ns, timed == 0))[: labels.TOP_ROWS]
+        totals = (labels.Totals(*self._keys.values[key], *self._totals[:, key].tolist()) for key in largest)
+        several = self._lists_devices and len(self._devices.values) > 1
         rows = labels.top_rows(
-            totals, lambda name: self._look_of(self._names.code(name)), by_device, labels.TOP_ROWS
+            totals, lambda name: self._look_of(self._names.code(name)), int(total_ns.sum()), several
         )
         return [row for _, row in rows]
 

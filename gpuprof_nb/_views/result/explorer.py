@@ -139,12 +139,13 @@ class Explorer:
 
     def _top(self, recording: Recording) -> list[tuple[int, labels.TopRow]]:
         commands, keys = compact(recording), ["name", "kind", "device"]
-        figures = zip(commands.counts.tolist(), *commands.sums("duration_ns").tolist(), strict=True)
-        sites = zip(rows_of(commands.sites[keys]), figures, strict=True)
-        totals = (labels.Totals(*key, *own) for key, own in sites if None not in key)
+        timed, total_ns = commands.sums("duration_ns").tolist()
+        sites = zip(rows_of(commands.sites[keys]), commands.counts.tolist(), timed, total_ns, strict=True)
+        totals = (labels.Totals(*key, *own) for key, *own in sites if None not in key)
         # A cluster's rows add its devices up.
+        several = commands.sites["device"].nunique() > 1 and recording.workers.empty
         rows = labels.top_rows(
-            totals, lambda name: self.timeline.look_of(self._codes[name]), recording.workers.empty
+            totals, lambda name: self.timeline.look_of(self._codes[name]), sum(total_ns), several
         )
         return [(self._codes[name], row) for name, row in rows]
 

@@ -5,11 +5,13 @@ BIN := $(VENV)/bin
 
 ifneq ($(shell command -v uv),)
 CREATE := uv venv --quiet --python '>=3.11' $(VENV)
-INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
+INSTALL := uv pip install --reinstall-package gpuprof-nb --quiet --compile-bytecode --python $(BIN)/python
 else
 CREATE := $(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'gpuprof_nb needs Python 3.11 or later: make PYTHON=python3.11')" && $(PYTHON) -m venv $(VENV)
 INSTALL := $(BIN)/python -m pip install --quiet
 endif
+
+NATIVE := $(wildcard gpuprof_nb/_native/*/*.[ch])
 
 .PHONY: lab demo test test-oldest test-newest lint bench device
 
@@ -42,7 +44,7 @@ device: $(VENV)/.lab
 $(BIN)/python:
 	$(CREATE)
 
-$(VENV)/.lab: pyproject.toml | $(BIN)/python
+$(VENV)/.lab: pyproject.toml $(NATIVE) | $(BIN)/python
 	@echo "Installing into $(VENV); the first time takes a few minutes."
 	$(INSTALL) --editable '.[cpu,dask,lab]'
 	@touch $@
@@ -67,14 +69,14 @@ $(UV):
 	build/uv/bin/python -m pip install --quiet uv
 
 # The test tools come second, at their newest, and may not raise what is there.
-build/oldest/.installed: pyproject.toml | $(UV)
+build/oldest/.installed: pyproject.toml $(NATIVE) | $(UV)
 	.ci/make-venv 3.11 $(@D)
 	$(INSTALL_HERE) --resolution lowest-direct --requirements pyproject.toml $(USER_EXTRAS)
 	$(UV) pip freeze --quiet --python $(@D)/bin/python > $(@D)/lowest.txt
 	$(INSTALL_HERE) --constraints $(@D)/lowest.txt --editable '.[dev]'
 	@touch $@
 
-build/newest/.installed: pyproject.toml | $(UV)
+build/newest/.installed: pyproject.toml $(NATIVE) | $(UV)
 	.ci/make-venv 3.13 $(@D)
 	$(INSTALL_HERE) --editable . --requirements pyproject.toml --all-extras
 	@touch $@

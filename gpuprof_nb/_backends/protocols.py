@@ -165,6 +165,10 @@ class Tracer(Protocol):
         """Where commands are reported only once they end: how many from before this time are yet to be."""
         return 0
 
+    def close(self) -> None:
+        """From a session's own thread, as it takes its last commands: let nothing wait for a later call."""
+        return
+
     def wind_up(self) -> None:
         """The last session is closing, so the next poll may give up on the times of unfinished commands."""
         return

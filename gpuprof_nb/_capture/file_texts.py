@@ -10,13 +10,12 @@ import sys
 import time
 import tokenize
 from contextlib import suppress
-from functools import cache
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import psutil
 
-from gpuprof_nb._capture.callsite import file_rules
+from gpuprof_nb._capture.callsite import is_users_file
 from gpuprof_nb._capture.loaded_code import alive, compiled, lines_that_ran, placed, running, within
 
 LONGEST_TEXT = 1_000_000
@@ -47,13 +46,7 @@ _checked: dict[str, _State] = {}  # as of the last search for a newer version of
 _began_ns = _STARTED_NS
 
 
-@cache
-def _is_users(file: str) -> bool:
-    _, roots, parts = file_rules()
-    return not file.startswith(("<", *roots)) and not any(part in file for part in parts)
-
-
-def _modules() -> dict[str, tuple[int, Any]]:
+def loaded_files() -> dict[str, tuple[int, Any]]:
     found = {}
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
@@ -125,9 +118,9 @@ def _still_holds(known: _Known, state: _State, codes: list[CodeType]) -> bool:
 def begin() -> None:
     """Call it before the clock starts, when no other profile is running."""
     global _began_ns
-    _began_ns, modules = time.time_ns(), _modules()
+    _began_ns, modules = time.time_ns(), loaded_files()
     files = dict.fromkeys([*modules, *(code.co_filename for code in running())])
-    states = {file: _state(file, modules) for file in files if _is_users(file)}
+    states = {file: _state(file, modules) for file in files if is_users_file(file)}
     for file in _known.keys() - states.keys():
         del _known[file]
     _checked.clear()
@@ -157,7 +150,7 @@ def text_of(file: str, is_final: bool = True) -> str | None:
         known.text is None or (known.codes is None and known.state.stamp == _stamp(file))
     ):
         return known.text
-    state = _state(file, _modules())
+    state = _state(file, loaded_files())
     if known is None:
         if state.stamp is None or state.stamp[0] >= _began_ns:
             _known[file] = _Known(state, None)
@@ -173,7 +166,7 @@ def text_of(file: str, is_final: bool = True) -> str | None:
 
 def is_imported(file: str) -> bool:
     """Whether it is a loaded module's, other than the main one."""
-    module, _ = _modules().get(file, (None, None))
+    module, _ = loaded_files().get(file, (None, None))
     return module is not None and all(
         module != id(sys.modules.get(name)) for name in ("__main__", "__mp_main__")
     )

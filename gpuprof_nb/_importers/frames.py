@@ -3,9 +3,9 @@
 import re
 import sys
 
+from gpuprof_nb._capture.callsite import is_users_file
+
 _FRAME = re.compile(r"(.+?)\((\d{1,9})\): ")
-_TYPED_BY_USER = ("<ipython-input", "<stdin", "<python-input", "<console", "<cell")
-_INSTALLED = re.compile(r"(^|/)((site|dist)-packages|lib(64)?/python3[.\d]*t?|torchinductor_[^/]*)/")
 # torch cuts the `sys.path` entry off each file, and with it the sign that a package is installed.
 _PACKAGES = """
     torch torchvision torchaudio torchtext torchao torchrec torchmetrics torch_geometric functorch triton
@@ -27,8 +27,5 @@ def users_place(frame: str) -> tuple[str, int] | None:
     if match is None:  # a module or a built-in function
         return None
     file = match[1].replace("\\", "/")
-    if file.startswith("<"):
-        mine = file.startswith(_TYPED_BY_USER)
-    else:
-        mine = not _INSTALLED.search(file) and file.split("/")[0].removesuffix(".py") not in _LIBRARIES
+    mine = is_users_file(file) and file.split("/")[0].removesuffix(".py") not in _LIBRARIES
     return (file, int(match[2])) if mine else None

@@ -1,10 +1,10 @@
 """Finding the cell or script that a pickled function came from, which cloudpickle does not keep."""
 
 import linecache
-import sys
 from collections.abc import Iterator
 
-from gpuprof_nb._capture.callsite import pickled_name
+from gpuprof_nb._capture.callsite import is_users_file, pickled_name
+from gpuprof_nb._capture.file_texts import loaded_files
 from gpuprof_nb._capture.loaded_code import compiled
 from gpuprof_nb._capture.sources import cells_newest_first
 
@@ -22,8 +22,7 @@ class Origins:
 
 def _candidates() -> Iterator[str]:
     yield from cells_newest_first()
-    if isinstance(script := getattr(sys.modules["__main__"], "__file__", None), str):
-        yield script
+    yield from filter(is_users_file, loaded_files())
 
 
 def _defines(file: str, name: str) -> bool:
@@ -32,5 +31,7 @@ def _defines(file: str, name: str) -> bool:
     text = "".join(lines)
     if len(lines) < int(line) or not (outermost.startswith("<") or outermost in text):
         return False
-    # The CUDA collector gives no digest of the names.
-    return any(f"{pickled_name(code)} ".startswith(f"{name} ") for code in compiled(text)[1:])
+    return any(
+        pickled_name(code.co_firstlineno, code.co_qualname, code.co_names) == name
+        for code in compiled(text)[1:]
+    )

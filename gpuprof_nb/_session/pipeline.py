@@ -28,10 +28,11 @@ class Pipeline:
     def __init__(self) -> None:
         self.catalog = Catalog()
         self.ring: ConsumerRing[Record] = ConsumerRing(
-            self._consume, partial(self._report, None), gather=self._gather
+            self._consume, partial(self._report, None), gather=self._begin_pass
         )
         self.sampler = Collector(lambda: SamplerClient(self.ring, self.catalog, counter_sources()))
         self.external: set[ExternalProfiler] = set()
+        self._pass_began_ns = 0
         self._points = PointReader(self.catalog)
         self._tracers: dict[str, Collector[Tracer]] = {}
         self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
@@ -77,6 +78,8 @@ class Pipeline:
             self._deliver(closing=True)
             store.close()
 
+        for tracer in self._running_tracers():
+            tracer.close()
         self._on_consumer(close)
 
     def detach(self, store: Store) -> None:
@@ -101,13 +104,20 @@ class Pipeline:
         self.ring.add((self._in_order, action))
         self.flush()
 
+    def _begin_pass(self) -> None:
+        self._pass_began_ns = time.perf_counter_ns()
+        self._gather()
+
     def _gather(self) -> None:
-        for collector in list(self._tracers.values()):
-            if (tracer := collector.running) is not None:
-                tracer.hand_over()
+        for tracer in self._running_tracers():
+            tracer.hand_over()
+
+    def _running_tracers(self) -> list[Tracer]:
+        return [
+            tracer for collector in list(self._tracers.values()) if (tracer := collector.running) is not None
+        ]
 
     def _consume(self, records: list[Record]) -> None:
-        as_of_ns = time.perf_counter_ns()
         for code, group in groupby(records, itemgetter(0)):
             if (handler := self.catalog.handlers.by_code.get(code)) is None:
                 continue  # its tracer has stopped
@@ -121,7 +131,7 @@ class Pipeline:
                         store.count_lost(handler.counts_as, sum(map(handler.count, run)))
         self._deliver(closing=False)
         for store in self._listeners(None):
-            store.reach(as_of_ns)
+            store.reach(self._pass_began_ns)
 
     def _deliver(self, closing: bool) -> None:
         # Points first, so that no snapshot has a command without its region.

@@ -80,6 +80,7 @@ class Running:
         self._started = datetime.now(UTC)
         self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
         self._has_begun = False
+        self._journal: Journal | None = None
         self._own_spans: list[list[int]] = []
         self._end_ns: int | None = None
         self._covered: set[str | None] = set()  # the interfaces that an external profiler has traced
@@ -115,6 +116,7 @@ class Running:
             if sampler is not None:
                 sampler.begin(subscription)
             self.store.restart_clock()
+            self._keep_tail(0)
             self._has_begun = True
         _sessions.add(self)
 
@@ -156,9 +158,16 @@ class Running:
             self.store.note(f"{failure} ({cause(error)}).")
         else:
             self._watchers.callback(self._finish_journal, journal)
-            self._repeat(
-                "journal", _JOURNAL_PERIOD_S, failure, lambda now, _: journal.append(now, self._run(now))
-            )
+            self._repeat("journal", _JOURNAL_PERIOD_S, failure, lambda now, _: self._append(journal, now))
+            self._journal = journal
+
+    def _append(self, journal: Journal, snapshot: Snapshot) -> None:
+        journal.append(snapshot, self._run(snapshot))
+        self._keep_tail(snapshot.as_of_ns)
+
+    def _keep_tail(self, written_ns: int) -> None:
+        if self._journal is not None and "opencl" in self._tracers:
+            self._journal.keep_tail(self.store.origin_ns, self.store.origin_ns + written_ns)
 
     def _finish_journal(self, journal: Journal) -> None:
         """For when making or saving the tables fails."""

@@ -1,32 +1,24 @@
 """What a profile could leave behind in its process."""
 
+import ctypes
 import os
 import signal
 import sys
 from contextlib import contextmanager, suppress
 
 import psutil
-import pyopencl as cl
-from pyopencl import _cl
 
 from gpuprof_nb._capture.points import calls
 from gpuprof_nb._capture.subprocesses import MARK
+from gpuprof_nb._native import library
 from gpuprof_nb._sampler import process
 from gpuprof_nb._session import pipeline
 from tests.helpers import our_threads
 
-_PATCHED = (cl, _cl, cl.Event, cl.CommandQueue, cl.MemoryMap, cl.Kernel, cl.MemoryObject, cl.Program)
 
-
-def wrappers():
-    """The names in pyopencl that lead to our code."""
-    found = []
-    for owner in (*_PATCHED, _cl.PooledBuffer):
-        for name, value in list(vars(owner).items()):
-            function = value.fget if isinstance(value, property) else value
-            if getattr(function, "__globals__", {}).get("__name__", "").startswith("gpuprof_nb"):
-                found.append(name)
-    return found
+def patches():
+    """Outside a profile, the OpenCL hooks must only pass calls on."""
+    return ctypes.c_int64.in_dll(library(), "opencl_epoch").value % 2
 
 
 def helpers_of(owner, program=""):
@@ -52,7 +44,7 @@ def stray_samplers():
 def leftovers(processes=True):
     found = {
         "threads": our_threads(),
-        "patches": wrappers(),
+        "patches": patches(),
         "import hooks": [hook for hook in sys.meta_path if type(hook).__module__.startswith("gpuprof_nb")],
         "processes": processes and stray_samplers(),
         "pipeline": pipeline.shared_pipeline().running or calls.inbox,

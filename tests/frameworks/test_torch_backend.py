@@ -19,7 +19,7 @@ from tests.importers.written_traces import cells, noted
 
 @pytest.fixture
 def install(monkeypatch):
-    monkeypatch.setitem(callsite._is_users, torch_stand_in.__file__, False)
+    monkeypatch.setattr(callsite, "not_the_users", {*callsite.not_the_users, torch_stand_in.__file__})
     return lambda interface="hip": torch_stand_in.install(
         interface, lambda *pair: monkeypatch.setitem(sys.modules, *pair)
     )

@@ -23,10 +23,6 @@ _INFERRED = (
     "Some CUDA commands came from a library's own threads, as PyTorch's backward pass does. Their line and "
     "region are inferred: those of the latest CUDA call from your code."
 )
-_NO_LINES = (
-    "CUDA commands have no lines: that needs the C headers of Python 3.11 to 3.14 with the GIL "
-    "(on Debian, `apt-get install python3-dev`)."
-)
 _UNTIMED = (
     "Some CUDA commands have NA times: they had not finished by the end, the device failed, or CUPTI had no "
     "device memory to time them in."
@@ -142,8 +138,8 @@ class Recorder:
             batch.notes.append(_UNTIMED)
         if batch.commands and self._sites.has_inferred:
             batch.notes.append(_INFERRED)
-        if batch.commands and not self._collector.knows_places:
-            batch.notes.append(_NO_LINES)
+        if batch.commands:
+            batch.notes += self._collector.notes
         if final and not self._subscription.can_detach:
             batch.notes.append(
                 "CUPTI before CUDA 12.6 cannot be detached safely, so CUDA calls may stay slower."

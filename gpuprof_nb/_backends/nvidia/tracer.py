@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from gpuprof_nb._backends.attaching import AttachingTracer
 from gpuprof_nb._backends.nvidia.inventory import all_gpus
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, device_uuids, loaded
 from gpuprof_nb._backends.nvidia.recorder import Recorder
 from gpuprof_nb._backends.nvidia.subscription import Subscription
-from gpuprof_nb._backends.protocols import Tracer, UnavailableError, explain
-from gpuprof_nb._capture.patching import OnImport
+from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._capture.profiler_conflicts import JAX_PROFILER, PROTON, TORCH_PROFILER, OnOtherProfiler
 from gpuprof_nb._capture.ring import ConsumerRing
 from gpuprof_nb._store.batch import Batch, Catalog, Record
@@ -23,15 +23,14 @@ _YIELD_TIMEOUT_S = 5.0
 _LATE = "CUDA tracing began only once the driver was seen loaded, so the first commands may be missing."
 
 
-class CudaTracer(Tracer):
+class CudaTracer(AttachingTracer):
+    cannot_attach = "CUDA work cannot be traced live"
+
     def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
-        self._ring = ring
-        self._catalog = catalog
-        self._imports = [OnImport(name, self._attach) for name in _FRAMEWORKS]
+        super().__init__(ring, catalog, _FRAMEWORKS)
         self._conflicts = OnOtherProfiler((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
         self._attached: tuple[Subscription, Recorder] | None = None
         self._is_started = self._has_tried = self._winding_up = self._began_late = self._is_blind = False
-        self._failure: str | None = None
 
     @property
     def traces(self) -> str | None:
@@ -46,20 +45,29 @@ class CudaTracer(Tracer):
             all_gpus()
         self._conflicts.start()
         if loaded(DRIVER):
-            self._attach()
-        for watcher in self._imports:
-            watcher.start()
+            self.try_to_attach()
+        super().start()
         self._is_started = True  # the consumer polls during start(), which is not late
 
-    def stop(self) -> None:
-        self.abandon()
-        self._detach()
+    def attach(self, module: str) -> None:
+        if not self._has_tried:
+            self._has_tried = True
+            subscription = Subscription()
+            self._attached = subscription, Recorder(subscription, self.catalog)
+            try:
+                subscription.open()
+            except BaseException:
+                self._attached = None
+                raise
 
-    def abandon(self) -> None:
+    def unpatch(self) -> None:
         self._has_tried = True
         self._conflicts.cancel()
-        for watcher in self._imports:
-            watcher.cancel()
+
+    def detach(self) -> None:
+        attached, self._attached = self._attached, None
+        if attached is not None:
+            attached[0].close(detach=attached[1].is_quiet())
 
     def unreported(self, before_ns: int) -> int:
         return 0 if (attached := self._attached) is None else attached[1].unreported(before_ns)
@@ -69,44 +77,22 @@ class CudaTracer(Tracer):
 
     def poll(self, closing: bool) -> Batch:
         is_waiting = self._is_started and not self._has_tried
-        if is_waiting and loaded(DRIVER) and not any(one.is_importing for one in self._imports):
-            self._attach()
+        if is_waiting and loaded(DRIVER) and not any(one.is_importing for one in self.imports):
+            self.try_to_attach()
             self._began_late = True
         forced, self._winding_up = self._winding_up, False
         batch = Batch() if self._attached is None else self._attached[1].read(forced)
         if self._began_late and batch.commands:
             self._began_late = False
             batch.unseen.append(_LATE)
-        if self._failure is not None:
-            batch.notes.append(self._failure)
+        if self.failure is not None:
+            batch.notes.append(self.failure)
             if not self._is_blind and (driver := loaded(DRIVER)):  # loading it is not yet using it
                 self._is_blind = device_uuids(driver) is not None
         return batch
 
     def empty_reason(self) -> str:
-        return self._failure or "No CUDA command was seen; only this process is traced, not its children."
-
-    def _attach(self) -> None:
-        # This may run inside the user's own import statement, which must not fail on our account.
-        with self._ring.paused():
-            if self._has_tried:
-                return
-            self._has_tried = True
-            try:
-                subscription = Subscription()
-                self._attached = subscription, Recorder(subscription, self._catalog)
-                subscription.open()
-            except BaseException as error:
-                self._attached = None
-                if not isinstance(error, Exception):
-                    raise
-                self._failure = f"CUDA work cannot be traced live: {explain(error)}"
-
-    def _detach(self) -> None:
-        with self._ring.paused():
-            attached, self._attached = self._attached, None
-            if attached is not None:
-                attached[0].close(detach=attached[1].is_quiet())
+        return self.failure or "No CUDA command was seen; only this process is traced, not its children."
 
     def _yield_to(self, other: str) -> None:
         """The cell must get what it asks for, and a refused torch.profiler stays blind until a restart."""
@@ -116,12 +102,13 @@ class CudaTracer(Tracer):
             self._flush_while(lambda: self.unreported(began_ns) > 0)
             self.wind_up()
             self._flush_while(lambda: self._winding_up)
-            self._detach()
-        self._failure = (
-            self._failure or f"CUDA tracing stopped when {other} started: CUPTI serves one at a time."
+            with self.ring.paused():
+                self.detach()
+        self.failure = (
+            self.failure or f"CUDA tracing stopped when {other} started: CUPTI serves one at a time."
         )
 
     def _flush_while(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _YIELD_TIMEOUT_S
-        while self._ring.flush(_YIELD_TIMEOUT_S) and condition() and time.monotonic() < deadline:
+        while self.ring.flush(_YIELD_TIMEOUT_S) and condition() and time.monotonic() < deadline:
             time.sleep(0.002)

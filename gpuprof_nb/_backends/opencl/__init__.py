@@ -1,4 +1,4 @@
-"""OpenCL, traced through pyopencl. Nothing here imports pyopencl until it is needed."""
+"""OpenCL, traced at its C API. Nothing here imports pyopencl until it is needed."""
 
 from typing import TYPE_CHECKING
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 import pyopencl as cl
 from pyopencl import _cl
 
+from gpuprof_nb._backends.opencl.labels import label_of
 from gpuprof_nb._backends.opencl.runtime import cure
 from gpuprof_nb._backends.protocols import Device
 
 _DEVICE_UUID_KHR, _UUID_BYTES = 0x106A, 16
-_labels: dict[int, str] = {}
 
 
 def all_devices() -> list[cl.Device]:
@@ -24,11 +24,7 @@ def all_devices() -> list[cl.Device]:
 
 
 def label(device: cl.Device) -> str:
-    """`opencl:N`, in the loader's order. Sub-devices are numbered after those, as they appear."""
-    if device.int_ptr not in _labels:
-        for known in (*all_devices(), device):
-            _labels.setdefault(known.int_ptr, f"opencl:{len(_labels)}")
-    return _labels[device.int_ptr]
+    return label_of(device.int_ptr)
 
 
 def full_name(device: cl.Device) -> str:

@@ -1,72 +1,101 @@
-"""The OpenCL tracer's lifecycle: it attaches when pyopencl is imported, before or during the session."""
+"""The OpenCL tracer. The hooks are in `_native/opencl`; this starts them, and takes what they log."""
 
-from typing import TYPE_CHECKING, Any
+import ctypes
+import sys
+import threading
+import time
 
+from gpuprof_nb._backends.attaching import AttachingTracer
 from gpuprof_nb._backends.opencl import runtime
-from gpuprof_nb._backends.protocols import Tracer
-from gpuprof_nb._capture.patching import OnImport
+from gpuprof_nb._backends.opencl.labels import label_of
+from gpuprof_nb._backends.protocols import UnavailableError
+from gpuprof_nb._capture.interpreter import share_frames
+from gpuprof_nb._capture.log_decoder import LogDecoder, Renumbering
+from gpuprof_nb._capture.native_log import LogKeys, take_chunks
 from gpuprof_nb._capture.ring import ConsumerRing
-from gpuprof_nb._store.batch import Batch, Catalog, Record
+from gpuprof_nb._native import function
+from gpuprof_nb._store.batch import Batch, Catalog, Handler, Record
 
-if TYPE_CHECKING:
-    from gpuprof_nb._backends.opencl.hooks import Hooks
+# Apple's OpenCL has no dispatch tables, and only on Linux can we find the drivers that own them.
+WRAPS_PYOPENCL = sys.platform != "linux"
+_BLIND_SPOTS = {
+    "e": "A library has asked the OpenCL driver for {}. Commands from extensions like that are not traced.",
+    "u": "The OpenCL driver {} cannot be traced, since calls reach it without its dispatch table.",
+    "l": "The OpenCL driver {} was noticed only after it was loaded, so its first commands may be missing.",
+}
+_ONLY_PYOPENCL = "On this system only the OpenCL calls of pyopencl are traced."
+_AddressOf = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 
 
-class OpenCLTracer(Tracer):
+class OpenCLTracer(AttachingTracer):
+    cannot_attach = "pyopencl could not be traced"
+
     def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
-        self._ring = ring
-        self._catalog = catalog
-        self._import = OnImport("pyopencl", self._attach)
-        self._hooks: Hooks | None = None
-        self._failure: str | None = None
+        super().__init__(ring, catalog, ["pyopencl"] if WRAPS_PYOPENCL else [])
+        self._renumbered = Renumbering(catalog)
+        self._decoder = LogDecoder(
+            catalog, LogKeys.of_this_process(), "opencl", lambda device: label_of(device.handle)
+        )
+        self._code = catalog.handlers.code(Handler(self._decode, "opencl"))
+        self._taking = threading.RLock()
+        self._notes: list[str] = []
+        self._text = ctypes.create_string_buffer(4096)
+        self._blind_spots = function(
+            "opencl_blind_spots", ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t, is_quick=True
+        )
 
     @property
     def traces(self) -> str | None:
-        return None if self._hooks is None else "opencl"
+        return "opencl" if function("opencl_driver_count", ctypes.c_size_t, is_quick=True)() else None
 
     def start(self) -> None:
-        self._import.start()
+        with self._taking:
+            self._notes = share_frames() + [_ONLY_PYOPENCL] * WRAPS_PYOPENCL
+            function("opencl_start", None, ctypes.c_bool)(not WRAPS_PYOPENCL)
+        super().start()
 
-    def stop(self) -> None:
-        self._import.cancel()
-        hooks, self._hooks = self._hooks, None
-        if hooks is not None:
-            hooks.remove()
+    def attach(self, module: str) -> None:
+        extension = ctypes.CDLL(sys.modules["pyopencl._cl"].__file__)
+        runtime_library = ctypes.CDLL("OpenCL.dll") if sys.platform == "win32" else extension
 
-    def abandon(self) -> None:
-        self._import.cancel()
-        if self._hooks is not None:
-            self._hooks.unpatch()
+        def address_of(name: bytes) -> int | None:
+            return ctypes.cast(getattr(runtime_library, name.decode(), 0), ctypes.c_void_p).value
+
+        hook = function("opencl_hook_imports", ctypes.c_bool, ctypes.c_void_p, _AddressOf)
+        if not hook(extension.PyInit__cl, _AddressOf(address_of)):
+            raise UnavailableError("the system does not let its calls be redirected.")
+
+    def detach(self) -> None:
+        with self._taking:
+            function("opencl_stop", None)()
+
+    def close(self) -> None:
+        function("opencl_close", None)()
 
     def hand_over(self) -> None:
-        if (hooks := self._hooks) is not None:
-            hooks.outbox.hand_over()
+        function("core_log_seal", None)()
+        with self._taking:
+            for chunk in take_chunks():
+                self.ring.add_later((self._code, chunk))
 
     def poll(self, closing: bool) -> Batch:
-        if (hooks := self._hooks) is not None:
-            return hooks.poll(closing)
-        batch = Batch()
-        if self._failure:
-            batch.notes.append(self._failure)
+        batch = self._decoder.take_batch(time.perf_counter_ns())
+        if batch.commands:
+            batch.notes += self._notes
+        size = self._blind_spots(self._text, len(self._text))
+        for line in self._text.raw[:size].decode(errors="replace").splitlines() if size else ():
+            # A driver that seems late may be one that a loader is about to ask.
+            if line[0] != "l" or closing:
+                batch.unseen.append(_BLIND_SPOTS[line[0]].format(line[1:]))
+        if self.failure:
+            batch.unseen.append(self.failure)
         return batch
 
-    def stats(self) -> dict[str, Any]:
-        return {} if self._hooks is None else self._hooks.stats
-
     def empty_reason(self) -> str:
-        if self._failure:
-            return self._failure
         if runtime.seems_absent():
             return f"This machine has no OpenCL runtime. {runtime.cure()}"
-        return "No OpenCL command was seen; only calls made through pyopencl in this process are traced."
+        return self.failure or "No OpenCL command was seen; only this process is traced, not its children."
 
-    def _attach(self) -> None:
-        # This may run inside the user's own import statement, which must not fail on our account.
-        try:
-            from gpuprof_nb._backends.opencl.hooks import Hooks
-
-            self._hooks = Hooks(self._ring, self._catalog)
-            self._hooks.install()
-        except Exception as error:
-            self._failure = f"pyopencl could not be traced ({type(error).__name__}: {error})."
-            self.stop()
+    def _decode(self, records: list[Record]) -> None:
+        for _, chunk in records:
+            self._decoder.add(self._renumbered(chunk))

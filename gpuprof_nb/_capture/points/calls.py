@@ -36,9 +36,9 @@ class Inbox:
 inbox: Inbox | None = None  # None while no session runs
 
 # The innermost region's id. Each thread and each asyncio task has its own.
-_innermost: ContextVar[int] = ContextVar("gpuprof_region", default=MISSING)
-current_region: Callable[[], int] = _innermost.get
-_enter = _innermost.set
+innermost_region: ContextVar[int] = ContextVar("gpuprof_region", default=MISSING)
+current_region: Callable[[], int] = innermost_region.get
+_enter = innermost_region.set
 _new_id = itertools.count().__next__
 
 

@@ -1,5 +1,6 @@
 """A recording from a journal, as far as that goes."""
 
+import struct
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ import psutil
 from gpuprof_nb._analysis.assemble import Run, with_sources
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._formats import file
+from gpuprof_nb._formats.journal import tail
 from gpuprof_nb._formats.journal.frames import ChecksumError, entries, fingerprint, read_version
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.migrations import added_since
@@ -32,7 +34,15 @@ from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import Table
 
 # What an entry that passes its checksum, and was not written by us, can bring about.
-_NONSENSE = (*file.DAMAGE, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError)
+_NONSENSE = (
+    *file.DAMAGE,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    AssertionError,
+    struct.error,
+)
 _MOST_VALUES = file.LARGEST_UNPACKED // 8
 _MOST_SITES = 10**7
 _MOST_NAMED = 3
@@ -48,6 +58,7 @@ class Journalled:
         self._lists: defaultdict[str, list[Any]] = defaultdict(list)
         self._sources: dict[str, Source] = {}
         self._entries: list[bytes] = []
+        self._tail: list[bytes] = []
         self._is_damaged = False
         with path.open("rb") as opened:
             try:
@@ -67,12 +78,16 @@ class Journalled:
         return ValueError(f"cannot load the journal {self.path}: {cause}")
 
     def _take(self, entry: bytes) -> None:
+        if entry.startswith(tail.SIGNATURE):
+            self._tail.append(entry)
+            return
         facts = encodable(facts_of(entry))
         self._state |= facts.get("state", {})
         self._sources |= {name: Source(*one) for name, one in facts.get("sources", {}).items()}
         for field in ("process", "sites", *GROWING):
             self._lists[field] += facts.get(field, ())
         self._entries.append(entry)
+        self._tail = [own for own in self._tail if tail.reaches_ns(own) > self._state["as_of_ns"]]
 
     def is_being_written(self) -> bool:
         if self._state.get("has_stopped"):
@@ -95,12 +110,15 @@ class Journalled:
             known = {field: state[field] for field in ("why_absent", "about", "main_thread", "file")}
             run = Run(state["interval_ns"], snapshot.as_of_ns, metrics, stats={}, **known)
             self._check_span(snapshot, run)
-            recording = with_sources(assemble_any(snapshot, run), run, self._sources.__getitem__)
+            recording = with_sources(assemble_any(snapshot, run), run, self._source_of)
             recording = recording.with_tables(**recording.tables)  # so that bad rows are refused now
             file.check_fields(recording)
             return replace(recording, notes=[*self._notes(recording, snapshot), *recording.notes])
         except _NONSENSE as error:
             raise self._refusal(error) from None
+
+    def _source_of(self, file: str) -> Source:
+        return self._sources.get(file) or Source(file, None)
 
     def _tables(self) -> dict[str, Table]:
         block_store, values = BlockStore(), 0
@@ -131,8 +149,9 @@ class Journalled:
             "dropped",
             "notes",
         )
+        tables = self._tables()
         snapshot = Snapshot(
-            tables={name: table.frozen() for name, table in self._tables().items()},
+            tables={name: table.frozen() for name, table in tables.items()},
             sites=[sites.get(code, Site(None, None, None)) for code in range(max(sites, default=-1) + 1)],
             series_keys=[(device, metric) for device, metric in lists["series_keys"]],
             point_names=lists["point_names"],
@@ -148,7 +167,8 @@ class Journalled:
             **{field: state[field] for field in as_they_are},
         )
         if "workers" not in state:
-            return snapshot
+            has_tail = self._tail and snapshot.cut_ns is None
+            return tail.with_tail(snapshot, tables, self._tail, [*self._sources]) if has_tail else snapshot
         return ClusterSnapshot(**vars(snapshot), workers=[Worker(*worker) for worker in state["workers"]])
 
     @staticmethod

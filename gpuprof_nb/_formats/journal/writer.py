@@ -14,6 +14,7 @@ import psutil
 from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._formats.journal.frames import FIRST_LINE, fingerprint, framed, journal_of
 from gpuprof_nb._formats.journal.sharing import Sharing
+from gpuprof_nb._formats.journal.tail import drop_tail, keep_tail
 from gpuprof_nb._formats.neighbours import journal_names
 from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.codec import encode
@@ -63,7 +64,7 @@ class Journal:
         mode = 0o666 if self._like is not None and not self._like.exists() else 0o600
         for path in journal_names(self._target):
             with suppress(FileExistsError):
-                file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, mode))
+                file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags | os.O_APPEND, mode))
                 break
         self.path = path
         if self._like is not None:
@@ -84,6 +85,11 @@ class Journal:
         if not is_last and time.monotonic() - self._synced_s >= _SYNC_PERIOD_S:
             self._sync(self._file)
 
+    def keep_tail(self, origin_ns: int, written_ns: int) -> None:
+        """Have C append the commands after `written_ns`, whenever this call is overdue."""
+        if self._file is not None and self._is_whole:
+            keep_tail(self._file.fileno(), origin_ns, written_ns)
+
     def _sync(self, file: FileIO) -> None:
         """So that it outlasts the machine too. Not every file system can do this."""
         with suppress(OSError):
@@ -98,7 +104,8 @@ class Journal:
         self._synced_s = time.monotonic()
 
     def close(self) -> None:
-        if self._file is not None:
+        if self._file is not None and not self._file.closed:
+            drop_tail(self._file.fileno())
             self._file.close()
 
     def discard(self) -> None:

@@ -78,6 +78,6 @@ def run(arguments: argparse.Namespace) -> None:
 def _forget_launcher() -> None:
     """What started this command is no part of the user's program, and nor is its folder."""
     if launcher := getattr(sys.modules["__main__"], "__file__", None):
-        callsite._is_users[launcher] = False
+        callsite.not_the_users.add(launcher)
     if not sys.flags.safe_path:
         del sys.path[0]

@@ -8,7 +8,7 @@ import gpuprof_nb as gp
 from gpuprof_nb._backends.amd.workload import checked as ok
 from gpuprof_nb._capture import callsite
 
-callsite._is_users[__file__] = False
+callsite.not_the_users.add(__file__)
 
 MS = 1_000_000
 TO_DEVICE, TO_HOST, ON_DEVICE = map(hip.hipMemcpyKind, (1, 2, 3))

@@ -48,7 +48,6 @@ def machine(stand_ins, tmp_path, pytestconfig):
         own = {
             "LD_LIBRARY_PATH": stand_ins,
             "PYTHONPATH": os.pathsep.join(map(str, (stand_ins / "site", pytestconfig.rootpath))),
-            "XDG_CACHE_HOME": stand_ins / "cache",
             "STAND_IN": "".join(f";{name}={value}" for name, value in settings.items()),
             "STAND_IN_STATE": tmp_path / "state",
         }

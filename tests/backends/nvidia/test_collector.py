@@ -1,29 +1,17 @@
-"""The C collector: warnings, sanitisers, and the lines that it reads without the GIL."""
+"""The C collector: the sanitisers, and the lines that it reads without the GIL."""
 
 import json
 import platform
-import sysconfig
 
 import pytest
 
-from gpuprof_nb._backends.compiling import FLAGS
 from gpuprof_nb._backends.demangling import demangled
-from gpuprof_nb._backends.nvidia.collector.build import SOURCES, python_flags
-from tests.backends.nvidia.building import CXX, STAND_INS, STRICT, require_tools, run
+from gpuprof_nb._formats.paths import shared_file
+from gpuprof_nb._native.sources import FLAGS, c_files
+from tests.backends.nvidia.building import CXX, STAND_INS, require_tools, run
 from tests.importers.written_traces import cells
 
-C_FILES = sorted(SOURCES.glob("*.c"))
-
-
-@pytest.mark.parametrize("with_python", [False, True])
-def test_it_compiles_without_a_warning(tmp_path, with_python):
-    require_tools()
-    # Python's own headers are not held to our flags.
-    own = [python_flags()[0], "-isystem", sysconfig.get_path("include")] if with_python else []
-    run(
-        "gcc", *FLAGS, *STRICT, "-Wconversion", "-Wshadow", *own, "-shared", "-o", tmp_path / "c.so", *C_FILES
-    )
-    assert (tmp_path / "c.so").exists()
+C_FILES = [file for file in c_files() if file.parent.name != "opencl"]
 
 
 @pytest.mark.parametrize("sanitisers", ["address,undefined", "thread"])
@@ -76,21 +64,9 @@ def test_lines_are_those_that_python_would_give(profiled, tmp_path):
         """,
         env={"IPYTHONDIR": str(tmp_path / "ipython")},
     )
-    expected = [tuple(place) for place in json.loads(ran.printed.splitlines()[-1])]
+    expected = [(shared_file(file), line) for file, line in json.loads(ran.printed.splitlines()[-1])]
     assert cells(ran.profile.commands, "file", "line") == expected
     assert [line for _, line in expected[-7:]] == [1, 2, 3, 4, 5, 3, 2]
-
-
-def test_without_pythons_headers_commands_have_no_lines_and_a_note(profiled):
-    ran = profiled("""
-        from gpuprof_nb._backends.nvidia.collector import build
-        build.python_flags = list
-        cuda = Cuda()
-        with gp.Session():
-            cuda.spin(1000)
-        """)
-    assert cells(ran.profile.commands, "name", "line") == [("spin", None)]
-    assert ran.noted("python3-dev")
 
 
 @pytest.mark.parametrize(

@@ -38,17 +38,6 @@ def test_a_start_that_fails_half_way_lets_go_of_cupti(profiled):
     )
 
 
-@pytest.mark.parametrize(
-    ("compiler", "said"),
-    [("no-such-cc", "needs a C compiler, and no-such-cc"), ("false", "could not compile")],
-)
-def test_without_a_compiler_the_note_has_the_cure(profiled, tmp_path, compiler, said):
-    ran = profiled(TEN_LAUNCHES, env={"CC": compiler, "XDG_CACHE_HOME": str(tmp_path / "empty")})
-    assert ran.noted(said)
-    assert ran.noted("Install gcc")
-    assert list((tmp_path / "empty/gpuprof_nb").iterdir()) == []
-
-
 def test_without_libcupti_the_note_names_the_wheel_that_the_driver_can_run(profiled):
     hide = (
         "import gpuprof_nb._backends.nvidia.libraries as found; found._cupti_files = lambda _: ['absent.so']"

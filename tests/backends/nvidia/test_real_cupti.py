@@ -11,8 +11,8 @@ import pytest
 
 from gpuprof_nb._backends.nvidia import call_kinds, pm_calls, sites, subscription
 from gpuprof_nb._backends.nvidia.call_kinds import Role
-from gpuprof_nb._backends.nvidia.collector.build import SOURCES
 from gpuprof_nb._backends.nvidia.metrics import HARDWARE
+from gpuprof_nb._native.sources import FOLDER
 from tests.backends.nvidia.building import CUDA_13, CUPTI_12, CXX, STAND_INS, require_tools, run
 from tests.helpers import python
 
@@ -63,7 +63,7 @@ def newest(release, record):
 
 
 def compile_for(release, source, *options):
-    own = ["-I", SOURCES, "-isystem", release / "include", "-x", "c++", "-"]
+    own = ["-I", FOLDER / "cuda", "-isystem", release / "include", "-x", "c++", "-"]
     run(*CXX[:-2], *own, *CXX[-2:], *options, input=source)
 
 

@@ -13,7 +13,7 @@ from pyopencl.scan import InclusiveScanKernel
 
 import gpuprof_nb as gp
 from tests.backends.opencl.conftest import COMPLETE, ITEMS, PROFILING, edges
-from tests.helpers import here, race, values
+from tests.helpers import eventually, here, race, values
 
 BYTES = 4 * ITEMS
 
@@ -185,7 +185,7 @@ def test_shared_virtual_memory(gpu):
             mapped += 1
         cl.enqueue_copy(gpu.queue, gpu.host, shared)
     assert (gpu.host == 64).all()
-    expected = [("fill", BYTES), ("step_on", None), ("map", BYTES), ("unmap", None), ("copy SVM", BYTES)]
+    expected = [("fill", BYTES), ("step_on", None), ("map", BYTES), ("unmap", BYTES), ("copy SVM", BYTES)]
     assert facts(session.profile, "name", "bytes") == expected
     assert_timed_in_order(session.profile)
 
@@ -282,23 +282,60 @@ def test_device_counters_add_up_to_the_commands(gpu):
     assert total("device.queue_depth") * 1e9 == pytest.approx((commands.end_ns - commands.enqueued_ns).sum())
 
 
-def test_buffer_bytes_follow_use_release_and_garbage(gpu):
+def test_buffer_bytes_follow_making_use_release_and_garbage(gpu):
     def settled():
         time.sleep(0.01)
         return values(session.profile, "device.buffer_bytes").iloc[-1]
 
+    older, unused = gpu.new_buffer(), gpu.new_buffer()
     with gp.Session(interval="1ms") as session:
         dropped, released = gpu.new_buffer(), gpu.new_buffer()
-        gpu.launch(buffer=dropped).wait()
-        assert settled() == BYTES
-        part = released.get_sub_region(0, 128)
-        cl.enqueue_copy(gpu.queue, gpu.host[:4], part)
-        gpu.step.set_arg(0, released)
         assert settled() == 2 * BYTES
-        del dropped, part
-        assert settled() == BYTES
+        part = older.get_sub_region(0, 128)
+        cl.enqueue_copy(gpu.queue, gpu.host[:4], part)
+        assert settled() == 3 * BYTES
+        gpu.launch().wait()
+        shared = cl.csvm_empty(gpu.context, ITEMS, np.uint32)
+        assert settled() == 5 * BYTES
+        del dropped, unused, shared
         released.release()
-        assert settled() == 0
+        eventually(lambda: settled() == 2 * BYTES)
+        del part, older
+        eventually(lambda: settled() == BYTES)
+
+
+def test_a_number_or_a_sampler_is_not_taken_for_a_buffer(gpu):
+    source = "kernel void k(ulong number, sampler_t sampler) {}"
+    kernel = cl.Kernel(cl.Program(gpu.context, source).build(), "k")
+    sampler = cl.Sampler(gpu.context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
+    with gp.Session() as session:
+        for number in (
+            1 << 20,
+            2**64 - 8,
+            gpu.queue.int_ptr,
+            gpu.context.int_ptr,
+            sampler.int_ptr,
+            id(kernel),
+        ):
+            kernel(gpu.queue, (1,), None, np.uint64(number), sampler)
+    assert len(session.profile.commands) == 6 and values(session.profile, "device.buffer_bytes").empty
+
+
+def test_a_function_in_a_closure_and_a_dropped_mapping_are_seen(gpu):
+    read = cl._cl._enqueue_read_buffer
+    with gp.Session() as session:
+        read(gpu.queue, gpu.buffer, gpu.host)
+        enqueue_map_buffer(gpu.queue, gpu.buffer, cl.map_flags.READ, 0, (16,), np.uint32)
+    assert facts(session.profile, "name", "bytes") == [("copy to host", BYTES), ("map", 64), ("unmap", 64)]
+    assert_timed_in_order(session.profile)
+
+
+def test_kernels_that_come_and_go_keep_their_own_names(gpu, program):
+    names = ["step_on", "grind"] * 50
+    with gp.Session() as session:
+        for name in names:
+            cl.Kernel(program, name)(gpu.queue, (1,), None, gpu.buffer, np.uint32(1)).wait()
+    assert session.profile.commands["name"].tolist() == names
 
 
 def test_nested_sessions_each_get_their_own_commands(gpu):

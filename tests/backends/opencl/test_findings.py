@@ -125,9 +125,10 @@ def test_growing_memory(warm):
     def steps(keep):
         kept = []
         for _ in range(30):
-            scratch, result = (cl.Buffer(warm.context, cl.mem_flags.READ_WRITE, 1_000_000) for _ in range(2))
+            scratch = cl.Buffer(warm.context, cl.mem_flags.READ_WRITE, 1_000_000)
+            result = cl.Buffer(warm.context, cl.mem_flags.READ_WRITE, 1_000_000)  # here
             cl.enqueue_fill_buffer(warm.queue, scratch, b"x", 0, 1)
-            cl.enqueue_fill_buffer(warm.queue, result, b"x", 0, 1).wait()  # here
+            cl.enqueue_fill_buffer(warm.queue, result, b"x", 0, 1).wait()
             kept = [*kept, result] if keep else [result]
             time.sleep(0.01)
         warm.kept = kept

@@ -2,7 +2,6 @@
 
 import gc
 import random
-import sys
 import time
 from contextlib import nullcontext
 
@@ -10,11 +9,10 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from pyopencl import _cl, clmath
+from pyopencl import clmath
 
 import gpuprof_nb as gp
-from gpuprof_nb._backends.opencl import queues, shadow
-from tests.backends.opencl.conftest import COMPLETE, ITEMS, PROFILING
+from tests.backends.opencl.conftest import COMPLETE, ITEMS
 from tests.helpers import eventually, our_threads, values
 
 
@@ -64,18 +62,6 @@ def test_floating_point_results_are_bit_identical(gpu):
     assert compute(gp.Session()) == compute(nullcontext())
 
 
-def test_traced_commands_keep_their_place_among_untraced_ones(gpu):
-    unseen_read = _cl._enqueue_read_buffer  # a local name, which no patch reaches
-    gpu.grind(gpu.queue, (1,), None, gpu.new_buffer(), np.uint32(1)).wait()
-    with gp.Session():
-        for by in range(40):
-            gpu.slow(rounds=200_000)
-            cl.enqueue_fill_buffer(gpu.queue, gpu.buffer, np.uint32(0), 0, 4 * ITEMS)
-            gpu.launch(by=by)
-            unseen_read(gpu.queue, gpu.buffer, gpu.host)
-            assert (gpu.host == by).all()
-
-
 def test_an_out_of_order_queue_stays_out_of_order(gpu):
     free, gate = gpu.new_buffer(), cl.UserEvent(gpu.context)
     with gp.Session() as session:
@@ -103,15 +89,6 @@ def test_a_barrier_from_before_the_session_still_holds(gpu):
     assert (gpu.host == 32 * 31 + 2).all()
 
 
-def test_events_and_queues_still_look_like_the_users(gpu, properties):
-    with gp.Session():
-        event = gpu.launch()
-        event.wait()
-        assert (event.command_queue, gpu.queue.properties) == (gpu.queue, properties)
-        with nullcontext() if properties else pytest.raises(cl.RuntimeError, match="PROFILING_INFO"):
-            assert event.profile.end > 0
-
-
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -135,33 +112,33 @@ def test_mistakes_raise_what_they_would_unprofiled(gpu, mistake):
     assert session.profile.commands.empty
 
 
-def patched_names():
-    owners = (cl, _cl, cl.Event, cl.CommandQueue, cl.MemoryMap, cl.Kernel, cl.MemoryObject, _cl.PooledBuffer)
-    return [{name: id(value) for name, value in vars(owner).items()} for owner in owners]
+def test_no_event_or_queue_is_kept(gpu, properties):
+    def use_a_context(while_running):
+        context = cl.Context([gpu.queue.device])
+        alone = context.reference_count
+        queue, buffer = cl.CommandQueue(context, properties=properties), cl.Buffer(context, 1, 64)
+        with gp.Session():
+            events = [cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, 64) for _ in range(300)]
+            queue.finish()
+            del events, queue, buffer
+            if while_running:
+                eventually(lambda: context.reference_count == alone)
+        eventually(lambda: context.reference_count == alone)
 
-
-def test_the_stop_undoes_every_patch_and_holds_no_event(gpu):
-    gpu.launch().wait()
-    before, this_module = patched_names(), vars(sys.modules[__name__])
-    with gp.Session():
-        assert patched_names() != before
-        exec("from pyopencl import enqueue_nd_range_kernel as imported_late", this_module)
-        escaped = cl.enqueue_nd_range_kernel
-        event = gpu.launch()
-        copy = cl.enqueue_copy(gpu.queue, gpu.host, gpu.buffer, is_blocking=False)
-    assert patched_names() == before
-    assert this_module.pop("imported_late") is _cl.enqueue_nd_range_kernel
+    use_a_context(while_running=True)
+    use_a_context(while_running=False)
     assert our_threads() == []
-    assert sys.getrefcount(event) == sys.getrefcount(copy) == 2
-    assert [watch.armed for watch in vars(copy).values()] == [None]
-    assert escaped(gpu.queue, gpu.step, (4,), None).command_type == cl.command_type.NDRANGE_KERNEL
 
 
-def test_events_and_dropped_queues_are_let_go_while_running(gpu, properties):
+def test_an_event_outlives_its_queue_and_the_profile(gpu, properties):
+    queue = cl.CommandQueue(gpu.context, properties=properties)
+    handle = queue.int_ptr
     with gp.Session():
-        queue = cl.CommandQueue(gpu.context, properties=properties)
         event = gpu.launch(queue)
-        eventually(lambda event=event, queue=queue: sys.getrefcount(event) == sys.getrefcount(queue) == 4)
+        copy = cl.Event.from_int_ptr(event.int_ptr)
+        del event
+    copy.wait()
+    assert copy.command_queue.int_ptr == handle
 
 
 def test_a_queue_closed_in_the_session_is_timed_and_raises_no_warning(gpu, properties):
@@ -194,7 +171,6 @@ def test_what_never_finishes_keeps_na_times_and_a_note(gpu, monkeypatch):
     assert profile.summary()[["calls", "total_ns"]].to_numpy().tolist() == [
         [2, profile.commands.duration_ns[0]]
     ]
-    assert sys.getrefcount(stuck) == 2
     stuck.wait()
 
 
@@ -213,42 +189,10 @@ def test_a_running_command_is_not_shown_as_idle_time(gpu, monkeypatch):
     assert len(values(profile, "device.launches")) > len(busy_times)
 
 
-def test_a_queue_that_cannot_be_shadowed_gives_na_with_the_cure(gpu, monkeypatch):
-    def refuse(_):
-        raise NotImplementedError("fences need OpenCL 1.2")
-
-    monkeypatch.setattr(queues, "Shadow", refuse)
-    with gp.Session() as session:
-        gpu.launch(cl.CommandQueue(gpu.context)).wait()
-    profile = session.profile
-    assert profile.commands["duration_ns"].isna().tolist() == [True]
-    assert "PROFILING_ENABLE" in profile.notes[0]
-    assert not profile.metrics.set_index("metric")["available"]["device.busy"]
-    assert profile.utilization()["busy_ns"].isna().all()
-
-
-def test_an_interrupt_between_a_launch_and_its_fence_keeps_the_order(gpu):
-    queue, gate = cl.CommandQueue(gpu.context), cl.UserEvent(gpu.context)
-
-    def launch_then_interrupt(on, after):
-        gpu.launch(on, wait_for=[*after, gate])
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        shadow.Shadow(queue).run(launch_then_interrupt, None)
-    read = cl.enqueue_copy(queue, gpu.host, gpu.buffer, is_blocking=False)
-    queue.flush()
-    time.sleep(0.05)
-    gate.set_status(COMPLETE)
-    read.wait()
-    assert (gpu.host == 32).all()
-
-
-def test_a_mapping_from_before_the_session_can_be_released(gpu, properties):
+def test_a_mapping_from_before_the_session_can_be_released(gpu):
     mapped, _ = cl.enqueue_map_buffer(gpu.queue, gpu.buffer, cl.map_flags.WRITE, 0, (ITEMS,), np.uint32)
     with gp.Session() as session, mapped.base:
         mapped[:] = 5
     cl.enqueue_copy(gpu.queue, gpu.host, gpu.buffer)
     assert (gpu.host == 5).all()
-    assert session.profile.commands["end_ns"].notna().tolist() == [properties == PROFILING]
-    assert bool(session.profile.notes) == (properties != PROFILING)
+    assert session.profile.commands["end_ns"].notna().tolist() == [True]

@@ -61,7 +61,6 @@ def test_pyopencl_is_traced_when_first_imported_inside_the_session(any_opencl):
             from pyopencl import enqueue_map_buffer
             context = cl.create_some_context(False)
             enqueue_map_buffer(cl.CommandQueue(context), cl.Buffer(context, 1, 64), 1, 0, (16,), "f4")
-        assert type(enqueue_map_buffer).__name__ == "nb_func"
         print(*session.profile.commands[["name", "bytes", "line"]].iloc[0])
     """
     assert python(script) == "map 64 11"
@@ -71,8 +70,10 @@ def test_a_broken_pyopencl_is_a_note_and_the_users_import_succeeds(tmp_path):
     (tmp_path / "pyopencl.py").write_text("VERSION = 'ancient'")
     script = """
         import gpuprof_nb as gp
+        from gpuprof_nb._backends.opencl import tracer
+        tracer.WRAPS_PYOPENCL = True
         with gp.Session() as session:
             import pyopencl
         print(pyopencl.VERSION, session.profile.notes)
     """
-    assert python(script, cwd=tmp_path).startswith('ancient ["pyopencl could not be traced (ImportError')
+    assert python(script, cwd=tmp_path).startswith('ancient ["pyopencl could not be traced: KeyError')

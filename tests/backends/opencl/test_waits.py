@@ -52,29 +52,39 @@ def test_blocking_copies_and_maps_wait_and_others_do_not(gpu):
         line = here() + 1
         cl.enqueue_copy(gpu.queue, gpu.host, gpu.buffer)
         cl.enqueue_map_buffer(gpu.queue, gpu.buffer, cl.map_flags.READ, 0, (4,), np.uint32)
-        assert kept.command_queue.context == gpu.context
+        assert kept.command_queue == gpu.queue
     assert session.profile.waits["line"].tolist() == [line, line + 1]
     assert edges(session.profile) == [(2, 1), (4, 3)]
 
 
 def test_dropping_a_copys_event_still_waits_and_that_is_recorded(gpu):
     with gp.Session() as session:
-        gate = cl.UserEvent(gpu.context)
-        gpu.launch(wait_for=[gate])
+        gpu.launch()
         event = cl.enqueue_copy(gpu.queue, gpu.host, gpu.buffer, is_blocking=False)
-        opener = threading.Thread(
-            target=lambda: (
-                eventually(lambda: session._running.store.snapshot().unfinished[1:])
-                and gate.set_status(COMPLETE)
-            )
-        )
-        opener.start()
         line = here() + 1
         del event
         assert (gpu.host == 32).all()
-        opener.join()
     assert session.profile.waits["line"].tolist() == [line]
     assert edges(session.profile) == [(2, 1)]
+
+
+def test_a_blocking_copy_is_shown_while_it_waits(gpu):
+    gate = cl.UserEvent(gpu.context)
+
+    def open_when_shown():
+        try:
+            eventually(lambda: len(session._running._snapshot().unfinished) == 2)
+            shown.extend(session._running._snapshot().unfinished)
+        finally:
+            gate.set_status(COMPLETE)
+
+    with gp.Session() as session:
+        shown, opener = [], threading.Thread(target=open_when_shown)
+        opener.start()
+        cl.enqueue_copy(gpu.queue, gpu.host, gpu.buffer, wait_for=[gate])
+        opener.join()
+    line = here() - 2
+    assert [(one.site.name, one.site.line) for one in shown] == [(None, line), ("copy to host", line)]
 
 
 def test_finish_on_an_out_of_order_queue_waits_for_all_since_the_last(gpu):

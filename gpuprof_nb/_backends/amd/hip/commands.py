@@ -14,7 +14,7 @@ from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, handle_of
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
 from gpuprof_nb._backends.amd.hip.stream_locks import HeldLocks
 from gpuprof_nb._backends.amd.hip.streams import MOST_TIMERS, QueueState, Timer
-from gpuprof_nb._capture.callsite import Place, file_of, is_users, user_place
+from gpuprof_nb._capture.callsite import Place, place_in, stack_from, user_place
 from gpuprof_nb._capture.points.calls import current_region
 from gpuprof_nb._capture.pool import PoolExhaustedError
 from gpuprof_nb._model.records import MISSING, Site
@@ -133,7 +133,7 @@ class Commands:
     ) -> None:
         shared, (_, file, line, *_) = self._shared, self._sites.values[site]
         address = shared.calls.address(stream)
-        is_own_line = is_users(frame) and (file, line) == (file_of(frame), frame.f_lineno)
+        is_own_line = file is not None and (file, line) == place_in([next(stack_from(frame))])
         # A ctypes pointer or an array can change its value and keep its id.
         if (
             is_own_line

@@ -17,7 +17,8 @@ size_t collector_take_calls(Rows *, size_t);
 size_t collector_take_work(Rows *, size_t);
 size_t collector_waits(Rows *);
 int64_t collector_oldest_lent_ns();
-const char *collector_key(int64_t, size_t *);
+extern char collector_keys[];
+const char *core_key(const void *, int64_t, size_t *);
 }
 
 static void launch(CUcontext context, int count) {
@@ -66,7 +67,7 @@ int main() {
             collector_waits(&rows);
             while (size_t count = collector_take_work(&rows, 8192)) {
                 work += count;
-                if (!collector_key(rows.fields[3], &size)) abort();
+                if (!core_key(collector_keys, rows.fields[3], &size)) abort();
             }
             while (size_t count = collector_take_calls(&rows, 8192)) calls += count;
         };

@@ -1,0 +1,17 @@
+/* The shared libraries of this process, and noticing new ones. Outside Linux, all but `each_import` find nothing. */
+#pragma once
+
+#include "platform.h"
+
+/* Calls `found` with a handle for each library that itself defines `symbol`. The library then stays loaded. */
+void each_library_with(const char *symbol, void (*found)(void *library, const char *path));
+/* It changes whenever a library is loaded. */
+uint64_t libraries_loaded(void);
+
+/* From now on `listener` hears of every `dlsym` on a library's handle, just before it happens. NULL ends that. */
+void watch_lookups(void (*listener)(void *library, const char *symbol));
+void *find_symbol(void *library, const char *symbol);
+/* Keeps the library that holds this address loaded for good, and gives its path. */
+const char *pin_library_at(void *address);
+/* Calls `act` for each pointer through which the library that holds this address calls other libraries. */
+void each_import(void *address, void (*act)(void **slot));

@@ -1,0 +1,32 @@
+/* What differs between operating systems. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
+#define EXPORT __attribute__((visibility("default")))
+#endif
+
+/* NA in an int64 column, as in `_model/records.py`. */
+#define MISSING INT64_MIN
+
+/* One lock for all shared state. Nothing calls a driver while it holds it: drivers call back under their own. */
+void core_lock(void);
+void core_unlock(void);
+/* Needs the lock. In a forked child, `forget` runs with the lock held. */
+void on_fork(void (*forget)(void));
+
+int64_t now_ns(void);      /* as `time.perf_counter_ns()` */
+int64_t wall_ns(void);     /* as `time.time_ns()` */
+int64_t this_thread(void); /* as `threading.get_ident()` */
+void sleep_ms(int milliseconds);
+
+/* False, and no crash, where nothing is mapped or the system cannot tell. */
+bool read_if_mapped(const void *address, void *into, size_t size);
+/* Replaces a pointer, also in a read-only page. False if the system refuses. */
+bool replace_pointer(void **slot, void *value);

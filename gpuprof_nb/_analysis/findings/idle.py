@@ -6,11 +6,12 @@ The rules take their share of each gap in that order, so no idle time is counted
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from gpuprof_nb._analysis.cluster.busy import task_rows
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, heaviest_place, place_of, share
 from gpuprof_nb._analysis.grouping import codes_of, compact
-from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._analysis.intervals import covered, length, sweep, union
 from gpuprof_nb._model.missing import is_of_ranks, missing_from, own_spans
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
@@ -43,25 +44,28 @@ class _Gaps:
 
     def __init__(self, recording: Recording) -> None:
         commands = compact(recording)
-        starts, ends = commands["start_ns"], commands["end_ns"]
-        order = np.argsort(starts, kind="stable")
-        reach = np.append(0, np.maximum.accumulate(ends[order]))
-        until = np.append(starts[order], recording.duration_ns)
-        opens = np.flatnonzero(until > reach)
-        self.since, self.until = reach[opens], until[opens]
-        # Rows of `commands`; -1 at the two ends of the profile.
-        self.before, self.after = np.append(-1, order)[opens], np.append(order, -1)[opens]
+        # `before` and `after` are rows of `commands`, or -1 at the two ends of the profile.
+        times, rows = np.empty((2, len(commands) + 1), np.int64), np.empty((2, len(commands) + 1), np.int32)
+        count, previous, latest = 0, -1, 0
+        for order, starts, reach in sweep(commands["start_ns"], commands["end_ns"]):
+            reach, order = np.maximum(reach, 0), np.append(previous, order)
+            opens = np.flatnonzero(starts > reach[:-1])
+            new = slice(count, count := count + len(opens))
+            times[:, new], rows[:, new] = (reach[opens], starts[opens]), (order[opens], order[opens + 1])
+            previous, latest = order[-1], reach[-1]
+        times[:, count], rows[:, count] = (latest, recording.duration_ns), (previous, -1)
+        count += int(recording.duration_ns > latest)
+        (self.since, self.until), (self.before, self.after) = times[:, :count], rows[:, :count]
         self._unwatched = _unwatched(recording)
-        self.unexplained = self.watched_from(self.since)
+        self.unexplained = self.watched(self.since, self.until)
 
-    def watched_from(self, times: np.ndarray) -> np.ndarray:
-        """How much of each gap counts, from that time on."""
-        since = np.clip(times, self.since, self.until)
-        return np.asarray(self.until - since - covered(*self._unwatched, since, self.until))
+    def watched(self, since: np.ndarray, until: np.ndarray) -> np.ndarray:
+        """How much of each of these times counts."""
+        return np.asarray(until - since - covered(*self._unwatched, since, until))
 
-    def take(self, wanted: np.ndarray) -> np.ndarray:
-        taken = np.minimum(wanted, self.unexplained).astype(np.int64)
-        self.unexplained = self.unexplained - taken
+    def take(self, wanted: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        taken = np.minimum(wanted, self.unexplained[rows]).astype(np.int64, copy=False)
+        self.unexplained[rows] -= taken
         return np.asarray(taken)
 
 
@@ -72,7 +76,8 @@ def find(recording: Recording) -> Iterator[Finding]:
     if not len(commands) or (commands["end_ns"] == MISSING).any() or missing_from(recording):
         return
     gaps, builds = _Gaps(recording), recording.compilations
-    gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
+    if len(builds):
+        gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
     for rule in (_wait_in_loop, _launch_bound, _idle_behind_host):
         yield from rule(recording, gaps)
 
@@ -130,17 +135,21 @@ def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
     commands = compact(recording)
     durations = commands["duration_ns"]
     tiny = commands.where(commands.sites["kind"] == "kernel") & (durations < _TINY_KERNEL_NS)
-    if tiny.sum() < _FEWEST_LAUNCHES:
+    durations = durations.astype(np.int32)[tiny]
+    if len(durations) < _FEWEST_LAUNCHES:
         return
     mine = (gaps.before >= 0) & (gaps.after >= 0) & tiny[gaps.after] & (gaps.unexplained < _LONG_GAP_NS)
-    idle = gaps.take(np.where(mine, gaps.unexplained, 0))
-    if idle.sum() > durations[tiny].sum() / 2:
-        commonest = shorten(str(commands.sites["name"].array[commands.site[tiny]].value_counts().idxmax()))
+    idle = np.where(mine, gaps.unexplained, 0)
+    gaps.unexplained[mine] = 0
+    if idle.sum() > durations.sum(dtype=np.int64) / 2:
+        small = commands.take(tiny)
+        calls = pd.Series(small.counts).groupby(small.sites["name"], observed=True).sum()
+        commonest = shorten(str(calls.idxmax()))
         yield Finding(
             "launch-bound",
             int(idle.sum()),
-            *heaviest_call(commands, idle[mine], gaps.after[mine]),
-            f"{tiny.sum():,} kernels ran for a median of {format_duration(np.median(durations[tiny]))} each "
+            *heaviest_call(commands, idle, gaps.after),
+            f"{len(durations):,} kernels ran for a median of {format_duration(np.median(durations))} each "
             f"(most often {commonest}). The device idled {format_duration(idle.sum())} between them, "
             f"{share(idle.sum(), recording)} of the time.",
             "Give each launch more work: fuse the kernels, batch the data, or move the loop into the kernel.",
@@ -149,23 +158,26 @@ def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
 
 def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
     commands = compact(recording)
-    enqueued = np.where(gaps.after >= 0, commands["enqueued_ns"][gaps.after], MISSING)
+    long = np.flatnonzero(gaps.unexplained >= _LONG_GAP_NS)
+    if not len(long):
+        return
+    starts, ends, last = gaps.since[long], gaps.until[long], gaps.after[long] < 0
+    enqueued = np.where(last, MISSING, commands["enqueued_ns"][gaps.after[long]])
     # Once the next command is enqueued, the delay is the runtime's. So is a late return from the last wait.
-    late = gaps.unexplained - gaps.watched_from(np.where(enqueued == MISSING, gaps.until, enqueued))
-    waits, last = recording.waits, gaps.after < 0
-    waiting = union(plain(waits["start_ns"]), plain(waits["end_ns"]))
-    late[last] -= covered(*waiting, gaps.since[last], gaps.until[last])
-    idle = gaps.take(np.where(late >= _LONG_GAP_NS, late, 0))
+    queued = np.clip(np.where(enqueued == MISSING, ends, enqueued), starts, ends)
+    late, waits = gaps.unexplained[long] - gaps.watched(queued, ends), recording.waits
+    late[last] -= covered(*union(plain(waits["start_ns"]), plain(waits["end_ns"])), starts[last], ends[last])
+    rows = long[late >= _LONG_GAP_NS]
+    idle = gaps.take(late[late >= _LONG_GAP_NS], rows)
     if not (total := int(idle.sum())):
         return
-    rows = np.flatnonzero(idle)
     sides = gaps.before[rows], gaps.after[rows]
     lines, _ = codes_of(
         *(commands.sites[c].iloc[commands.site[side]] for side in sides for c in ("file", "line"))
     )
     # The gaps between one pair of lines add up. Those at the profile's two ends stand alone.
     pairs = np.select([side < 0 for side in sides], [len(rows), len(rows) + 1], lines)
-    worst = rows[np.where(pairs == np.bincount(pairs, idle[rows]).argmax(), idle[rows], 0).argmax()]
+    worst = rows[np.where(pairs == np.bincount(pairs, idle).argmax(), idle, 0).argmax()]
     before, after = (
         None if row < 0 else place_of(commands.sites, commands.site[row])
         for row in (gaps.before[worst], gaps.after[worst])

@@ -70,7 +70,8 @@ def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
             caller = (
                 Site(None, None, None) if MISSING in (thread, moment) else trace.caller_at(thread, moment)
             )
-            codes.append(catalog.sites.code(Site._make((*caller[:3], *shape, caller.regions_of))))
+            fields: tuple[Any, ...] = (*caller[:3], *shape, caller.regions_of)
+            codes.append(catalog.sites.code(Site(*fields)))
         return codes
 
     batch = Batch()

@@ -5,7 +5,7 @@ import numpy as np
 from gpuprof_nb import Profile
 from gpuprof_nb._analysis.assemble import Run, assemble
 from gpuprof_nb._model.metrics import Series
-from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.records import MISSING, Frame, Site
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._store.batch import Batch, Catalog
 from gpuprof_nb._store.store import Store
@@ -34,20 +34,35 @@ class MadeUp:
         line=2,
         items=None,
         region=MISSING,
+        stack=None,
     ):
-        site = self.catalog.sites.code(Site(1, "cell.py", line, name, kind, "test", device, queue, items))
+        site = self.catalog.sites.code(
+            Site(1, "cell.py", line, name, kind, "test", device, queue, items, stack=stack)
+        )
         (command,) = self.catalog.take_ids(1)
         self.batch.commands.add(command, site, start if enqueued is None else enqueued, size, region)
         if end is not None:
             self.batch.timings.add(command, start, end)
         return command
 
-    def wait(self, start, end, line=3):
+    def wait(self, start, end, line=3, stack=None):
         (wait,) = self.catalog.take_ids(1)
-        self.batch.waits.add(wait, self.catalog.sites.code(Site(1, "cell.py", line)), start, end)
+        self.batch.waits.add(wait, self.catalog.sites.code(Site(1, "cell.py", line, stack=stack)), start, end)
 
     def build(self, start, end, line=1):
         self.batch.compilations.add(self.catalog.sites.code(Site(1, "cell.py", line)), start, end)
+
+    def stack(self, *frames):
+        """Outermost first, each as function, file, line and perhaps call. Files in `lib/` are a library's."""
+        code = None
+        for function, file, line, *call in frames:
+            code = self.catalog.frames.code(Frame(code, function, file, line, "lib/" not in file, *call))
+        return code
+
+    def host_samples(self, times, stack, thread=1, period_ns=5 * MS):
+        self.store.host_period_ns, times = period_ns, np.asarray(times)
+        same = {"thread": np.full(len(times), thread), "stack": np.full(len(times), stack)}
+        self.store.add_host_samples({"time_ns": times, **same})
 
     def samples(self, name, times, values):
         metric = next(metric for metric in METRICS if metric.name == name)

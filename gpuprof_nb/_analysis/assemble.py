@@ -24,6 +24,7 @@ from gpuprof_nb._analysis.progress_series import ProgressSeries
 from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._analysis.stored import stored_commands, stored_table
+from gpuprof_nb._analysis.used_stacks import UsedStacks
 from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
 from gpuprof_nb._model.missing import has_holes, partial_stats, phrases
 from gpuprof_nb._model.records import MISSING, Source
@@ -58,7 +59,8 @@ class Run:
 def assemble(snapshot: Snapshot, run: Run) -> Recording:
     tables = {name: dict(snapshot.tables[name]) for name in _POINTS}
     regions = RecordedRegions(tables["arrivals"], tables["departures"])
-    commands, in_flight = stored_commands(snapshot, regions)
+    stacks = UsedStacks(snapshot)
+    commands, in_flight = stored_commands(snapshot, regions, stacks)
     polled = _polled(snapshot)
     times = [commands["end_ns"], *(rows["time_ns"] for rows in tables.values())]
     drain_ns = run.stats.get("drain_ns")  # None until the session has stopped
@@ -78,13 +80,14 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
         "samples": samples_table([*derived, *polled, *own]),
         "metrics": _metrics(run, [*described, *snapshot.polled], [*derived, *polled], reported),
         "commands": commands,
+        "stacks": stacks.table,
         "regions": regions.table(snapshot.point_names),
         "cells": table_of_rows(
             "cells", [(count, start, end or duration_ns) for count, start, end in snapshot.cells]
         ),
     }
     for name in RECORDED.keys() & snapshot.tables.keys() - made.keys():
-        made[name] = stored_table(snapshot, name, regions)
+        made[name] = stored_table(snapshot, name, regions, stacks)
     return Recording(
         Tables(**made),
         duration_ns=duration_ns,
@@ -104,6 +107,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             "duration_ns": duration_ns,
             "interval_ns": run.interval_ns,
             **_sampling_stats(polled, snapshot.polled),
+            **({"host_sampling": {"period_ns": snapshot.host_period_ns}} if snapshot.host_period_ns else {}),
             "clock_uncertainty_ns": snapshot.clock_uncertainty_ns,
             "store": snapshot.memory,
             **partial_stats(snapshot.missing, snapshot.dropped),
@@ -118,6 +122,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
 def with_sources(recording: Recording, run: Run, source_of: Callable[[str], Source]) -> Recording:
     placed = (compact(recording, name).sites for name in PLACED)
     files = [run.file, *(file for sites in placed for file in sites["file"].cat.categories)]
+    files += recording.stacks.loc[recording.stacks["is_users"], "file"].unique().tolist()
     return replace(recording, sources={file: source_of(file) for file in dict.fromkeys(files) if file})
 
 

@@ -10,6 +10,7 @@ from gpuprof_nb._analysis.intervals import order_of
 from gpuprof_nb._analysis.regions import RecordedRegions, named
 from gpuprof_nb._analysis.spilling import spilled_table
 from gpuprof_nb._analysis.timings import times_of
+from gpuprof_nb._analysis.used_stacks import UsedStacks
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.schema import RECORDED, Role, Via
 from gpuprof_nb._model.tables import Compact, categories, renumbered
@@ -27,10 +28,10 @@ def _of_sites(sites: list[Site], field: str, dtype: Any) -> "pd.Series[Any]":
 class _Stored:
     """Its rows are in order of time if the table declares that, or else of their own ids."""
 
-    def __init__(self, snapshot: Snapshot, name: str, regions: RecordedRegions) -> None:
+    def __init__(self, snapshot: Snapshot, name: str, regions: RecordedRegions, stacks: UsedStacks) -> None:
         self._name, self._declared, self._regions = name, RECORDED[name], regions
         self._rows: Mapping[str, np.ndarray] = snapshot.tables[name]
-        self._point_names = snapshot.point_names
+        self._point_names, self._stacks = snapshot.point_names, stacks
         stored = self._declared.stored
         keys = [field for field in stored if stored[field].is_key]
         by = self._declared.when if self._declared.is_in_time_order else next(iter(keys), None)
@@ -41,6 +42,8 @@ class _Stored:
             self.raw("site") if has_sites else np.zeros(snapshot.tables[name].size, np.int8)
         )
         self._sites = [snapshot.sites[code] for code in used.tolist() if has_sites]
+        if "stack" in self._declared.columns:
+            self._sites = list(map(stacks.with_id, self._sites))
         if regions and any(site.regions_of is not None for site in self._sites):
             # Now, since finding regions by time may lead to a note.
             self.made |= {field: self.column(field) for field in self._declared.with_ids("regions", stored)}
@@ -58,6 +61,8 @@ class _Stored:
         declared = self._declared.columns[field]
         if declared.role is Role.POINT:
             return named(self._point_names, self.raw(field))
+        if declared.role is Role.STACK:
+            return self._stacks.ids[self.raw(field)]
         if declared.ids == "regions" and self._declared.when:
             return self._enclosing(self.raw(field), self.raw(self._declared.when))
         return self.raw(field)
@@ -77,13 +82,15 @@ class _Stored:
         return Compact(self._name, self._site, sites, self.column, spilled_table)
 
 
-def stored_table(snapshot: Snapshot, name: str, regions: RecordedRegions) -> Compact:
-    return _Stored(snapshot, name, regions).compact()
+def stored_table(snapshot: Snapshot, name: str, regions: RecordedRegions, stacks: UsedStacks) -> Compact:
+    return _Stored(snapshot, name, regions, stacks).compact()
 
 
-def stored_commands(snapshot: Snapshot, regions: RecordedRegions) -> tuple[Compact, np.ndarray]:
+def stored_commands(
+    snapshot: Snapshot, regions: RecordedRegions, stacks: UsedStacks
+) -> tuple[Compact, np.ndarray]:
     """The table, and which of its rows are still in flight."""
-    stored = _Stored(snapshot, "commands", regions)
+    stored = _Stored(snapshot, "commands", regions, stacks)
     *times, in_flight = times_of(stored.raw("id"), snapshot.tables["timings"].parts())
     stored.made |= zip(("start_ns", "end_ns"), off_heap(times), strict=True)
     return stored.compact(), in_flight

@@ -31,7 +31,10 @@ from gpuprof_nb._views.static.html import as_html
 from gpuprof_nb._views.static.roofline import roofline_table
 from gpuprof_nb._views.static.text import as_text
 
-_TABLES = ("commands", "samples", "metrics", "waits", "dependencies", "regions", "marks", "command_counters")
+_TABLES = (
+    *("commands", "samples", "metrics", "waits", "dependencies"),
+    *("regions", "marks", "command_counters", "stacks", "host_samples"),
+)
 _ANALYSES = (
     *("summary", "utilization", "by_line", "by_kernel", "by_worker"),
     *("findings", "timeseries", "progress", "what_if", "roofline"),
@@ -63,6 +66,16 @@ class Profile:
     def waits(self) -> pd.DataFrame:
         """Each time that a host thread waited for the device."""
         return self._recording.waits.copy(deep=False)
+
+    @property
+    def stacks(self) -> pd.DataFrame:
+        """The tree of Python frames that each `stack` column points into. `parent` is the caller."""
+        return self._recording.stacks.copy(deep=False)
+
+    @property
+    def host_samples(self) -> pd.DataFrame:
+        """Where each Python thread was, about every 5 ms: time_ns, thread, stack."""
+        return self._recording.host_samples.copy(deep=False)
 
     @property
     def dependencies(self) -> pd.DataFrame:

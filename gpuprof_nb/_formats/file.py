@@ -17,8 +17,8 @@ from gpuprof_nb._formats import parquet
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.migrations import FORMAT_VERSION, added_since, check_readable
 from gpuprof_nb._model.records import KINDS, Source
-from gpuprof_nb._model.schema import OF_WORKERS, RECORDED
-from gpuprof_nb._model.tables import Recording, Tables, table
+from gpuprof_nb._model.schema import OF_WORKERS, RECORDED, Role
+from gpuprof_nb._model.tables import Recording, Tables, plain, table
 from gpuprof_nb._model.units import format_value
 
 SUFFIX = ".gpuprof"
@@ -79,11 +79,22 @@ def check_fields(recording: Recording) -> None:
     if not all(_is_source(source._asdict()) for source in recording.sources.values()):
         raise ValueError("it has no valid 'sources'")
     _check_kinds(recording.commands)
+    _check_stacks(recording.tables)
 
 
 def _check_kinds(commands: pd.DataFrame) -> None:
     if unknown := set(commands["kind"].cat.categories) - set(KINDS):
         raise ValueError(f"column 'kind': {min(unknown)!r} is none of {', '.join(KINDS)}")
+
+
+def _check_stacks(tables: Tables) -> None:
+    ids, parents = (plain(tables["stacks"][column]) for column in ("id", "parent"))
+    if (ids != np.arange(len(ids))).any() or (parents >= ids).any():
+        raise ValueError("its frames are not numbered in order, callers first")
+    for name, declared in RECORDED.items():
+        for column in declared.having(Role.STACK, declared.public):
+            if not tables[name][column].between(0, len(ids) - 1).all():
+                raise ValueError(f"the table {name} refers to a frame that it lacks")
 
 
 def _check_workers(tables: Tables) -> None:
@@ -212,6 +223,8 @@ def _tables(archive: zipfile.ZipFile, categories: dict[str, Any], version: int) 
     tables = Tables(**{name: read(name, workers) for name in RECORDED})
     with _reading("commands.parquet"):
         _check_kinds(tables["commands"])
+    with _reading("stacks.parquet"):
+        _check_stacks(tables)
     with _reading("workers.parquet"):
         _check_workers(tables)
     return tables

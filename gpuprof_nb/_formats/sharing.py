@@ -40,7 +40,8 @@ def shareable(recording: Recording, sources: bool) -> Recording:
 
 def lines_with_figures(recording: Recording) -> defaultdict[str, set[int]]:
     lines = defaultdict(set)
-    for rows in (recording.tables[name] for name in PLACED):
+    stacks = recording.stacks
+    for rows in (*(recording.tables[name] for name in PLACED), stacks[stacks["is_users"]]):
         files, codes, numbers = rows["file"].cat.categories, rows["file"].cat.codes, plain(rows["line"])
         known = (codes.to_numpy() >= 0) & (numbers > 0) & (numbers < 2**31)
         for place in pd.unique(numbers[known] * len(files) + codes.to_numpy()[known]).tolist():

@@ -29,7 +29,10 @@ def _unpack_steps(packed: bytes | memoryview) -> dict[str, np.ndarray]:
 
 MIGRATIONS = {
     2: Migration(added=("workers", "tasks", "task_keys")),
-    3: Migration(earlier_unpack=_unpack_steps),
+    3: Migration(
+        added=("stacks", "host_samples", "commands.stack", "waits.stack", "compilations.stack"),
+        earlier_unpack=_unpack_steps,
+    ),
 }
 FORMAT_VERSION = max(MIGRATIONS)
 

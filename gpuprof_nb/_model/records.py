@@ -1,6 +1,6 @@
 """What tracers report, before it becomes tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 # Stands for NA in an int64 column.
@@ -11,10 +11,32 @@ KINDS = ("kernel", "copy", "fill", "map", "other")
 Sizes = tuple[int, ...] | None
 
 
+class Frame(NamedTuple):
+    """One call on a stack. Frames are kept in a list, where a frame's position is its code."""
+
+    parent: int | None  # the caller's code, which is lower
+    function: str
+    file: str
+    line: int | None  # as the editor counts
+    is_users: bool
+    call: str | None = None  # the dotted name that it was calling, as written
+
+
+def with_callers(frames: Sequence[Frame], codes: Iterable[int | None], known: set[int]) -> list[int]:
+    """Those codes and their callers' that are not `known` yet, which they then are. Callers come first."""
+    found = []
+    for code in codes:
+        while code is not None and code not in known:
+            known.add(code)
+            found.append(code)
+            code = frames[code].parent
+    return sorted(found)
+
+
 class Site(NamedTuple):
     """All that repeats from one launch to the next, so that a row needs only its code.
 
-    A wait's site has just a thread and a place.
+    A wait's site has just a thread, a place and a stack.
     """
 
     thread: int | None
@@ -29,6 +51,7 @@ class Site(NamedTuple):
     local_size: Sizes = None
     # For a tracer that cannot tell a command's region: the thread in whose regions to look for it by time.
     regions_of: int | None = None
+    stack: int | None = None  # the code of its innermost `Frame`
 
 
 def read_site(fields: Iterable[Any]) -> Site:

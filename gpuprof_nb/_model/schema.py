@@ -30,6 +30,7 @@ class Role(Enum):
     POINT = auto()
     SERIES = auto()
     COUNTER = auto()
+    STACK = auto()  # once it is finished, an id in `stacks`
 
 
 class Via(Enum):
@@ -117,6 +118,7 @@ THREAD, POINT = Column("Int64", Role.THREAD), Column("category", Role.POINT)
 SITE, SERIES = (Column("int64", role, is_public=False) for role in (Role.SITE, Role.SERIES))
 CALLER = {"thread": in_site("Int64", Role.THREAD)}
 PLACE = {"file": in_site("category", Role.FILE), "line": in_site("Int64")}
+STACK = {"stack": in_site("Int64", Role.STACK)}
 SPAN = {"start_ns": TIME, "end_ns": TIME}
 # The fields of `Site` that no table shows.
 _ONLY_IN_SITE = {"regions_of": in_site("Int64", Role.THREAD)}
@@ -141,6 +143,7 @@ TABLES: dict[str, Table] = {
             "global_size": in_site("object"),
             "local_size": in_site("object"),
             **PLACE,
+            **STACK,
         },
         when="enqueued_ns",
         cut=Cut.WHOLE,
@@ -149,7 +152,7 @@ TABLES: dict[str, Table] = {
     ),
     "timings": Table({"id": reference(CALLS), "start_ns": TIME_OR_NA, "end_ns": TIME_OR_NA}, is_public=False),
     "waits": Table(
-        {"id": key(CALLS), "site": SITE, **CALLER, **SPAN, **PLACE},
+        {"id": key(CALLS), "site": SITE, **CALLER, **SPAN, **PLACE, **STACK},
         when="start_ns",
         cut=Cut.CLIPPED,
         lost_as="waits",
@@ -157,7 +160,9 @@ TABLES: dict[str, Table] = {
     "dependencies": Table({"id": reference(CALLS), "after": reference(CALLS)}),
     # Hardware counters that were read for one command each, rather than sampled in time.
     "command_counters": Table({"id": reference(CALLS), "metric": POINT, "value": VALUE}),
-    "compilations": Table({"site": SITE, **CALLER, **SPAN, **PLACE}, when="start_ns", cut=Cut.CLIPPED),
+    "compilations": Table(
+        {"site": SITE, **CALLER, **SPAN, **PLACE, **STACK}, when="start_ns", cut=Cut.CLIPPED
+    ),
     # Each change in live buffer bytes, at the line that first used the buffer. A release is negative.
     "allocations": Table(
         {
@@ -170,6 +175,26 @@ TABLES: dict[str, Table] = {
         when="time_ns",
         cut=Cut.INSTANTS,
         has_worker=False,
+    ),
+    # A tree of frames, as `Frame` describes them. An id is its row's position, and above its parent's.
+    "stacks": Table(
+        assembled(
+            id=key("stacks"),
+            parent=Column("Int64", Role.STACK),
+            function=Column("category", Role.LABEL),
+            file=Column("category", Role.FILE),
+            line=NUMBER,
+            is_users=Column("bool"),
+            call=Column("category"),
+        ),
+        has_worker=False,
+    ),
+    # Each Python thread's stack at each tick.
+    "host_samples": Table(
+        {"time_ns": TIME, "thread": THREAD, "stack": Column("int64", Role.STACK)},
+        when="time_ns",
+        is_in_time_order=True,
+        cut=Cut.INSTANTS,
     ),
     # A counter's value from that time on.
     "levels": Table({"time_ns": TIME, "series": SERIES, "value": VALUE}, is_public=False),
@@ -260,7 +285,7 @@ TABLES: dict[str, Table] = {
 # The tables of a recording, and of its file.
 RECORDED = {name: table for name, table in TABLES.items() if table.is_public}
 OF_WORKERS = tuple(name for name, table in RECORDED.items() if table.has_worker)
-PLACED = tuple(name for name, table in RECORDED.items() if table.having(Role.FILE, table.public))
+PLACED = tuple(name for name, table in RECORDED.items() if "site" in table.columns)
 # The tables of a store, of a batch and of a journal.
 LAYOUT: dict[str, dict[str, type]] = {
     name: {field: column.stored_type for field, column in table.stored.items()}

@@ -74,8 +74,7 @@ class Batcher:
             room = most_rows - sum(size_of(rows) for _, rows in parts)
             if count := size_of(keys := self._task_keys.take(room)):
                 parts.append(("task_keys", keys))
-            if sites := cursor.sites(snapshot, parts):
-                facts["sites"] = sites
+            facts |= cursor.used(snapshot, parts)
             if count < room:
                 break
             behind = {what: snapshot.tables[what].size - cursor.rows_read[what] for what in _COUNTED}

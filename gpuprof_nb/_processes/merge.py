@@ -64,6 +64,7 @@ class Merge:
         fields = {
             **{key: facts[key] for key in ("device_names", "counter_devices", "clock_uncertainty_ns")},
             **{key: set(facts[key]) for key in ("host_devices", "unordered_queues")},
+            "host_period_ns": facts["host_period_ns"],
             "polled": list(self._common.polled.values()),
             "unfinished": [item for process in living for item in process.unfinished],
             "dropped": {what: count + facts["dropped"][what] for what, count in own.dropped.items()},
@@ -88,6 +89,8 @@ class Merge:
                 for key in _DICTS
             }
             facts |= {key: [*{one: None for state in states for one in state.get(key, ())}] for key in _SETS}
+            periods = (state.get("host_period_ns") for state in states)
+            facts["host_period_ns"] = max(filter(None, periods), default=None)
             metrics = {one[0]: one for state in states for one in state.get("metrics", ())}
             facts["metrics"] = [Metric(*one) for one in metrics.values()]
             facts["dropped"] = dropped = Counter[str]()

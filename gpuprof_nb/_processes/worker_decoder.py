@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuprof_nb._capture.callsite import PICKLED
 from gpuprof_nb._model.metrics import Metric, Series
-from gpuprof_nb._model.records import MISSING, Site, Unfinished, read_site
+from gpuprof_nb._model.records import MISSING, Frame, Site, Unfinished, read_site
 from gpuprof_nb._model.schema import CALLS, SITE_FIELDS, TABLES, Column, Role
 from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, Worker, host_label
 from gpuprof_nb._processes.pickled import Origins
@@ -20,6 +20,10 @@ from gpuprof_nb._store.codec import Part
 
 _NEVER = np.iinfo(np.int64).max
 _MOST_CODES = np.iinfo(np.uint16).max
+_AS_THEY_ARE = (
+    *("dropped", "notes", "missing", "empty_reasons"),
+    *("metrics", "why_absent", "metric_groups", "host_period_ns"),
+)
 
 
 class Common:
@@ -60,10 +64,12 @@ class WorkerDecoder:
         self._labels = {HOST: host_label(worker.name)}
         # For each of the catalog's lists: the whole's code for each of its own.
         self._codes = dict.fromkeys((Role.SITE, Role.POINT, Role.SERIES, Role.COUNTER), np.empty(0, np.int64))
+        self._frames: dict[int, int] = {}
         self._renames: dict[Role, Callable[[Any], Any]] = {
             Role.THREAD: self.numbering.thread,
             Role.QUEUE: self.numbering.queue,
             Role.DEVICE: self._label,
+            Role.STACK: self._frames.__getitem__,
             Role.ID: lambda own: own + (position << ID_BITS),
         }
         self._polled: list[Series] = []
@@ -96,7 +102,7 @@ class WorkerDecoder:
         self._common.store.cut_if_full(worker.end_ns)
         known = [one for one in (uncertainty_ns, worker.clock_uncertainty_ns) if one is not None]
         self.worker = worker._replace(clock_uncertainty_ns=max(known, default=None))
-        return not facts.keys() <= {"as_of_ns", "unfinished", "behind", "sites"}
+        return not facts.keys() <= {"as_of_ns", "unfinished", "behind", "sites", "frames"}
 
     def _label(self, device: str) -> str:
         if device not in self._labels:
@@ -115,6 +121,12 @@ class WorkerDecoder:
         }
         return site._replace(**renamed)
 
+    def _frame(self, frame: Frame) -> Frame:
+        if frame.file.startswith(PICKLED):
+            file = self._common.origins.file_of(frame.file)
+            frame = frame._replace(file=file or PICKLED, is_users=file is not None)
+        return frame if frame.parent is None else frame._replace(parent=self._frames[frame.parent])
+
     def _add_codes(self, role: Role, codes: Iterable[int]) -> None:
         if new := list(codes):
             self._codes[role] = np.append(self._codes[role], new)
@@ -126,6 +138,8 @@ class WorkerDecoder:
             if key is not None:
                 common.ceilings.setdefault(label(device), {"key": key, "ceilings": None})
         common.ceilings |= {label(device): one for device, one in facts.get("ceilings", {}).items()}
+        for code, fields in facts.get("frames", ()):
+            self._frames[code] = catalog.frames.code(self._frame(Frame(*fields)))
         for code, fields in facts.get("sites", ()):
             if code >= len(self._codes[Role.SITE]):
                 self._add_codes(Role.SITE, [0] * (code + 1))
@@ -145,9 +159,7 @@ class WorkerDecoder:
 
     def _relabel(self, facts: dict[str, Any]) -> None:
         label, state = self._label, self.state
-        for key in ("dropped", "notes", "missing", "empty_reasons", "metrics", "why_absent", "metric_groups"):
-            if key in facts:
-                state[key] = facts[key]
+        state |= {key: facts[key] for key in _AS_THEY_ARE if key in facts}
         for key in ("device_names", "clock_uncertainty_ns"):
             if key in facts:
                 state[key] = {label(device): value for device, value in facts[key].items()}

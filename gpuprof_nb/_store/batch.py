@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from gpuprof_nb._model.metrics import Metric
-from gpuprof_nb._model.records import MISSING, Site, Unfinished
+from gpuprof_nb._model.records import MISSING, Frame, Site, Unfinished
 from gpuprof_nb._model.schema import LAYOUT
 
 T = TypeVar("T", bound=Hashable)
@@ -73,6 +73,7 @@ class Catalog:
 
     handlers: Handlers = field(default_factory=Handlers)
     sites: Codes[Site] = field(default_factory=Codes)
+    frames: Codes[Frame] = field(default_factory=Codes)
     series: Codes[tuple[str, str]] = field(default_factory=Codes)  # device, metric
     points: Codes[str] = field(default_factory=Codes)  # names of marks and regions
     counters: Codes[Metric] = field(default_factory=Codes)

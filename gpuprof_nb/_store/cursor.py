@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuprof_nb._model.records import Site
+from gpuprof_nb._model.records import with_callers
 from gpuprof_nb._store.batch import size_of, take
 from gpuprof_nb._store.codec import Part
 from gpuprof_nb._store.store import Snapshot
@@ -14,7 +14,7 @@ from gpuprof_nb._store.store import Snapshot
 GROWING = ("series_keys", "point_names", "counters")  # a snapshot's lists that only grow
 _CHANGING = (
     *("polled", "device_names", "counter_devices", "clock_uncertainty_ns"),
-    *("dropped", "notes", "missing"),
+    *("dropped", "notes", "missing", "host_period_ns"),
 )
 
 
@@ -24,6 +24,7 @@ class Cursor:
         self._items_read: Counter[str] = Counter()
         self._state: dict[str, Any] = {}
         self._sites: set[int] = set()
+        self._frames: set[int] = set()
 
     def parts(self, snapshot: Snapshot, room: int = sys.maxsize) -> list[Part]:
         """At most `room` rows. They are in the layout's order, so none comes before one that it refers to."""
@@ -36,12 +37,21 @@ class Cursor:
                 room -= size_of(rows)
         return parts
 
-    def sites(self, snapshot: Snapshot, parts: list[Part]) -> list[tuple[int, Site]]:
-        """Only those that the rows use: other sessions share the codes, and their cells are private."""
-        used = {code for _, rows in parts if "site" in rows for code in np.unique(rows["site"]).tolist()}
-        new = sorted(used - self._sites)
-        self._sites |= used
-        return [(code, snapshot.sites[code]) for code in new]
+    def used(self, snapshot: Snapshot, parts: list[Part]) -> dict[str, list[tuple[int, Any]]]:
+        """Only the sites and frames in use: other sessions share the codes, and their cells are private."""
+
+        def codes(field: str) -> set[int]:
+            return {code for _, rows in parts if field in rows for code in np.unique(rows[field]).tolist()}
+
+        sites = {code: snapshot.sites[code] for code in sorted(codes("site") - self._sites)}
+        self._sites.update(sites)
+        callers = [*sites.values(), *(item.site for item in snapshot.unfinished)]
+        frames = with_callers(
+            snapshot.frames, [*codes("stack"), *(one.stack for one in callers)], self._frames
+        )
+        used: dict[str, list[tuple[int, Any]]] = {"sites": list(sites.items())}
+        used["frames"] = [(code, snapshot.frames[code]) for code in frames]
+        return {field: new for field, new in used.items() if new}
 
     def grown(self, snapshot: Snapshot) -> dict[str, list[Any]]:
         grown = {field: getattr(snapshot, field)[self._items_read[field] :] for field in GROWING}

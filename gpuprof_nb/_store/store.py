@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._model.metrics import Metric, Series
-from gpuprof_nb._model.records import MISSING, Site, Unfinished
+from gpuprof_nb._model.records import MISSING, Frame, Site, Unfinished
 from gpuprof_nb._model.schema import CALLS, LAYOUT, TABLES, Role
 from gpuprof_nb._model.units import format_duration
 from gpuprof_nb._store.batch import Batch, Catalog, Columns, moved, size_of, take
@@ -57,6 +57,10 @@ class Snapshot:
     cut_ns: int | None  # from then on, there was no room for new rows
     memory: dict[str, int]
     missing: list[str] = field(default_factory=list, kw_only=True)  # in a few words each
+    # By the code in `Site.stack`, in `Frame.parent`, and in the `stack` column of `tables["host_samples"]`,
+    # whose rows are in order of time for each process. Other sessions' frames are among them.
+    frames: list[Frame] = field(default_factory=list, kw_only=True)
+    host_period_ns: int | None = field(default=None, kw_only=True)  # None where stacks are not sampled
 
 
 class Store:
@@ -87,6 +91,7 @@ class Store:
         self._notes: dict[str, None] = {}
         self._missing: dict[str, None] = {}
         self._cells: list[CellSpan] = []
+        self.host_period_ns: int | None = None  # it takes host samples once this is set
 
     def open(self) -> None:
         """Start the clock, and take new commands and waits. Call it from the consumer, like `close`."""
@@ -148,6 +153,12 @@ class Store:
             self._keep({name: take(rows, rows["time_ns"] >= 0) for name, rows in own.items()})
             self._notes.update(dict.fromkeys(notes))
             self._dropped["samples"] += lost
+
+    def add_host_samples(self, rows: Columns) -> None:
+        if self.host_period_ns is not None and not self._closed:
+            times = rows["time_ns"] - self.origin_ns
+            with self._lock:
+                self._keep({"host_samples": take(rows | {"time_ns": times}, times >= 0)})
 
     def reach(self, as_of_ns: int) -> None:
         """All that was reported before this time of the host's clock is here."""
@@ -213,6 +224,8 @@ class Store:
             return Snapshot(
                 tables={name: table.frozen() for name, table in self._tables.items()},
                 sites=self._catalog.sites.values,
+                frames=self._catalog.frames.values,
+                host_period_ns=self.host_period_ns,
                 series_keys=self._catalog.series.values,
                 point_names=self._catalog.points.values,
                 counters=self._catalog.counters.values,

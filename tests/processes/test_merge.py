@@ -44,6 +44,6 @@ def test_each_column_moves_as_its_role_says(one, both, name):
 
 
 def test_no_table_is_left_behind(one, both):
-    for name in RECORDED.keys() - NOT_CARRIED:
+    for name in RECORDED.keys() - NOT_CARRIED - {"stacks"}:  # processes share their frames
         assert len(both.tables[name]) == 2 * len(one.tables[name]), name
         assert RECORDED[name].stored or name == "regions", f"{name} needs a stored form, to travel in batches"

@@ -19,7 +19,7 @@ from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.migrations import added_since
 from gpuprof_nb._model.missing import ENDS_EARLY
 from gpuprof_nb._model.names import shorten
-from gpuprof_nb._model.records import MISSING, Site, Source, Unfinished, read_site
+from gpuprof_nb._model.records import MISSING, Frame, Site, Source, Unfinished, read_site
 from gpuprof_nb._model.schema import LAYOUT, TABLES, Role
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.text import encodable
@@ -45,6 +45,7 @@ _NONSENSE = (
 )
 _MOST_VALUES = file.LARGEST_UNPACKED // 8
 _MOST_SITES = 10**7
+_NO_FRAME = Frame(None, "", "", None, False)
 _MOST_NAMED = 3
 _CLOCK_SLACK_S = 2
 
@@ -84,7 +85,7 @@ class Journalled:
         facts = encodable(facts_of(entry))
         self._state |= facts.get("state", {})
         self._sources |= {name: Source(*one) for name, one in facts.get("sources", {}).items()}
-        for field in ("process", "sites", *GROWING):
+        for field in ("process", "sites", "frames", *GROWING):
             self._lists[field] += facts.get(field, ())
         self._entries.append(entry)
         self._tail = [own for own in self._tail if tail.reaches_ns(own) > self._state["as_of_ns"]]
@@ -139,7 +140,8 @@ class Journalled:
     def _snapshot(self) -> Snapshot:
         state, lists = self._state, self._lists
         sites = {code: read_site(fields) for code, fields in lists["sites"]}
-        if max(sites, default=0) > _MOST_SITES:
+        frames = {code: Frame(*fields) for code, fields in lists["frames"]}
+        if max([0, *sites, *frames]) > _MOST_SITES:
             raise ValueError(f"it holds more than the limit of {_MOST_SITES:,} call sites")
         as_they_are = (
             "as_of_ns",
@@ -153,6 +155,8 @@ class Journalled:
         snapshot = Snapshot(
             tables={name: table.frozen() for name, table in tables.items()},
             sites=[sites.get(code, Site(None, None, None)) for code in range(max(sites, default=-1) + 1)],
+            frames=[frames.get(code, _NO_FRAME) for code in range(max(frames, default=-1) + 1)],
+            host_period_ns=state.get("host_period_ns"),
             series_keys=[(device, metric) for device, metric in lists["series_keys"]],
             point_names=lists["point_names"],
             counters=[Metric(*metric) for metric in lists["counters"]],

@@ -6,7 +6,7 @@ from typing import Any
 from gpuprof_nb._capture.sources import source_of
 from gpuprof_nb._formats.eliding import excerpt
 from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
-from gpuprof_nb._model.records import Site, Source
+from gpuprof_nb._model.records import Frame, Site, Source
 from gpuprof_nb._model.text import changed
 
 # An excerpt is written anew when it gains a line. These characters, at first and with each entry, bound
@@ -24,9 +24,10 @@ class Sharing:
         self._allowance = _FIRST_ALLOWANCE
 
     def facts(self, facts: dict[str, Any], first_file: str | None, is_last: bool) -> dict[str, Any]:
-        """An entry's facts as they are written, with the `sources` that its sites need."""
+        """An entry's facts as they are written, with the `sources` that its sites and frames need."""
         unfinished = facts["state"].get("unfinished", ())
-        self._learn([Site(None, first_file, None), *(site for _, site in facts["sites"])])
+        self._learn([Site(None, first_file, None), *(site for _, site in facts.get("sites", ()))])
+        self._learn(frame for _, frame in facts.get("frames", ()) if frame.is_users)
         self._learn(item.site for item in unfinished)
         sources = self._sources(is_last)
         if self._is_whole:
@@ -38,11 +39,13 @@ class Sharing:
             state["unfinished"] = [item._replace(site=_shared(item.site)) for item in unfinished]
         for field in state.keys() - {"file", "unfinished"}:
             state[field] = changed(state[field], without_folders)
-        sites = [(code, _shared(site)) for code, site in facts["sites"]]
-        shared: dict[str, Any] = changed(facts | {"state": state, "sites": sites}, without_home)
+        used = {
+            key: [(code, _shared(one)) for code, one in facts.get(key, ())] for key in ("sites", "frames")
+        }
+        shared: dict[str, Any] = changed(facts | {"state": state, **used}, without_home)
         return shared | {"sources": {shared_file(file): source for file, source in sources.items()}}
 
-    def _learn(self, sites: Iterable[Site]) -> None:
+    def _learn(self, sites: Iterable[Site | Frame]) -> None:
         for site in sites:
             if site.file is not None:
                 self._lines.setdefault(site.file, set()).update([site.line] if site.line else [])
@@ -60,5 +63,5 @@ class Sharing:
         return sources
 
 
-def _shared(site: Site) -> Site:
-    return site._replace(file=site.file and shared_file(site.file))
+def _shared(one: Site | Frame) -> Site | Frame:
+    return one._replace(file=shared_file(one.file)) if one.file else one

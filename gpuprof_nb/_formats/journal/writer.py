@@ -126,7 +126,7 @@ class Journal:
             "state": cursor.changed(
                 snapshot, **state, earlier=fingerprint(self._target), has_stopped=is_last
             ),
-            "sites": cursor.sites(snapshot, parts),
+            **cursor.used(snapshot, parts),
             **cursor.grown(snapshot),
         }
         facts = self._sharing.facts(facts, run.file, is_last) | more

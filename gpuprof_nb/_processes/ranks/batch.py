@@ -49,6 +49,8 @@ def as_batch(recording: Recording, shared: Collection[str]) -> tuple[dict[str, A
         "as_of_ns": recording.duration_ns,
         "unfinished": [],
         "sites": list(enumerate(catalog.sites.values)),
+        "frames": [(code, frame) for code, *frame in rows_of(recording.stacks)],
+        "host_period_ns": recording.stats.get("host_sampling", {}).get("period_ns"),
         "series_keys": catalog.series.values,
         "point_names": catalog.points.values,
         "counters": catalog.counters.values,

@@ -49,7 +49,8 @@ def joined(ranks: Sequence[Rank], notes: list[str], missing: list[str]) -> Recor
     whole = assemble_any(snapshot, merge.run(run))
     if not any(part.metrics["device"].isin([PROGRESS]).any() for part in parts):
         whole = replace(_without_point_series(whole), notes=snapshot.notes)
-    stats = {key: whole.stats[key] for key in ("duration_ns", "interval_ns", PARTIAL) if key in whole.stats}
+    kept = ("duration_ns", "interval_ns", "host_sampling", PARTIAL)
+    stats = {key: whole.stats[key] for key in kept if key in whole.stats}
     return replace(whole, stats=stats, sources=joined_sources(parts))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuprof_nb._analysis.activity import Work, activity, peak_levels
-from gpuprof_nb._model.metrics import BUFFER_BYTES
+from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS
 from gpuprof_nb._model.records import MISSING
 
 
@@ -31,11 +31,17 @@ class RunningActivity:
         edges = np.arange(self._done_until_ns, until_ns + 1, self._interval_ns)
         if len(edges) < 2 or not self._has_times:
             return edges[:0], {}
-        values = activity(self._ended.followed_by(self._in_flight), edges)
         self._done_until_ns = int(edges[-1])
-        if len(self._levels):
+        if len(self._ended.kind) or len(self._in_flight.kind):
+            values = activity(self._ended.followed_by(self._in_flight), edges)
+            lasts = np.maximum(self._ended.end_ns, self._ended.enqueued_ns)
+            self._ended = self._ended.take(lasts >= edges[-1])
+        else:  # an idle device costs next to nothing
+            values = dict.fromkeys((metric.name for metric in FROM_COMMANDS), np.zeros(len(edges) - 1))
+        if len(self._levels) == 1 and self._level_times[0] <= edges[0]:
+            values[BUFFER_BYTES.name] = self._levels.repeat(len(edges) - 1)
+        elif len(self._levels):
             values[BUFFER_BYTES.name] = peak_levels(self._level_times, self._levels, edges)
             current = max(0, int(np.searchsorted(self._level_times, edges[-1], "right")) - 1)
             self._level_times, self._levels = self._level_times[current:], self._levels[current:]
-        self._ended = self._ended.take(np.maximum(self._ended.end_ns, self._ended.enqueued_ns) >= edges[-1])
         return edges[1:], values

@@ -151,8 +151,18 @@ def track_colour(track: Track) -> str:
     return labels.HOST_COLOUR if is_host(track.device) else labels.DEVICE_COLOUR
 
 
+def as_pairs(times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    points = np.empty((len(times), 2))
+    points[:, 0], points[:, 1] = times, values
+    return points
+
+
+def is_drawable(values: np.ndarray) -> np.ndarray:
+    """A user's counter may be NaN, or next to infinite."""
+    return np.asarray(np.abs(values) < 1e300)
+
+
 def as_points(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Only those that a plot can place: a user's counter may be NaN, or next to infinite."""
-    points = np.column_stack([times, values]).astype(np.float64, copy=False)
-    drawable = np.abs(values) < 1e300
+    """Only those that a plot can place."""
+    points, drawable = as_pairs(times, values), is_drawable(values)
     return points if drawable.all() else points[drawable]

@@ -96,7 +96,7 @@ class ClusterFeed(Feed):
         followed = _WHOLE_RUN_NS if self._are_many else feed.FOLLOWED_NS
         content |= {"number": self._number, "replace": is_whole, "followed": followed}
         return content | {
-            "top": self._top(),
+            "top": self._top,
             "notes": snapshot.notes,
             "unfinished": unfinished,
         }, buffers

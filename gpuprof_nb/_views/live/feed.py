@@ -30,7 +30,9 @@ from gpuprof_nb._views.scene import (
     Message,
     Scene,
     Track,
+    as_pairs,
     as_points,
+    is_drawable,
     lane_labels,
 )
 
@@ -44,7 +46,10 @@ _REPLACE_EVERY = 20
 _LATE_NS = 20_000_000
 _SITE = np.dtype([(field, np.int64) for field in ("lane", "name", "kind", "device", "key")])
 _HIDDEN = -1  # the device of a site that is not shown
-_NO_POINTS = np.empty((0, 2))
+_NO_POINTS, _NO_BARS = np.empty((0, 2)), np.empty(0, BAR)
+_NO_ROWS: dict[str, Columns] = {
+    name: {field: np.empty(0, dtype) for field, dtype in fields.items()} for name, fields in LAYOUT.items()
+}
 
 
 def _site_text(site: Site) -> str:
@@ -57,20 +62,15 @@ def command_bars(rows: Columns) -> np.ndarray:
 
 
 def _points_by_series(samples: Columns, keys: list[tuple[str, str]]) -> dict[tuple[str, str], np.ndarray]:
-    if len(samples["time_ns"]) <= _FLOOD_SAMPLES:
-        return {one[:2]: as_points(one.times, one.values) for one in split_by_series(samples, keys)}
-    columns = np.clip(np.ptp(samples["time_ns"]) // _FLOOD_COLUMN_NS, 1, _NEW_POINTS // 2)
-    thinned = thin_samples(samples, int(columns))
-    points = np.column_stack([thinned["time_ns"], thinned["value"]])[
-        np.argsort(thinned["series"], kind="stable")
-    ]
-    counts = np.bincount(thinned["series"])
-    ends = np.cumsum(counts).tolist()
-    return {
-        keys[code]: points[ends[code] - count : ends[code]]
-        for code, count in enumerate(counts.tolist())
-        if count
-    }
+    if len(samples["time_ns"]) > _FLOOD_SAMPLES:
+        columns = np.clip(np.ptp(samples["time_ns"]) // _FLOOD_COLUMN_NS, 1, _NEW_POINTS // 2)
+        samples = thin_samples(samples, int(columns))
+    order = samples["series"].argsort(kind="stable")
+    points, end, found = as_pairs(samples["time_ns"], samples["value"]).take(order, 0), 0, {}
+    for code, count in enumerate(np.bincount(samples["series"]).tolist()):
+        if count:
+            found[keys[code]] = points[end : (end := end + count)]
+    return found if is_drawable(samples["value"]).all() else {k: as_points(*v.T) for k, v in found.items()}
 
 
 class Feed:
@@ -87,13 +87,12 @@ class Feed:
         self._names: Codes[str] = Codes()
         self._devices: Codes[str] = Codes()
         self._sites = np.empty(0, _SITE)
-        self._in_flight_rows: Columns = {
-            field: np.empty(0, dtype) for field, dtype in LAYOUT["commands"].items()
-        }
+        self._in_flight_rows = _NO_ROWS["commands"]
         self._activity: defaultdict[str, RunningActivity] = defaultdict(lambda: RunningActivity(interval_ns))
         self._keys: Codes[tuple[str, str, str]] = Codes()  # name, kind and device
         self._totals = np.zeros((3, 0), np.int64)  # for each key: calls, those with times, and their time
-        self._bars = np.empty(0, BAR)
+        self._top: list[labels.TopRow] = []
+        self._bars = _NO_BARS
         self._points: dict[tuple[str, str], np.ndarray] = {}
         self._reported = LivePoints(interval_ns)
         self._number = 0
@@ -143,7 +142,7 @@ class Feed:
         content, buffers = scene.message()
         self._number += 1
         content |= {"number": self._number, "replace": replace, "followed": FOLLOWED_NS}
-        return content | {"top": self._top(), "notes": snapshot.notes, "unfinished": unfinished}, buffers
+        return content | {"top": self._top, "notes": snapshot.notes, "unfinished": unfinished}, buffers
 
     def _shows(self, device: str | None) -> bool:
         return self._only_device is None or device in (self._only_device, "host", None)
@@ -159,7 +158,7 @@ class Feed:
 
     def _unread(self, name: str, table: Frozen) -> Columns:
         read, self._cursors[name] = self._cursors[name], table.size
-        return table.since(read)
+        return table.since(read) if read < table.size else _NO_ROWS[name]
 
     def _learn_sites(self, sites: list[Site], codes: np.ndarray) -> None:
         """In order of appearance, which gives the colours that the final plot will have."""
@@ -200,26 +199,28 @@ class Feed:
         np.add.at(self._totals[0], self._sites["key"][commands["site"]], 1)
         np.add.at(self._totals[1], ended["key"], 1)
         np.add.at(self._totals[2], ended["key"], ended["end_ns"] - ended["start_ns"])
+        self._top = self._top_rows()
         return ended
 
     def _new_bars(self, snapshot: Snapshot, new: dict[str, Columns]) -> np.ndarray:
-        bars, waits = [np.empty(0, BAR)], new["waits"]
+        bars, waits = [], new["waits"]
         if len(new["commands"]["id"]) or len(new["timings"]["id"]):
             bars.append(command_bars(self._ended(snapshot, new)))
         if len(waits["id"]):
             none = np.full(len(waits["id"]), WAITS)
             bars.append(make_bars(none, none, waits["site"], waits["start_ns"], waits["end_ns"], none))
-        return np.concatenate(bars)
+        return np.concatenate(bars) if bars else _NO_BARS
 
     def _new_points(self, snapshot: Snapshot, new: dict[str, Columns]) -> dict[tuple[str, str], np.ndarray]:
         points = _points_by_series(new["samples"], snapshot.series_keys)
-        for device, _, times, levels in split_by_series(new["levels"], snapshot.series_keys):
-            self._activity[device].buffer_levels(times, levels)
+        if len(new["levels"]["time_ns"]):
+            for device, _, times, levels in split_by_series(new["levels"], snapshot.series_keys):
+                self._activity[device].buffer_levels(times, levels)
         for device, running in self._activity.items():
             ends, by_metric = running.advance(
                 known_until(device, snapshot.unfinished, snapshot.as_of_ns - _LATE_NS)
             )
-            points.update({(device, metric): as_points(ends, values) for metric, values in by_metric.items()})
+            points.update({(device, metric): as_pairs(ends, values) for metric, values in by_metric.items()})
         return points
 
     def _remember(self, bars: np.ndarray, points: dict[tuple[str, str], np.ndarray], now_ns: int) -> bool:
@@ -245,7 +246,7 @@ class Feed:
             self._points[key] = held
         return compacted
 
-    def _top(self) -> list[labels.TopRow]:
+    def _top_rows(self) -> list[labels.TopRow]:
         _, timed, total_ns = self._totals
         largest = np.lexsort((-total_ns, timed == 0))[: labels.TOP_ROWS]
         totals = (labels.Totals(*self._keys.values[key], *self._totals[:, key].tolist()) for key in largest)

@@ -18,8 +18,6 @@ CONTRACT = {
     "commands": "id name kind backend device queue thread region enqueued_ns start_ns end_ns duration_ns "
     "bytes global_size local_size file line stack",
     "waits": "id thread start_ns end_ns file line stack",
-    "stacks": "id parent function file line is_users call",
-    "host_samples": "time_ns thread stack",
     "dependencies": "id after",
     "summary": "name kind device calls total_ns mean_ns min_ns p50_ns p99_ns max_ns share",
     "utilization": "device span_ns busy_ns idle_ns kernel_ns copy_ns",

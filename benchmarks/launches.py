@@ -4,7 +4,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pyopencl as cl
@@ -14,47 +13,56 @@ from benchmarks.measure import Result, interleave, ratio
 
 ROUNDS = 41
 BURSTS, BURST = 10, 2000
-Loop = Callable[[cl.Kernel, cl.CommandQueue, cl.Buffer], float]
+DEPTH = 30
+PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+Loop = Callable[[cl.Kernel, cl.CommandQueue, cl.Buffer], None]
+# What, ours, the baseline, and the target.
 COMPARISONS = (
-    ("profiling queue, against reading `.profile` by hand", "profiled", "by hand", 1),
-    ("profiling queue, against no profiling", "profiled", "plain", 1.5),
-    ("queue without profiling, against no profiling", "shadowed", "ordinary", 2.5),
-    ("profiling queue, with no C compiler", "profiled in Python", "plain", None),
-    ("queue without profiling, with no C compiler", "shadowed in Python", "ordinary", None),
-    ("profiling queue, with a wait after each", "profiled waiting", "waiting", None),
+    ("profiling queue", "profiled", "profiling", 1.15),
+    (f"profiling queue, {DEPTH} frames deep", "profiled deep", "profiling", 1.25),
+    ("profiling queue, reading `.profile` by hand instead", "by hand", "profiling", None),
+    ("plain queue made during the profile", "profiled new", "plain", 1.25),
+    ("older plain queue", "profiled older", "plain", 1.8),
+    ("with a wait after each", "profiled waiting", "waiting", 1.3),
+    ("no profiler, PROFILING_ENABLE against a plain queue", "profiling", "plain", None),
 )
 
 
-def _plain(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
-    began = time.perf_counter()
+def _bursts(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
     for _ in range(BURSTS):
         for _ in range(BURST):
             kernel(queue, (1,), None, buffer)
         queue.finish()
-    return time.perf_counter() - began
 
 
-def _waiting(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
-    began = time.perf_counter()
+def _deep(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer, depth: int = DEPTH) -> None:
+    return _deep(kernel, queue, buffer, depth - 1) if depth else _bursts(kernel, queue, buffer)
+
+
+def _waiting(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
     for _ in range(BURSTS * BURST):
         kernel(queue, (1,), None, buffer).wait()
-    return time.perf_counter() - began
 
 
-def _by_hand(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
-    began = time.perf_counter()
+def _by_hand(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> None:
     durations = []
     for _ in range(BURSTS):
         events = [kernel(queue, (1,), None, buffer) for _ in range(BURST)]
         queue.finish()
         durations += [event.profile.end - event.profile.start for event in events]
         del events
+
+
+def _plain(loop: Loop, kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
+    began = time.perf_counter()
+    loop(kernel, queue, buffer)
     return time.perf_counter() - began
 
 
-def _profiled(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer, loop: Loop = _plain) -> float:
+def _profiled(loop: Loop, kernel: cl.Kernel, queue: cl.CommandQueue | None, buffer: cl.Buffer) -> float:
     """Until every timestamp is in the store, so that no cost hides on another thread."""
     with gp.Session() as session:
+        queue = cl.CommandQueue(kernel.context) if queue is None else queue
         began = time.perf_counter()
         loop(kernel, queue, buffer)
         timed = session._running._snapshot().tables["timings"].size
@@ -64,29 +72,26 @@ def _profiled(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer, loop
     return elapsed
 
 
-def _in_python(kernel: cl.Kernel, queue: cl.CommandQueue, buffer: cl.Buffer) -> float:
-    with mock.patch("gpuprof_nb._backends.opencl.hooks.fast_path", lambda: "no compiler"):
-        return _profiled(kernel, queue, buffer)
-
-
 def run() -> Iterator[Result]:
     warnings.simplefilter("ignore", cl.CompilerWarning)
     for platform in cl.get_platforms():
         context = cl.Context(platform.get_devices()[:1])
         kernel = cl.Program(context, "kernel void empty(global int *unused) {}").build().empty
         buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
-        profiling = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        ordinary = cl.CommandQueue(context)
+        profiling, plain = cl.CommandQueue(context, properties=PROFILING), cl.CommandQueue(context)
+        ways = {
+            "profiling": (_plain, _bursts, profiling),
+            "by hand": (_plain, _by_hand, profiling),
+            "profiled": (_profiled, _bursts, profiling),
+            "profiled deep": (_profiled, _deep, profiling),
+            "plain": (_plain, _bursts, plain),
+            "profiled new": (_profiled, _bursts, None),
+            "profiled older": (_profiled, _bursts, plain),
+            "waiting": (_plain, _waiting, profiling),
+            "profiled waiting": (_profiled, _waiting, profiling),
+        }
         variants = {
-            "plain": partial(_plain, kernel, profiling, buffer),
-            "by hand": partial(_by_hand, kernel, profiling, buffer),
-            "profiled": partial(_profiled, kernel, profiling, buffer),
-            "ordinary": partial(_plain, kernel, ordinary, buffer),
-            "shadowed": partial(_profiled, kernel, ordinary, buffer),
-            "profiled in Python": partial(_in_python, kernel, profiling, buffer),
-            "shadowed in Python": partial(_in_python, kernel, ordinary, buffer),
-            "waiting": partial(_waiting, kernel, profiling, buffer),
-            "profiled waiting": partial(_profiled, kernel, profiling, buffer, _waiting),
+            name: partial(way, loop, kernel, queue, buffer) for name, (way, loop, queue) in ways.items()
         }
         seconds = interleave(variants, ROUNDS)
         each = {

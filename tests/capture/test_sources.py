@@ -170,9 +170,9 @@ def test_a_line_that_two_versions_claim_has_no_text():
 
 def test_of_workers_with_different_versions_only_the_common_lines_are_shown():
     sources.begin()
-    sources.report("/far/job.py", "a()\nb()\n")
+    sources.report(1, {"/far/job.py": "a()\nb()\n"})
     assert sources.source_of("/far/job.py").text == "a()\nb()\n"
-    sources.report("/far/job.py", "a()\nc()\n")
+    sources.report(2, {"/far/job.py": "a()\nc()\n"})
     assert sources.source_of("/far/job.py").text == "a()"
-    sources.begin()
+    sources.forget_reports()
     assert sources.source_of("/far/job.py").text is None

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+enum { SAMPLE_PERIOD_NS = 50000 };
+
 static bool is_instant(const struct call *call) { return call->role >= INSTANT; }
 
 static int64_t command_site(const struct call *call, int64_t thread, int64_t stack) {
@@ -83,7 +85,7 @@ static bool log_command(const struct call *call, struct pending *command, int64_
     command->id = LOG_WITH_ID(COMMANDS, command->site, command->before_ns, bytes, region);
     if (command->id == MISSING) return false;
     log_order(call, command->id);
-    queue->last_used_ns = command->after_ns;
+    queue->last_used_ns = command->before_ns;
     activate(queue);
     if (command->timer && ADD(queue->pending, *command)) return true;
     LOG(TIMINGS, command->id, queue->device, command->before_ns, command->after_ns, MISSING, MISSING, NO_TIMER);
@@ -100,7 +102,9 @@ static cl_int record(struct call *call, int64_t bytes) {
     else if (call->shadow.queue && command.is_instant && event)
         command.timer = echo(call, event);
     command.is_users = call->asked.event && command.timer == event;
-    command.after_ns = now_ns();
+    /* The clock is fitted to a few commands, for which it is read a second time. */
+    bool is_sample = command.before_ns - atomic_load_explicit(&queue->sampled_ns, memory_order_relaxed) > SAMPLE_PERIOD_NS;
+    command.after_ns = is_sample ? queue->sampled_ns = now_ns() : command.before_ns;
     cl_int status = call->asked.blocks && call->fence ? driver->WaitForEvents(1, &event) : CL_SUCCESS;
     int64_t end_ns = call->asked.blocks ? now_ns() : 0, thread = this_thread();
     char *python = python_thread();

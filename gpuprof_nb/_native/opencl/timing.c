@@ -2,7 +2,6 @@
  * The launching thread does most of it, while the events are still in its cache. */
 #include "tracer.h"
 
-enum { BETWEEN_CLOCK_SAMPLES = 16 };
 static const int64_t IDLE_NS = 500000000;
 
 /* On the device's clock. */
@@ -17,7 +16,7 @@ static int64_t stamp(const struct driver *driver, cl_event event, cl_uint name) 
 }
 
 /* A runtime refuses the times of a command that is not complete, so the state seldom needs asking. */
-static struct stamps stamps_of(const struct driver *driver, const struct pending *command, bool is_sample) {
+static struct stamps stamps_of(const struct driver *driver, const struct pending *command) {
     cl_event event = command->timer;
     struct stamps stamps = {MISSING, MISSING, stamp(driver, event, CL_PROFILING_COMMAND_END), CL_COMPLETE};
     if (!stamps.end) {
@@ -27,7 +26,7 @@ static struct stamps stamps_of(const struct driver *driver, const struct pending
     }
     stamps.start = command->is_instant ? stamps.end : stamp(driver, event, CL_PROFILING_COMMAND_START);
     if (!stamps.start || stamps.end < stamps.start) return (struct stamps){MISSING, MISSING, UNSTAMPED, CL_COMPLETE};
-    if (is_sample) stamps.queued = stamp(driver, event, CL_PROFILING_COMMAND_QUEUED);
+    if (command->after_ns != command->before_ns) stamps.queued = stamp(driver, event, CL_PROFILING_COMMAND_QUEUED);
     return stamps;
 }
 
@@ -78,7 +77,7 @@ static size_t read_some(struct queue *queue, size_t from, enum how how, struct o
 
     for (; done < count; done++) {
         if (!commands[done].timer) continue;
-        stamps[done] = stamps_of(driver, &commands[done], done % BETWEEN_CLOCK_SAMPLES == 0);
+        stamps[done] = stamps_of(driver, &commands[done]);
         if (stamps[done].state <= CL_COMPLETE) continue;
         /* GPU drivers may say "submitted" of a command until it is complete. */
         bool is_running = stamps[done].state <= (queue->is_on_cpu ? CL_RUNNING : CL_SUBMITTED);

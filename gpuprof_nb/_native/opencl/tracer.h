@@ -5,7 +5,7 @@
 
 /* A command whose times are yet to be read. */
 struct pending {
-    int64_t id, site, before_ns, after_ns;
+    int64_t id, site, before_ns, after_ns; /* the host's clock around the call, if it was read twice */
     cl_event timer; /* NULL once they are read */
     bool is_instant, is_users;
 };
@@ -24,6 +24,8 @@ struct queue {
     bool is_on_cpu, is_unordered, has_profiling;
     bool is_promoted;    /* the user did not ask for profiling */
     struct vector asked; /* the user's list of properties, if so */
+
+    _Atomic int64_t sampled_ns;
 
     /* These need the lock. */
     int64_t epoch, number, last_used_ns, last_end;

@@ -1,0 +1,59 @@
+/* For the sanitizers: threads launch while profiles start and stop, and a journal is overdue. */
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <unistd.h>
+
+#include "library.c"
+
+void opencl_start(bool hooks_tables), opencl_close(void), opencl_stop(void), core_log_seal(void);
+const int64_t *core_log_take(size_t *size);
+void core_journal_keep(int file, int64_t origin_ns, int64_t written_ns, const char *libraries, size_t size);
+void core_journal_drop(int file);
+
+enum { THREADS = 3, COMMANDS = 1, TIMINGS = 4 };
+static cl_command_queue older[2];
+static atomic_bool is_over;
+static int64_t commands, timings;
+
+static void *keep_working(void *unused) {
+    for (int round = 0; !is_over; round++) {
+        work(20 + round % 3 * 60);
+        work_on(older[round % 2], 15);
+    }
+    return unused;
+}
+
+static void take(void) {
+    size_t size;
+    core_log_seal();
+    for (const int64_t *chunk; (chunk = core_log_take(&size));) commands += chunk[COMMANDS] / 5, timings += chunk[TIMINGS] / 7;
+}
+
+int main(void) {
+    pthread_t threads[THREADS];
+    FILE *journal = tmpfile();
+    set_up();
+    for (int at = 0; at < 2; at++) work_on(older[at] = new_queue(at), 7);
+    for (int at = 0; at < THREADS; at++) pthread_create(&threads[at], NULL, keep_working, NULL);
+    for (int profile = 0; profile < 150; profile++) {
+        opencl_start(true);
+        core_journal_keep(fileno(journal), 0, 0, "", 0);
+        for (int pass = 0; pass < (profile ? profile % 5 : 400); pass++) usleep(2000), take();
+        if (profile % 2) opencl_close();
+        core_journal_drop(fileno(journal));
+        opencl_stop();
+        if (profile % 3) usleep(1000);
+    }
+    is_over = true;
+    for (int at = 0; at < THREADS; at++) pthread_join(threads[at], NULL);
+    printf("%d %d\n", commands > 0, lseek(fileno(journal), 0, SEEK_END) > 0);
+
+    commands = timings = 0;
+    opencl_start(true);
+    work(100);
+    work_on(older[0], 100);
+    take();
+    opencl_stop();
+    printf("%lld %lld\n", (long long)commands, (long long)timings);
+}

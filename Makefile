@@ -11,9 +11,12 @@ CREATE := $(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'gpu
 INSTALL := $(BIN)/python -m pip install --quiet
 endif
 
+PARALLEL ?= --numprocesses 2 --dist loadfile
+QUICK := model store analysis importers formats/test_file.py formats/test_released.py \
+	backends/opencl/test_commands.py backends/opencl/test_differential.py
 NATIVE := $(wildcard gpuprof_nb/_native/*/*.[ch])
 
-.PHONY: lab demo test test-oldest test-newest lint bench device
+.PHONY: lab demo test test-quick test-oldest test-newest lint bench device
 
 lab: device
 	$(BIN)/jupyter lab notebooks/00-tour.ipynb $(ARGS)
@@ -22,10 +25,13 @@ demo: device
 	$(BIN)/python notebooks/demo.py build/tour.html
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
+
+test-quick: $(VENV)/.dev
+	$(BIN)/python -m pytest $(PARALLEL) $(addprefix tests/,$(QUICK)) $(ARGS)
 
 test-oldest test-newest: test-%: build/%/.installed
-	build/$*/bin/python -m pytest $(ARGS)
+	build/$*/bin/python -m pytest $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.installed
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -37,14 +38,14 @@ def this_target() -> str:
 def compile_for(target: str, library: Path, *flags: str) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
     # Under another name until it is whole: a library that is cut off kills the process that loads it.
-    draft = ROOT / "build" / f"native-{target}" / f"core{'.dll' if 'windows' in target else '.so'}"
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(ROOT / "build/zig"))
-    command = [sys.executable, "-m", "ziglang", "cc", "-target", target, "-shared", "-s", *SOURCES["FLAGS"]]
-    subprocess.run(
-        [*command, *flags, "-o", draft, *SOURCES["c_files"]()], check=True, env=caches | os.environ
-    )
-    draft.replace(library)
+    with TemporaryDirectory(dir=library.parent) as folder:
+        draft = Path(folder, "core.dll" if "windows" in target else "core.so")
+        caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(ROOT / "build/zig"))
+        command = [sys.executable, "-m", "ziglang", "cc", "-target", target, "-shared", "-s", "-o", draft]
+        subprocess.run(
+            [*command, *SOURCES["FLAGS"], *flags, *SOURCES["c_files"]()], check=True, env=caches | os.environ
+        )
+        draft.replace(library)
 
 
 def build_in_place() -> None:

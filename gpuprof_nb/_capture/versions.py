@@ -3,15 +3,15 @@
 import platform
 import sys
 from functools import cache
-from importlib.metadata import version
 
+__version__ = "0.1.0"
 _LIBRARIES = ("numpy", "pandas", "pyopencl", "torch", "cupy", "jax", "numba", "triton")
 
 
 @cache
 def _own() -> dict[str, str]:
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
-    return {"gpuprof_nb": version("gpuprof-nb"), "python": platform.python_version(), "system": system}
+    return {"gpuprof_nb": __version__, "python": platform.python_version(), "system": system}
 
 
 def versions() -> dict[str, str]:

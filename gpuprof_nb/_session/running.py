@@ -27,6 +27,7 @@ from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
 from gpuprof_nb._model.missing import OWN_SPANS
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.weak_set import WeakSet
+from gpuprof_nb._native import library
 from gpuprof_nb._sampler.client import SamplerClient, Subscription
 from gpuprof_nb._session.choosing import polled_backends
 from gpuprof_nb._session.pipeline import Pipeline, shared_pipeline
@@ -87,6 +88,7 @@ class Running:
 
     def start(self, set_up: Callable[[], object] = lambda: None) -> None:
         """The clock starts last, after the caller's own `set_up`, such as `watch` and `keep_journal`."""
+        library()  # a clone that is not installed fails here, with what to run
         # Each release is registered before its acquire, so that an interrupt cannot fall between them.
         self._held.callback(shared_pipeline().release, self)
         pipeline = self._pipeline = shared_pipeline().acquire(self)

@@ -7,6 +7,8 @@ import site
 import sys
 from pathlib import Path
 
+_may_be_late = False
+
 
 def cpu_runtime() -> Path | None:
     """The library that the `cpu` extra installs."""
@@ -42,9 +44,20 @@ def _has_platform() -> bool:
 
 def register_cpu_runtime() -> None:
     """Only where there is no other platform, since this one would come first and change the default."""
+    global _may_be_late
     library = cpu_runtime()
     if library is not None and not _has_platform():
         os.environ[_variable()] = str(library)
+        _may_be_late = "pyopencl" in sys.modules
+
+
+def came_too_late() -> str | None:
+    """What to do, if pyopencl had already found no device when the CPU runtime was registered."""
+    if not _may_be_late:
+        return None
+    from gpuprof_nb._backends.opencl.devices import all_devices
+
+    return None if all_devices() else f"pyopencl has found no OpenCL device, and it looks only once. {cure()}"
 
 
 def seems_absent() -> bool:
@@ -55,8 +68,8 @@ def cure() -> str:
     """How to get a device on this machine."""
     if (library := cpu_runtime()) is not None:
         return (
-            "Restart Python and import gpuprof_nb before the first OpenCL call, "
-            f"or set {_variable()}={library} to use the CPU runtime."
+            "Restart the kernel, and run `%load_ext gpuprof_nb` or `import gpuprof_nb` before the first "
+            f"OpenCL call. Or set {_variable()}={library} before you start Python."
         )
     if sys.platform != "linux":
         return "Install PoCL, which runs OpenCL on the CPU: conda install -c conda-forge pocl"

@@ -92,6 +92,8 @@ class OpenCLTracer(AttachingTracer):
         return batch
 
     def empty_reason(self) -> str:
+        if advice := runtime.came_too_late():
+            return advice
         if runtime.seems_absent():
             return f"This machine has no OpenCL runtime. {runtime.cure()}"
         return self.failure or "No OpenCL command was seen; only this process is traced, not its children."

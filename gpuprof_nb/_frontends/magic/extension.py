@@ -22,6 +22,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import needs_local_scope, no_var_expand
 
+from gpuprof_nb._backends.opencl.runtime import came_too_late
 from gpuprof_nb._capture.interrupts import Held
 from gpuprof_nb._frontends.magic.flags import Flags, find_client, help_text, parse, parse_cell_line
 from gpuprof_nb._sampler.process import start_early
@@ -243,6 +244,8 @@ def load(shell: InteractiveShell) -> None:
     # First, so that other extensions' transformers see the body, and see it once.
     shell.input_transformers_post.insert(0, extension.transform)
     setattr(shell, _ATTRIBUTE, extension)
+    if advice := came_too_late():
+        print(advice, file=sys.stderr)
 
 
 def unload(shell: InteractiveShell) -> None:

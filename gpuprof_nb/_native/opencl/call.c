@@ -44,7 +44,7 @@ void begin_call(struct call *call) {
     bool has_shadow = !call->traced->has_profiling && find_shadow(call->traced, &call->shadow);
     call->before_ns = now_ns();
     if (call->blocks) {
-        call->wait = (struct wait){NULL, site_here(call->when, 0), call->before_ns, call->traced,
+        call->wait = (struct host_wait){NULL, site_here(call->when, 0), call->before_ns, call->traced,
                                    command_site(call, this_thread(), core_stack())};
         core_lock();
         if (opencl_epoch == call->when) list_wait(&call->wait);

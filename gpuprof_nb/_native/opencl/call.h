@@ -30,7 +30,7 @@ struct call {
         cl_event *event;
     } asked;
     int64_t when, queue_number, before_ns;
-    struct wait wait;
+    struct host_wait wait;
     struct shadow shadow;
     cl_event own_event, fence, few[4], *list;
 };

@@ -74,14 +74,14 @@ void read_all_times(struct queue *queue);
 void give_up_times(struct queue *queue);
 
 /* waits.c. A wait is listed while it lasts, on its thread's stack. These need the lock. */
-struct wait {
-    struct wait *next;
+struct host_wait {
+    struct host_wait *next;
     int64_t site, since_ns;
     const struct queue *queue; /* with `command_site`, for a blocking command */
     int64_t command_site;
 };
-void list_wait(struct wait *wait);
-void unlist_wait(struct wait *wait);
+void list_wait(struct host_wait *wait);
+void unlist_wait(struct host_wait *wait);
 void log_wait(int64_t site, int64_t start_ns, int64_t end_ns, const int64_t *awaited, size_t count);
 void log_waits_under_way(void);
 void end_polls_of(int64_t thread);

@@ -11,22 +11,22 @@ struct polls {
 };
 enum { ID, HAS_ENDED };
 
-static struct wait *under_way;
+static struct host_wait *under_way;
 static struct map polls_by_thread;
 
-void list_wait(struct wait *wait) {
+void list_wait(struct host_wait *wait) {
     wait->next = under_way;
     under_way = wait;
 }
 
-void unlist_wait(struct wait *wait) {
-    struct wait **link = &under_way;
+void unlist_wait(struct host_wait *wait) {
+    struct host_wait **link = &under_way;
     while (*link && *link != wait) link = &(*link)->next;
     if (*link) *link = wait->next;
 }
 
 void log_waits_under_way(void) {
-    for (const struct wait *wait = under_way; wait; wait = wait->next) {
+    for (const struct host_wait *wait = under_way; wait; wait = wait->next) {
         const struct queue *queue = wait->queue;
         LOG(UNFINISHED, wait->site, wait->since_ns, 0, true);
         /* A blocking command has no record until it returns, but the device may be at work on it. */
@@ -95,7 +95,7 @@ void note_poll(cl_event event, int64_t start_ns, bool has_ended) {
     core_unlock();
 }
 
-static void end_wait(int64_t when, struct wait *wait, struct vector *awaited) {
+static void end_wait(int64_t when, struct host_wait *wait, struct vector *awaited) {
     int64_t end_ns = now_ns();
     core_lock();
     unlist_wait(wait);
@@ -111,7 +111,7 @@ cl_int on_Finish(cl_command_queue handle) {
     const struct driver *driver = driver_of(handle);
     int64_t when = opencl_epoch;
     if (!IS_TRACING(when)) return driver->Finish(handle);
-    struct wait wait = {.site = site_here(when, 0), .since_ns = now_ns()};
+    struct host_wait wait = {.site = site_here(when, 0), .since_ns = now_ns()};
     struct vector awaited = {0};
     core_lock();
     /* It covers what was enqueued before it began, not what other threads add meanwhile. */
@@ -131,7 +131,7 @@ cl_int on_WaitForEvents(cl_uint count, const cl_event *events) {
     const struct driver *driver = driver_of(count && events ? events[0] : NULL);
     int64_t when = opencl_epoch;
     if (!IS_TRACING(when) || !events) return driver->WaitForEvents(count, events);
-    struct wait wait = {.site = site_here(when, 0), .since_ns = now_ns()};
+    struct host_wait wait = {.site = site_here(when, 0), .since_ns = now_ns()};
     struct vector awaited = {0};
     core_lock();
     /* pyopencl waits once more for a host copy when its event is dropped. */

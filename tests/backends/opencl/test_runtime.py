@@ -28,6 +28,23 @@ def test_the_cpu_runtime_is_registered_where_there_is_no_other(bare):
     assert expected in python(LIST_DEVICES, env=bare)
 
 
+@pytest.mark.skipif(runtime.cpu_runtime() is None, reason="needs the cpu extra")
+@pytest.mark.parametrize("has_looked", [False, True])
+def test_load_ext_after_pyopencl_gives_a_device_or_says_what_to_do(bare, has_looked, tmp_path):
+    script = f"""
+        import contextlib, sys, pyopencl as cl
+        from IPython.core.interactiveshell import InteractiveShell
+        with contextlib.suppress(cl.Error):
+            {has_looked} and cl.get_platforms()
+        with contextlib.redirect_stderr(sys.stdout):
+            InteractiveShell.instance().run_line_magic("load_ext", "gpuprof_nb")
+        with contextlib.suppress(cl.Error):
+            print(cl.get_platforms()[0].name)
+    """
+    printed = python(script, env=bare | {"IPYTHONDIR": str(tmp_path / "ipython")})
+    assert "Restart the kernel, and run `%load_ext" in printed if has_looked else printed == "Intel(R) OpenCL"
+
+
 def test_another_platform_is_left_as_the_default(bare, tmp_path):
     (tmp_path / "vendor.icd").write_text("libvendor.so")
     script = "import gpuprof_nb, os; print(os.getenv('OCL_ICD_FILENAMES'), os.getenv('OCL_ICD_VENDORS'))"

@@ -1,9 +1,15 @@
 """Empty launches: what tracing adds to each."""
 
+import os
+import shutil
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyopencl as cl
@@ -11,7 +17,7 @@ import pyopencl as cl
 import gpuprof_nb as gp
 from benchmarks.measure import Result, interleave, ratio
 
-ROUNDS = 41
+ROUNDS, PROCESS_ROUNDS = 41, 9
 BURSTS, BURST = 10, 2000
 DEPTH = 30
 PROFILING = cl.command_queue_properties.PROFILING_ENABLE
@@ -72,12 +78,39 @@ def _profiled(loop: Loop, kernel: cl.Kernel, queue: cl.CommandQueue | None, buff
     return elapsed
 
 
-def run() -> Iterator[Result]:
+def _set_up(platform: cl.Platform) -> tuple[cl.Context, cl.Kernel, cl.Buffer]:
     warnings.simplefilter("ignore", cl.CompilerWarning)
-    for platform in cl.get_platforms():
-        context = cl.Context(platform.get_devices()[:1])
-        kernel = cl.Program(context, "kernel void empty(global int *unused) {}").build().empty
-        buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+    context = cl.Context(platform.get_devices()[:1])
+    kernel = cl.Program(context, "kernel void empty(global int *unused) {}").build().empty
+    return context, kernel, cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+
+
+def _in_a_process(platform: int, way: str) -> float:
+    """A process with no profiler has no hooks either, and cliloader can only start one."""
+    with TemporaryDirectory() as folder:
+        peer = ["cliloader", "--quiet", "--device-timing"] * (way == "cliloader")
+        command = [*peer, sys.executable, "-m", __name__, str(platform), way]
+        done = subprocess.run(
+            command, env=os.environ | {"CLI_DumpDir": folder}, capture_output=True, check=True
+        )
+    return float(done.stdout)
+
+
+def _between_processes(number: int, name: str) -> Iterator[Result]:
+    ways = {"ours": "gpuprof_nb", "after": "a queue from a profile that has ended"}
+    ways |= {"cliloader": "cliloader"} if shutil.which("cliloader") else {}
+    seconds = interleave(
+        {way: partial(_in_a_process, number, way) for way in ("plain", *ways)}, PROCESS_ROUNDS
+    )
+    for way, what in ways.items():
+        yield Result(
+            f"Empty launches, {name}: whole processes, {what}", ratio(seconds[way], seconds["plain"])[1]
+        )
+
+
+def run() -> Iterator[Result]:
+    for number, platform in enumerate(cl.get_platforms()):
+        context, kernel, buffer = _set_up(platform)
         profiling, plain = cl.CommandQueue(context, properties=PROFILING), cl.CommandQueue(context)
         ways = {
             "profiling": (_plain, _bursts, profiling),
@@ -102,3 +135,12 @@ def run() -> Iterator[Result]:
             target = () if most is None else (f"{most}× or less", median <= most)
             measured = f"{text}; {each[ours]} against {each[baseline]}"
             yield Result(f"Empty launches, {platform.name}: {what}", measured, *target)
+        yield from _between_processes(number, platform.name)
+
+
+if __name__ == "__main__":
+    own_context, *own = _set_up(cl.get_platforms()[int(sys.argv[1])])
+    with gp.Session() if sys.argv[2] == "after" else nullcontext():
+        own_queue = None if sys.argv[2] == "ours" else cl.CommandQueue(own_context)
+    way = _profiled if own_queue is None else _plain
+    print(np.median([way(_bursts, own[0], own_queue, own[1]) for _ in range(5)]))

@@ -3,6 +3,7 @@
 They repeat some of what Python has written, and know nothing of its ids, so rows are matched by their times.
 """
 
+import atexit
 import ctypes
 import os
 import struct
@@ -29,6 +30,7 @@ _TIMES, _ITEM = struct.Struct("<2q"), struct.Struct("<3q")
 _CHUNK, _SITE, _DEVICE, _FRAME = range(4)
 # The column by which a row is known.
 _WHEN = {"commands": "enqueued_ns", "waits": "start_ns", "compilations": "start_ns", "allocations": "time_ns"}
+_kept: set[int] = set()
 
 
 def keep_tail(descriptor: int, origin_ns: int, written_ns: int) -> None:
@@ -38,11 +40,21 @@ def keep_tail(descriptor: int, origin_ns: int, written_ns: int) -> None:
     roots |= {folder for folder in folders if not callsite.is_users_file(folder)}
     listed = "".join(f"{root}\0" for root in roots).encode(errors="surrogatepass")
     takes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p, ctypes.c_size_t)
+    _kept.add(descriptor)
     function("core_journal_keep", None, *takes)(descriptor, origin_ns, written_ns, listed, len(listed))
 
 
 def drop_tail(descriptor: int) -> None:
-    function("core_journal_drop", None, ctypes.c_int)(descriptor)
+    if descriptor in _kept:
+        _kept.remove(descriptor)
+        function("core_journal_drop", None, ctypes.c_int)(descriptor)
+
+
+@atexit.register
+def _drop_all() -> None:
+    """For a session that was never stopped: C must not call a driver that is being unloaded."""
+    for descriptor in _kept.copy():
+        drop_tail(descriptor)
 
 
 def reaches_ns(entry: bytes) -> int:

@@ -36,10 +36,16 @@ from gpuprof_nb._model.tables import (
     table_of_rows,
 )
 from gpuprof_nb._model.text import encodable
+from gpuprof_nb._store.batch import take
 from gpuprof_nb._store.store import Snapshot
+from gpuprof_nb._store.table import Frozen
 
 _POINTS = ("marks", "arrivals", "departures", "counters")
 _TOO_SHORT = "The profile is shorter than one sample of this metric."
+_INSTALLED = (
+    "Some commands have no file or line, since only installed packages were on their stack. Their `stack` "
+    "shows where. For a package's lines to count as yours, install it with `pip install -e`."
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,9 @@ class Run:
 
 
 def assemble(snapshot: Snapshot, run: Run) -> Recording:
+    if (host := snapshot.tables["host_samples"]).size:  # sampling goes on during the stop
+        rows = take(dict(host), host["time_ns"] <= run.duration_ns)
+        snapshot = replace(snapshot, tables=snapshot.tables | {"host_samples": Frozen([], rows)})
     tables = {name: dict(snapshot.tables[name]) for name in _POINTS}
     regions = RecordedRegions(tables["arrivals"], tables["departures"])
     stacks = UsedStacks(snapshot)
@@ -102,7 +111,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             for device, _ in snapshot.unordered_queues
         },
         dropped=snapshot.dropped,
-        notes=[*snapshot.notes, *progress.notes, *regions.notes],
+        notes=[*snapshot.notes, *progress.notes, *regions.notes, *_notes_on_lines(commands)],
         stats={
             "duration_ns": duration_ns,
             "interval_ns": run.interval_ns,
@@ -117,6 +126,11 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
         about=run.about,
         main_thread=run.main_thread,
     )
+
+
+def _notes_on_lines(commands: Compact) -> list[str]:
+    is_installed = (commands.sites["file"].isna() & commands.sites["stack"].notna()).any()
+    return [_INSTALLED] if is_installed else []
 
 
 def with_sources(recording: Recording, run: Run, source_of: Callable[[str], Source]) -> Recording:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from gpuprof_nb._model.metrics import Metric
-from gpuprof_nb._model.records import Site
 
 if TYPE_CHECKING:
     import numpy as np
@@ -188,8 +187,7 @@ class Trace(NamedTuple):
     """Another profiler's file, and what it takes to merge it."""
 
     path: Path
-    # From a thread of the file and a time on the host's clock.
-    caller_at: Callable[[int, int], Site]
+    thread: int  # the session's, whose line goes to the commands of a library's own threads
     name_device: Callable[[str], tuple[str, str] | None]
 
 

@@ -164,6 +164,11 @@ def text_of(file: str, is_final: bool = True) -> str | None:
     return _known.get(file, _Known(state, None)).text
 
 
+def text_at_hand(file: str) -> str | None:
+    known = _known.get(file)
+    return _read(file, _state(file, {})) if known is None else known.text
+
+
 def is_imported(file: str) -> bool:
     """Whether it is a loaded module's, other than the main one."""
     module, _ = loaded_files().get(file, (None, None))

@@ -6,6 +6,7 @@ Each field is found by looking for a known value in it, so a new Python needs no
 import ctypes
 import sys
 import sysconfig
+import threading
 from contextvars import Context
 from functools import cache
 from types import CodeType, FrameType
@@ -15,8 +16,10 @@ from gpuprof_nb._native import function
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _FUNCTIONS = (
-    *("Py_IsInitialized", "PyGILState_GetThisThreadState", "PyCode_Addr2Line", "PyUnicode_GetLength"),
-    *("PyUnicode_ReadChar", "PyTuple_Size", "PyTuple_GetItem", "PyLong_AsLongLong"),
+    "Py_IsInitialized",
+    "PyGILState_GetThisThreadState",
+    "PyInterpreterState_ThreadHead",
+    "PyLong_AsLongLong",
 )
 _TP_DEALLOC, _TP_TRAVERSE = 52, 71
 # Before Python 3.13: the offset of a thread's `cframe`.
@@ -44,6 +47,21 @@ def _slot(owner: type, number: int) -> int:
     return _offset(get(owner, number), _words(id(owner), 32))
 
 
+def _code_offsets() -> list[int]:
+    code = _slot.__code__
+    code = code.replace(
+        co_qualname="not its name", co_firstlineno=0x5EED5EED, co_flags=code.co_flags | 0x1000000
+    )
+    in_code = _words(id(code), CodeType.__basicsize__ // _WORD)
+    objects = (code.co_filename, code.co_qualname, code.co_names, code.co_consts, code.co_linetable)
+    numbers = (ctypes.c_int32 * (2 * len(in_code))).from_address(id(code))[:]
+    return [
+        *(_offset(id(value), in_code) for value in objects),
+        *(4 * numbers.index(value) for value in (code.co_firstlineno, code.co_flags)),
+        CodeType.__basicsize__,
+    ]
+
+
 def _offsets(context: Context) -> list[int]:
     def from_inside() -> list[int]:
         state = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThreadState_Get", ctypes.pythonapi))()
@@ -53,15 +71,22 @@ def _offsets(context: Context) -> list[int]:
         assert frame.f_back is not None
         # Not through `_words`, whose own frame would then be the innermost.
         in_holder = (ctypes.c_size_t * (16 if _CFRAME < 0 else 2)).from_address(holder)[:]
-        in_frame, in_code = _words(own, 9), _words(id(code), CodeType.__basicsize__ // _WORD)
+        in_frame = _words(own, 9)
         first = id(code) + CodeType.__basicsize__
         return [
             *(_CFRAME, _offset(own, in_holder), _offset(id(context), _words(state, 32))),
+            ctypes.string_at(state, 240).index(bytes(ctypes.c_ulong(threading.get_ident()))),
             *(_offset(value, in_frame) for value in (id(code), _inner(frame.f_back))),
             _WORD * [first <= word < first + len(code.co_code) for word in in_frame].index(True),
             _offset(id(globals()), in_frame),
-            *(_offset(id(value), in_code) for value in (code.co_filename, code.co_qualname, code.co_names)),
-            *(CodeType.__basicsize__, _slot(CodeType, _TP_DEALLOC), _slot(Context, _TP_TRAVERSE)),
+            *_code_offsets(),
+            *(
+                bytes.__basicsize__ - 1,
+                tuple.__basicsize__,
+                "".__sizeof__() - 1,
+                (chr(255) * 2).__sizeof__() - 3,
+            ),
+            *(_slot(CodeType, _TP_DEALLOC), _slot(Context, _TP_TRAVERSE)),
         ]
 
     return from_inside()
@@ -78,18 +103,33 @@ def _introduce() -> bool:
     except ValueError:
         return False
     functions = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _FUNCTIONS]
-    fields = [*functions, id(CodeType), id(int), id(innermost_region), *offsets]
+    main = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyInterpreterState_Get", ctypes.pythonapi))()
+    fields = [*functions, main, *map(id, (None, CodeType, int, float, str, innermost_region)), *offsets]
     function("core_know_interpreter", None, ctypes.c_void_p, is_quick=True)(
         (ctypes.c_int64 * len(fields))(*fields)
     )
     return True
 
 
+def is_readable() -> bool:
+    """Call it before the C code is to read a stack."""
+    function("core_know_main", None, ctypes.c_void_p, is_quick=True)(id(vars(sys.modules["__main__"])))
+    return _introduce()
+
+
 def share_frames() -> list[str]:
     """Call it before tracing starts. It gives the note for a profile with commands, if there is one."""
-    function("core_know_main", None, ctypes.c_void_p, is_quick=True)(id(vars(sys.modules["__main__"])))
     return (
         []
-        if _introduce()
+        if is_readable()
         else ["Commands have no lines or regions: this build of Python cannot be read from C."]
+    )
+
+
+def digest_of(code: CodeType) -> int:
+    """Of its names and plain constants, as the key of a frame has it."""
+    return (
+        int(function("core_digest", ctypes.c_int64, ctypes.py_object, is_quick=True)(code))
+        if _introduce()
+        else 0
     )

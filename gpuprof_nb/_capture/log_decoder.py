@@ -110,12 +110,12 @@ class LogDecoder:
         kind, device, queue, is_unordered, dimensions, has_local, *sizes = logged.numbers
         label = self._device(device) if device else None
         if kind < 0 or label is None:
-            return Site(logged.thread, *logged.place, device=label)
+            return logged.place.site(logged.thread, device=label)
         if is_unordered:
             self._unordered.add((label, queue))
         outer, inner = tuple(sizes[:dimensions]) or None, tuple(sizes[3 : 3 + dimensions * has_local]) or None
-        return Site(
-            logged.thread, *logged.place, logged.name, KINDS[kind], self._backend, label, queue, outer, inner
+        return logged.place.site(
+            logged.thread, logged.name, KINDS[kind], self._backend, label, queue, outer, inner
         )
 
     def _sites(self, numbers: np.ndarray) -> np.ndarray:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._capture.callsite import Place, place_in
-from gpuprof_nb._capture.stacks import Stacks
+from gpuprof_nb._capture.stacks import Place, Stacks
+from gpuprof_nb._model.records import Frame
 from gpuprof_nb._native import function, keys
+from gpuprof_nb._store.batch import Codes
 
 COLUMNS = {
     "commands": ("id", "site", "enqueued_ns", "bytes", "region"),
@@ -64,20 +65,20 @@ def take_chunks() -> Iterator[Chunk]:
 class LogKeys:
     """What the numbers in chunks stand for."""
 
-    def __init__(self, *sites_devices_frames: Callable[[int], bytes | None]) -> None:
+    def __init__(self, codes: Codes[Frame], *sites_devices_frames: Callable[[int], bytes | None]) -> None:
         self._sites, self._devices, frames = sites_devices_frames
-        self._stacks = Stacks(frames)
+        self._stacks = Stacks(codes, frames)
 
     @classmethod
-    def of_this_process(cls) -> "LogKeys":
-        return cls(*map(keys, ("core_sites", "core_devices", "core_frames")))
+    def of_this_process(cls, codes: Codes[Frame]) -> "LogKeys":
+        return cls(codes, *map(keys, ("core_sites", "core_devices", "core_frames")))
 
     def site(self, number: int) -> LoggedSite | None:
         if (key := self._sites(number)) is None:
             return None
         thread, stack, *numbers = _SITE.unpack_from(key)
         name = key[_SITE.size :].decode(errors="replace")
-        return LoggedSite(thread, place_in(self._stacks[stack]), name, numbers)
+        return LoggedSite(thread, self._stacks[stack], name, numbers)
 
     def device(self, number: int) -> LoggedDevice:
         key = self._devices(number) or b""

@@ -2,7 +2,8 @@
 
 import linecache
 import sys
-from itertools import dropwhile, zip_longest
+from collections.abc import Iterable
+from itertools import takewhile, zip_longest
 from pathlib import PurePath
 from typing import Any
 
@@ -47,13 +48,35 @@ def label_of(file: str) -> str:
     return PurePath(file).name if count is None else f"In[{count}]"
 
 
-def _as_typed(count: int, compiled: str) -> str:
+def is_cell(file: str) -> bool:
+    return _execution_count(file) is not None
+
+
+def _typed(file: str) -> str | None:
     """Python ran the cell with its magics rewritten; the history has it as it was."""
-    history = _shell().history_manager
-    if history is None or history.input_hist_parsed[count : count + 1] != [compiled.rstrip("\n")]:
-        return compiled
-    # IPython does not count the blank lines at the top of a cell.
-    return "".join(dropwhile(str.isspace, history.input_hist_raw[count].splitlines(keepends=True)))
+    if (count := _execution_count(file)) is None or (history := _shell().history_manager) is None:
+        return None
+    is_same = history.input_hist_parsed[count : count + 1] == ["".join(linecache.getlines(file)).rstrip("\n")]
+    return history.input_hist_raw[count] if is_same else None
+
+
+def _text_in_memory(file: str) -> str:
+    return _typed(file) or "".join(linecache.getlines(file))
+
+
+def count_blank(lines: Iterable[str]) -> int:
+    """Of those at the top, which IPython does not count in a cell or in a magic's body."""
+    return len([*takewhile(lambda line: not line.strip(), lines)])
+
+
+def blank_lines_above(file: str) -> int:
+    """What to add to Python's number for a line, to get the editor's."""
+    return count_blank((_typed(file) or "x").splitlines())
+
+
+def lines_at_hand(file: str) -> list[str]:
+    """Quick, and so without `source_of`'s search for which version of a file ran."""
+    return (_text_in_memory(file) if _is_in_memory(file) else file_texts.text_at_hand(file) or "").split("\n")
 
 
 def begin() -> None:
@@ -75,7 +98,7 @@ def forget_reports() -> None:
 def _is_in_memory(file: str) -> bool:
     """As a cell is, whose text cannot change."""
     entry = linecache.cache.get(file, ())
-    return file.startswith("<") or (len(entry) > 1 and entry[1] is None) or _execution_count(file) is not None
+    return file.startswith("<") or (len(entry) > 1 and entry[1] is None) or is_cell(file)
 
 
 def _agreed(texts: set[str | None]) -> str | None:
@@ -91,7 +114,5 @@ def source_of(file: str, is_final: bool = True) -> Source:
         return Source(label_of(file), _agreed(set(reports.copy().values())))
     if not _is_in_memory(file):
         return Source(label_of(file), file_texts.text_of(file, is_final))
-    text = "".join(linecache.getlines(file))
-    if (count := _execution_count(file)) is not None:
-        text = _as_typed(count, text)
+    text = _text_in_memory(file)
     return Source(label_of(file), text if 0 < len(text) <= file_texts.LONGEST_TEXT else None)

@@ -5,16 +5,21 @@ from collections.abc import Iterator
 
 from gpuprof_nb._capture.callsite import is_users_file, pickled_name
 from gpuprof_nb._capture.file_texts import loaded_files
+from gpuprof_nb._capture.interpreter import digest_of
 from gpuprof_nb._capture.loaded_code import compiled
-from gpuprof_nb._capture.sources import cells_newest_first
+from gpuprof_nb._capture.sources import blank_lines_above, cells_newest_first
 
 
 class Origins:
     def __init__(self) -> None:
         self._found: dict[str, str | None] = {}
 
-    def file_of(self, name: str) -> str | None:
-        """The newest that defines a function of that name, at that line, which uses the same names."""
+    def place(self, name: str, line: int | None) -> tuple[str | None, int | None]:
+        file = self._file_of(name)
+        return file, None if file is None or line is None else line + blank_lines_above(file)
+
+    def _file_of(self, name: str) -> str | None:
+        """The newest that defines that function at that line, with the same names and constants."""
         if name not in self._found:
             self._found[name] = next((file for file in _candidates() if _defines(file, name)), None)
         return self._found[name]
@@ -32,6 +37,6 @@ def _defines(file: str, name: str) -> bool:
     if len(lines) < int(line) or not (outermost.startswith("<") or outermost in text):
         return False
     return any(
-        pickled_name(code.co_firstlineno, code.co_qualname, code.co_names) == name
+        pickled_name(code.co_firstlineno, code.co_qualname, digest_of(code)) == name
         for code in compiled(text)[1:]
     )

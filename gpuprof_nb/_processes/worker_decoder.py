@@ -112,8 +112,8 @@ class WorkerDecoder:
     def _site(self, fields: Sequence[Any]) -> Site:
         site = read_site(fields)
         if site.file is not None and site.file.startswith(PICKLED):
-            file = self._common.origins.file_of(site.file)
-            site = site._replace(file=file, line=None if file is None else site.line)
+            file, line = self._common.origins.place(site.file, site.line)
+            site = site._replace(file=file, line=line)
         renamed = {
             field: self._renames[column.role](own)
             for field, column in SITE_FIELDS.items()
@@ -123,8 +123,8 @@ class WorkerDecoder:
 
     def _frame(self, frame: Frame) -> Frame:
         if frame.file.startswith(PICKLED):
-            file = self._common.origins.file_of(frame.file)
-            frame = frame._replace(file=file or PICKLED, is_users=file is not None)
+            file, line = self._common.origins.place(frame.file, frame.line)
+            frame = frame._replace(file=file or PICKLED, line=line, is_users=file is not None)
         return frame if frame.parent is None else frame._replace(parent=self._frames[frame.parent])
 
     def _add_codes(self, role: Role, codes: Iterable[int]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from bisect import bisect_left
 from collections import Counter
 from itertools import compress
 from typing import Any
@@ -15,7 +16,7 @@ from gpuprof_nb._backends.protocols import Trace
 from gpuprof_nb._importers.notes import NO_KERNEL, OVERFLOWED
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.tables import plain, rows_of
-from gpuprof_nb._store.batch import Batch, Catalog
+from gpuprof_nb._store.batch import Batch, Catalog, take
 from gpuprof_nb._store.store import Store
 
 _CLOCK_SLACK_NS = 60 * 10**9  # the other profiler starts first, and can be slow to
@@ -49,6 +50,46 @@ def _in_our_graphs(ours: list[Any], theirs: list[Any]) -> np.ndarray:
     return np.array([call in twice for call in calls], bool)
 
 
+class _SampledCallers:
+    """The other profiler records no lines, so each call gets those of the nearest sample of its thread."""
+
+    def __init__(self, store: Store, catalog: Catalog, main: int) -> None:
+        self._frames, self._main, self._reach_ns = (
+            catalog.frames.values,
+            main,
+            4 * (store.host_period_ns or 0),
+        )
+        rows = dict(store.snapshot().tables["host_samples"])
+        self._samples: dict[int, tuple[list[int], list[int]]] = {}
+        self._aliases = dict(catalog.threads)
+        for thread in np.unique(rows["thread"]).tolist():
+            own = take(rows, rows["thread"] == thread)
+            self._samples[thread] = (own["time_ns"] + store.origin_ns).tolist(), own["stack"].tolist()
+        # Kineto gives the system's id of a thread, or else the low half of Python's, perhaps signed.
+        for thread in (*self._samples, *catalog.threads.values()):
+            low = thread & 0xFFFFFFFF
+            self._aliases |= dict.fromkeys((low, low - 2**32, 2**32 - low), thread)
+
+    def at(self, recorded_thread: int, time_ns: int) -> Site:
+        """A library's own thread gets the line that the session's thread was on."""
+        thread = self._aliases.get(recorded_thread, recorded_thread)
+        for lender in (thread, self._main):
+            times, stacks = self._samples.get(lender, ([], []))
+            after = bisect_left(times, time_ns)
+            near = [
+                (abs(times[row] - time_ns), stacks[row])
+                for row in (after - 1, after)
+                if 0 <= row < len(times)
+            ]
+            code = min(near)[1] if near and min(near)[0] <= self._reach_ns else None
+            # A library's frames change too fast for a sample to speak for them.
+            while code is not None and not (frame := self._frames[code]).is_users:
+                code = frame.parent
+            if code is not None:
+                return Site(thread, frame.file, frame.line, regions_of=lender, stack=code)
+        return Site(thread, None, None, regions_of=thread)
+
+
 def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
     recording = _importers.read([trace.path])
     commands, waits = recording.commands, recording.waits
@@ -62,19 +103,16 @@ def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
     def times(column: "pd.Series[int]") -> np.ndarray:
         return np.where(column.isna(), MISSING, plain(column) + shift_ns)
 
-    def sites(rows: pd.DataFrame, moments: np.ndarray, shapes: list[tuple[object, ...]]) -> list[int]:
+    def sites(rows: pd.DataFrame, moments: np.ndarray, shapes: list[tuple[Any, ...]]) -> list[int]:
         codes = []
         for thread, moment, shape in zip(
             plain(rows["thread"]).tolist(), moments.tolist(), shapes, strict=True
         ):
-            caller = (
-                Site(None, None, None) if MISSING in (thread, moment) else trace.caller_at(thread, moment)
-            )
-            fields: tuple[Any, ...] = (*caller[:3], *shape, caller.regions_of)
-            codes.append(catalog.sites.code(Site(*fields)))
+            caller = Site(None, None, None) if MISSING in (thread, moment) else callers.at(thread, moment)
+            codes.append(catalog.sites.code(caller._replace(**dict(zip(_SHAPE, shape, strict=True)))))
         return codes
 
-    batch = Batch()
+    batch, callers = Batch(), _SampledCallers(store, catalog, trace.thread)
     named = {
         device: trace.name_device(device) or (device, recording.device_names.get(device, device))
         for device in commands["device"].cat.categories

@@ -14,6 +14,7 @@ import numpy.ma  # noqa: F401
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause
 from gpuprof_nb._capture import sources
 from gpuprof_nb._capture.collector import Collector
+from gpuprof_nb._capture.host_sampler import HostSampler
 from gpuprof_nb._capture.points.reader import PointReader
 from gpuprof_nb._capture.ring import ConsumerRing
 from gpuprof_nb._sampler.client import SamplerClient
@@ -33,6 +34,7 @@ class Pipeline:
         self.sampler = Collector(lambda: SamplerClient(self.ring, self.catalog, counter_sources()))
         self.external: set[ExternalProfiler] = set()
         self._pass_began_ns = 0
+        self.host = HostSampler(self.catalog)
         self._points = PointReader(self.catalog)
         self._tracers: dict[str, Collector[Tracer]] = {}
         self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
@@ -40,10 +42,12 @@ class Pipeline:
 
     def start(self) -> None:
         sources.begin()
+        self.host.start()
         self.ring.start()
         self._points.start()
 
     def stop(self) -> None:
+        self.host.stop()
         self._points.stop()
         self.ring.stop()
 
@@ -76,6 +80,8 @@ class Pipeline:
                 if collector.running is not None and self._listeners(name) == [store]:
                     collector.running.wind_up()
             self._deliver(closing=True)
+            for note in self.host.notes:
+                store.note(note)
             store.close()
 
         for tracer in self._running_tracers():
@@ -148,6 +154,9 @@ class Pipeline:
                     store.add_batch(name, batch, tables)
             except Exception as error:
                 self._report(name, error)
+        if rows := self.host.poll():
+            for store in self._listeners(None):
+                store.add_host_samples(rows)
 
     def _listeners(self, backend: str | None) -> list[Store]:
         return [store for store, names in self._stores.copy().items() if backend is None or backend in names]

@@ -6,7 +6,6 @@ What only a result needs, such as pandas, is imported when the result is made, s
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 from gpuprof_nb._backends.machine import THIS_PROCESS, machine, rank
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause, explain
 from gpuprof_nb._capture import interrupts
-from gpuprof_nb._capture.callsite import user_place
 from gpuprof_nb._capture.sources import label_of, source_of
+from gpuprof_nb._capture.stacks import calling_file
 from gpuprof_nb._capture.versions import versions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
 from gpuprof_nb._model.missing import OWN_SPANS
@@ -76,7 +75,7 @@ class Running:
         self._external: dict[str, ExternalProfiler] = {}
         self._empty_reasons: list[str] = []
         self._stats: dict[str, Any] = {"drain_ns": None, "ring": None, "pool": None, "sampler": None}
-        self._file, _ = user_place(sys._getframe())
+        self._file = calling_file()
         self.origin = "session" if self._file is None else label_of(self._file)
         self._started = datetime.now(UTC)
         self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
@@ -118,6 +117,7 @@ class Running:
             if sampler is not None:
                 sampler.begin(subscription)
             self.store.restart_clock()
+            self.store.host_period_ns = pipeline.host.period_ns
             self._keep_tail(0)
             self._has_begun = True
         _sessions.add(self)

@@ -77,6 +77,7 @@ class Catalog:
     series: Codes[tuple[str, str]] = field(default_factory=Codes)  # device, metric
     points: Codes[str] = field(default_factory=Codes)  # names of marks and regions
     counters: Codes[Metric] = field(default_factory=Codes)
+    threads: dict[int, int] = field(default_factory=dict)  # Python's id of a thread, by the system's
     next_id: int = 0
 
     def take_ids(self, count: int) -> range:

@@ -174,8 +174,17 @@ def test_the_result_outlives_clear_output(kernel):
         (f"%%gpuprof -o p\nx = 1\n%time {FILL}", [3]),
         (f"%%gpuprof -o p\n%%time\nx = 1\n{FILL}", [4]),
         (f"%%time\n%%gpuprof -o p\nx = 1\n{FILL}", [4]),
-        (f"%%capture\n%%gpuprof -o p\n{FILL}", [2]),
-        (f"%%timeit -n 2 -r 1\n%%gpuprof -o p\n{FILL}", [1, 1]),
+        (f"%%capture\n%%gpuprof -o p\n{FILL}", [3]),
+        (f"%%timeit -n 2 -r 1\n%%gpuprof -o p\n{FILL}", [3, 3]),
+        (f"\n\n%%gpuprof -o p\n{FILL}", [4]),
+        (f"\n%%gpuprof -o p\n%%time\n\nx = 1\n{FILL}", [6]),
+        (f"%%gpuprof -o p\n%%time\ndef own():\n    {FILL}\nown()", [4]),
+        (f"%%gpuprof -o p\n%%capture\n\nx = 1\n{FILL}", [5]),
+        (f"%%gpuprof -o p\n%%timeit -n 2 -r 1\nx = 1\n{FILL}", [4, 4]),
+        (f"%%gpuprof -o p\n%%timeit -n 1 -r 1 {FILL}\nx = 1", [2]),
+        (f"%%gpuprof -o p\n%%prun -q\nx = 1\n{FILL}", [4]),
+        (f"%%gpuprof -o p\nx = 1\n%prun -q {FILL}", [3]),
+        (f"%%gpuprof -o p\n%%capture\n%%time\nx = 1\n{FILL}", [5]),
         (f"%%gpuprof -o p\nget_ipython().run_cell('1')\n{FILL}", [3]),
         (f"x = 1\n%gpuprof -o p {FILL}", [2]),
         (f"get_ipython().run_cell_magic('gpuprof', '-o p', '''x = 1\n{FILL}''')\npass", [3]),
@@ -184,6 +193,8 @@ def test_the_result_outlives_clear_output(kernel):
 def test_lines_count_as_the_editor_does(opencl, cell, lines):
     opencl.run(cell).raise_on_error()
     assert opencl.value("p.commands.dropna(subset='end_ns').line.tolist()") == str(lines)
+    shown = "p.by_line().dropna(subset='device_ns').query('device_ns > 0').code.str.contains('fill').all()"
+    assert opencl.value(f"bool({shown})") == "True"
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._capture.callsite import place_in
 from gpuprof_nb._capture.interpreter import share_frames
-from gpuprof_nb._capture.stacks import Stacks
 from gpuprof_nb._native import keys
 from gpuprof_nb._native import library as native_library
 
@@ -35,12 +33,6 @@ FUNCTIONS = (
     "cuptiUnsubscribe",
     "cuptiFinalize",
 )
-
-
-class Caller(NamedTuple):
-    thread: int | None
-    file: str | None
-    line: int | None
 
 
 class Shape(NamedTuple):
@@ -72,7 +64,7 @@ class NativeCollector:
         )
         for function, returns, *takes in prototypes:
             function.restype, function.argtypes = returns, takes
-        self._key, self._stacks = keys("collector_keys"), Stacks(keys("core_frames"))
+        self._key = keys("collector_keys")
         self.notes: list[str] = []  # for a profile with commands
 
     def start(self, cupti: ctypes.CDLL, signatures: np.ndarray) -> None:
@@ -102,11 +94,9 @@ class NativeCollector:
         self.library.collector_usage(row.ctypes.data)
         return dict(zip(USAGE.names or (), row.item(), strict=True))
 
-    def caller(self, number: int) -> Caller:
-        if not (key := self._key(number)):
-            return Caller(None, None, None)
-        thread, stack = CALLER.unpack(key)
-        return Caller(thread, *place_in(self._stacks[stack]))
+    def caller(self, number: int) -> tuple[int | None, int]:
+        """Its thread, and its stack's number."""
+        return CALLER.unpack(key) if (key := self._key(number)) else (None, 0)
 
     def shape(self, number: int) -> Shape:
         key = self._key(number) or b""

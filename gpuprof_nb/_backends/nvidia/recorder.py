@@ -106,9 +106,7 @@ class Recorder:
         ]
         waits = self._collector.waits()
         for wait in waits[waits["start_ns"] < time.perf_counter_ns() - _LONG_CALL_NS]:
-            unfinished.append(
-                Unfinished(Site(*self._sites.caller(int(wait["caller"]))), int(wait["start_ns"]))
-            )
+            unfinished.append(Unfinished(self._sites.caller(int(wait["caller"])), int(wait["start_ns"])))
         return unfinished
 
     def _count_losses(self, batch: Batch, final: bool) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpuprof_nb._backends.demangling import demangled
 from gpuprof_nb._backends.nvidia import subscription as kinds
-from gpuprof_nb._backends.nvidia.collector import KEY_BITS, Caller, NativeCollector, Shape
+from gpuprof_nb._backends.nvidia.collector import KEY_BITS, NativeCollector, Shape
 from gpuprof_nb._backends.nvidia.inventory import identify
+from gpuprof_nb._capture.stacks import Stacks
 from gpuprof_nb._model.records import Site
 from gpuprof_nb._store.batch import Catalog
 
@@ -29,23 +30,28 @@ def is_pageable(shape: Shape) -> bool:
 class Sites:
     def __init__(self, collector: NativeCollector, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.caller = cache(collector.caller)
+        self._collector, self._stacks = collector, Stacks(catalog.frames)
+        self.caller = cache(self._caller)
         self.shape = cache(collector.shape)
         self.device = cache(identify)
         self._code = cache(self._new_code)
         self._latest: list[int] = []  # each thread's last caller that had a line, oldest first
         self.has_inferred = False
 
+    def _caller(self, number: int) -> Site:
+        thread, stack = self._collector.caller(number)
+        return self._stacks[stack].site(thread)
+
     def fallback_callers(self, callers: np.ndarray) -> np.ndarray:
         """For each call in order, the caller whose line it gets.
 
         A library's own thread, such as PyTorch's for backward passes, has none of the user's frames. It gets
-        the line of the latest call that another thread made.
+        the line and the stack of the latest call that another thread made.
         """
         earlier = self._latest
         every = np.concatenate([np.array(earlier, np.int64), callers])
         distinct, rows = np.unique(every, return_inverse=True)
-        known: list[Caller] = [self.caller(number) for number in distinct.tolist()]
+        known = [self.caller(number) for number in distinct.tolist()]
         threads = np.array([one.thread or 0 for one in known], np.uint64)[rows]
         has_line = np.array([one.file is not None for one in known], bool)[rows]
         fallback_callers = every.copy()
@@ -73,7 +79,7 @@ class Sites:
     def _new_code(self, key: int) -> int:
         own, lender, number = (key >> shift & (1 << KEY_BITS) - 1 for shift in (2 * KEY_BITS, KEY_BITS, 0))
         place = self.caller(lender)
-        site = Site(self.caller(own).thread, place.file, place.line)
+        site = place._replace(thread=self.caller(own).thread)
         if number:
             self.has_inferred |= own != lender
             site = self._with_shape(site._replace(regions_of=place.thread), self.shape(number))

@@ -34,7 +34,7 @@ class OpenCLTracer(AttachingTracer):
         super().__init__(ring, catalog, ["pyopencl"] if WRAPS_PYOPENCL else [])
         self._renumbered = Renumbering(catalog)
         self._decoder = LogDecoder(
-            catalog, LogKeys.of_this_process(), "opencl", lambda device: label_of(device.handle)
+            catalog, LogKeys.of_this_process(catalog.frames), "opencl", lambda device: label_of(device.handle)
         )
         self._code = catalog.handlers.code(Handler(self._decode, "opencl"))
         self._taking = threading.RLock()

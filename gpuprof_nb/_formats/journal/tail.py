@@ -129,7 +129,10 @@ def with_tail(
     labelled: list[str] = []
     catalog = Catalog()
     decoder = LogDecoder(
-        catalog, LogKeys(*(keys[item].get for item in (_SITE, _DEVICE, _FRAME))), "opencl", label
+        catalog,
+        LogKeys(catalog.frames, *(keys[item].get for item in (_SITE, _DEVICE, _FRAME))),
+        "opencl",
+        label,
     )
     levels = snapshot.tables["levels"]
     for device, metric in snapshot.series_keys:
@@ -145,13 +148,25 @@ def with_tail(
 
     base_names = [PurePath(file).name for file in files]
     whole = {name: file for name, file in zip(base_names, files, strict=True) if base_names.count(name) == 1}
-    sites = {site: site._replace(file=whole.get(site.file or "", site.file)) for site in catalog.sites.values}
+
+    def later(code: int | None) -> int | None:
+        return None if code is None else code + len(snapshot.frames)
+
+    frames = [
+        one._replace(file=whole.get(one.file, one.file), parent=later(one.parent))
+        for one in catalog.frames.values
+    ]
+    sites = {
+        one: one._replace(file=whole.get(one.file or "", one.file), stack=later(one.stack))
+        for one in catalog.sites.values
+    }
     has_others = any(site.backend not in (None, "opencl") for site in snapshot.sites)
     note = f"From {format_duration(snapshot.as_of_ns)} on, a long C call let only OpenCL be recorded."
     return replace(
         snapshot,
         tables={name: table.frozen() for name, table in tables.items()},
         sites=[*snapshot.sites, *sites.values()],
+        frames=[*snapshot.frames, *frames],
         series_keys=catalog.series.values,
         unfinished=[item._replace(site=sites[item.site]) for item in batch.unfinished],
         as_of_ns=as_of_ns,

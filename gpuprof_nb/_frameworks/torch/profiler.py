@@ -13,14 +13,14 @@ from typing import Any
 from gpuprof_nb._backends.amd import inventory as amd
 from gpuprof_nb._backends.nvidia import inventory as nvidia
 from gpuprof_nb._backends.protocols import Trace, explain
+from gpuprof_nb._capture.host_sampler import PERIOD_NS
 from gpuprof_nb._capture.patching import OnImport, Patches
 from gpuprof_nb._capture.profiler_conflicts import TORCH_PROFILER, OnOtherProfiler
 from gpuprof_nb._frameworks.torch import accelerator
-from gpuprof_nb._frameworks.torch.lines import PERIOD_MS, LineSampler
 
 _MERGED = (
     "PyTorch's commands come from torch.profiler, so they appear only at the end. Their lines are "
-    f"sampled every {PERIOD_MS} ms, not exact: a quick line's commands may be put on its neighbour."
+    f"sampled every {PERIOD_NS // 10**6} ms, not exact: a quick line's commands may be put on its neighbour."
 )
 _CANNOT = "The torch back end recorded nothing:"
 
@@ -48,7 +48,6 @@ class TorchProfiler:
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._import = OnImport("torch", self._await_first_use)
         self._conflicts = OnOtherProfiler([TORCH_PROFILER], self._yield)
-        self._lines = LineSampler()
         self._profiler: Any = None
         self._patches = Patches()
         self._is_waiting = False
@@ -79,7 +78,7 @@ class TorchProfiler:
         path = folder / "trace.json"
         profiler.export_chrome_trace(str(path))
         self.notes.append(_MERGED)
-        return Trace(path, self._lines.caller_at, _name_device)
+        return Trace(path, self._thread, _name_device)
 
     def _await_first_use(self) -> None:
         """Starting the profiler initialises the device, which would break a cell that forks first."""
@@ -126,12 +125,10 @@ class TorchProfiler:
                     profiler.start()
                 self._profiler, self.traces = profiler, found[0]
                 self._conflicts.start()
-                self._lines.start()
         except Exception as error:
             self.unseen.append(f"{_CANNOT} {explain(error)}")
 
     def _stop(self) -> None:
-        self._lines.stop()
         if self.traces:
             if threading.get_ident() != self._thread:
                 raise RuntimeError("torch.profiler can be stopped only on the thread that started it")

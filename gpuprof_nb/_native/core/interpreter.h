@@ -6,37 +6,39 @@
 
 #include "containers.h"
 
-typedef int (*visitor)(void *object, void *argument);
+#define FIELD(object, offset) (*(char **)(void *)((object) + (offset)))
 
 struct interpreter {
     /* None of these changes a reference count or allocates. */
     int (*is_initialized)(void);
     char *(*thread_state)(void);
-    int (*line_at)(void *code, int offset);
-    ptrdiff_t (*text_length)(void *text);
-    uint32_t (*character)(void *text, ptrdiff_t index);
-    ptrdiff_t (*tuple_size)(void *tuple);
-    void *(*tuple_item)(void *tuple, ptrdiff_t index);
+    char *(*newest_thread)(void *interpreter);
     long long (*integer)(void *number);
 
-    char *code_type, *integer_type, *region_variable;
+    char *main, *none, *code_type, *integer_type, *float_type, *text_type, *region_variable;
     /* Offsets in bytes. Before Python 3.13 the innermost frame is behind a pointer at `state_cframe`; later that is -1. */
-    int64_t state_cframe, state_frame, state_context;
+    int64_t state_cframe, state_frame, state_context, state_thread;
     int64_t frame_code, frame_previous, frame_instruction, frame_globals;
-    int64_t code_file, code_name, code_names, code_instructions;
+    int64_t code_file, code_name, code_names, code_constants, code_lines, code_first_line, code_flags, code_instructions;
+    int64_t bytes_items, tuple_items, ascii_items, text_items;
     int64_t type_dealloc, type_traverse;
 };
 
-/* A frame's key is this, then its file, its function and the names that it uses, each ending in a 0 byte. */
-struct frame {
-    int64_t parent, line, first_line, is_in_main;
-};
-
-EXPORT extern struct keys core_frames;
+extern struct interpreter cpython;
+extern _Atomic(void *) main_globals;
 
 /* Once, with the GIL held. */
 EXPORT void core_know_interpreter(const struct interpreter *interpreter);
 EXPORT void core_know_main(void *globals);
+
+/* A frame's key is this and three texts, each ending in a 0 byte: its file, its function, and four numbers. Those
+ * are its instruction's last line, first column and end column, and a digest of a function that has no file. */
+struct frame {
+    int64_t parent, line, first_line, is_in_main;
+};
+
+/* The frames of calls to devices. */
+EXPORT extern struct keys core_frames;
 
 /* NULL on a thread that Python does not know. */
 char *python_thread(void);

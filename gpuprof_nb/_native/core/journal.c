@@ -17,7 +17,6 @@ void core_journal_drop(int file) { (void)file; }
 
 #else
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -35,7 +34,7 @@ struct journal {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct vector journals, library_roots;
-static pthread_t writer;
+static uintptr_t writer;
 static uintptr_t shift; /* a writer works for as long as this is the number that it was started with */
 
 struct draft {
@@ -66,7 +65,7 @@ static bool is_in_library(const char *file) {
     return false;
 }
 
-/* People send journals to others, so folders and the user's own functions go unnamed. */
+/* People send journals to others, so folders go unnamed. */
 static void add_stack(struct draft *draft, int64_t number) {
     size_t size;
     struct frame frame;
@@ -74,7 +73,7 @@ static void add_stack(struct draft *draft, int64_t number) {
         memcpy(&frame, key, sizeof frame);
         const char *path = key + sizeof frame, *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
         const char *file = is_in_library(path) ? "<library>" : name;
-        const char *function = *file == '<' ? path + strlen(path) + 1 : "";
+        const char *function = path + strlen(path) + 1;
         add_head(draft, FRAME, number, sizeof frame + strlen(file) + strlen(function) + 2);
         add(draft, &frame, sizeof frame);
         add(draft, file, strlen(file) + 1);
@@ -181,17 +180,11 @@ static void in_forked_child(void) {
     log_keep_after(INT64_MAX);
 }
 
-/* Signals are for the user's threads. */
 static bool start_writer(void) {
-    sigset_t all, before;
     core_lock();
     on_fork(in_forked_child);
     core_unlock();
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool has_started = !pthread_create(&writer, NULL, write_when_overdue, (void *)shift);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return has_started;
+    return start_thread(&writer, write_when_overdue, (void *)shift);
 }
 
 void core_journal_keep(int file, int64_t origin_ns, int64_t written_ns, const char *libraries, size_t size) {
@@ -217,11 +210,11 @@ void core_journal_drop(int file) {
             was_last = !(journals.size -= sizeof *journal);
         }
     keep_what_is_unwritten();
-    pthread_t ending = writer;
+    uintptr_t ending = writer;
     shift += was_last;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&mutex);
-    if (was_last) pthread_join(ending, NULL);
+    if (was_last) join_thread(ending);
 }
 
 #endif

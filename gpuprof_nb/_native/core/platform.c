@@ -29,10 +29,29 @@ int64_t wall_ns(void) {
 
 int64_t this_thread(void) { return GetCurrentThreadId(); }
 
-void sleep_ms(int milliseconds) { Sleep((DWORD)milliseconds); }
+/* `Sleep` takes steps of 16 ms. */
+void sleep_ns(int64_t nanoseconds) {
+    enum { HIGH_RESOLUTION = 2 };
+    HANDLE timer = CreateWaitableTimerExW(NULL, NULL, HIGH_RESOLUTION, TIMER_ALL_ACCESS);
+    if (timer && SetWaitableTimer(timer, &(LARGE_INTEGER){.QuadPart = -nanoseconds / 100}, 0, NULL, NULL, FALSE))
+        WaitForSingleObject(timer, INFINITE);
+    else
+        Sleep((DWORD)(nanoseconds / 1000000));
+    if (timer) CloseHandle(timer);
+}
+
+bool start_thread(uintptr_t *thread, void *(*run)(void *), void *argument) {
+    return (*thread = (uintptr_t)CreateThread(NULL, 0, (LPTHREAD_START_ROUTINE)(uintptr_t)run, argument, 0, NULL));
+}
+
+void join_thread(uintptr_t thread) {
+    WaitForSingleObject((HANDLE)thread, INFINITE);
+    CloseHandle((HANDLE)thread);
+}
 
 #else
 #include <pthread.h>
+#include <signal.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void (*after_fork[8])(void);
@@ -70,9 +89,45 @@ int64_t wall_ns(void) { return read_clock(CLOCK_REALTIME); }
 
 int64_t this_thread(void) { return (int64_t)(uintptr_t)pthread_self(); }
 
-void sleep_ms(int milliseconds) {
-    nanosleep(&(struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000}, NULL);
+void sleep_ns(int64_t nanoseconds) {
+    nanosleep(&(struct timespec){nanoseconds / 1000000000, nanoseconds % 1000000000}, NULL);
 }
+
+bool start_thread(uintptr_t *thread, void *(*run)(void *), void *argument) {
+    sigset_t all, before;
+    pthread_t started;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool has_started = !pthread_create(&started, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (has_started) *thread = (uintptr_t)started;
+    return has_started;
+}
+
+void join_thread(uintptr_t thread) { pthread_join((pthread_t)thread, NULL); }
+
+#endif
+
+void sleep_ms(int milliseconds) { sleep_ns(milliseconds * (int64_t)1000000); }
+
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* `pthread_getcpuclockid` makes the same id, but reads the memory of a thread that may have ended. */
+int64_t thread_cpu_ns(int64_t system_id) {
+    struct timespec used;
+    if (!system_id || clock_gettime((clockid_t)(~(uint64_t)system_id << 3 | 6), &used)) return -1;
+    return (int64_t)used.tv_sec * 1000000000 + used.tv_nsec;
+}
+
+int64_t this_system_id(void) { return syscall(SYS_gettid); }
+
+#else
+
+int64_t thread_cpu_ns(int64_t system_id) { return (void)system_id, -1; }
+
+int64_t this_system_id(void) { return 0; }
 
 #endif
 

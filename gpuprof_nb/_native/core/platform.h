@@ -25,6 +25,14 @@ int64_t now_ns(void);      /* as `time.perf_counter_ns()` */
 int64_t wall_ns(void);     /* as `time.time_ns()` */
 int64_t this_thread(void); /* as `threading.get_ident()` */
 void sleep_ms(int milliseconds);
+void sleep_ns(int64_t nanoseconds);
+/* The CPU time of one of this process's threads, by the system's id for it. -1 where the system cannot tell. */
+int64_t thread_cpu_ns(int64_t system_id);
+int64_t this_system_id(void);
+
+/* A thread that takes no signals, which are for the user's threads. False if the system refuses. */
+bool start_thread(uintptr_t *thread, void *(*run)(void *), void *argument);
+void join_thread(uintptr_t thread);
 
 /* False, and no crash, where nothing is mapped or the system cannot tell. */
 bool read_if_mapped(const void *address, void *into, size_t size);

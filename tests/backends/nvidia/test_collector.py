@@ -37,7 +37,11 @@ def test_lines_are_those_that_python_would_give(profiled, tmp_path):
         """
         import asyncio, importlib, json
         from IPython.core.interactiveshell import InteractiveShell
-        from gpuprof_nb._capture.callsite import user_place
+        from gpuprof_nb._capture.callsite import is_users
+        def user_place(frame):
+            while not is_users(frame.f_code.co_filename, frame.f_globals is globals()):
+                frame = frame.f_back
+            return frame.f_code.co_filename, frame.f_lineno
         sys.path.append(os.path.abspath("site-packages"))
         cuda, expected, shell = Cuda(), [], InteractiveShell.instance()
         generated = "def launch(ns): expected.append(user_place(sys._getframe())); cuda.spin(ns)"
@@ -65,8 +69,11 @@ def test_lines_are_those_that_python_would_give(profiled, tmp_path):
         env={"IPYTHONDIR": str(tmp_path / "ipython")},
     )
     expected = [(shared_file(file), line) for file, line in json.loads(ran.printed.splitlines()[-1])]
+    expected[-2] = expected[-2][0], 3  # `%%time` counts from its body
     assert cells(ran.profile.commands, "file", "line") == expected
     assert [line for _, line in expected[-7:]] == [1, 2, 3, 4, 5, 3, 2]
+    stacks, innermost = ran.profile.stacks, ran.profile.commands["stack"]
+    assert innermost.notna().all() and {"numbers", "task", "Made.__init__"} <= set(stacks["function"])
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,14 @@ def test_the_work_before_the_call_is_in_the_journal(any_opencl, tmp_path, pause_
     (folder / "work.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, folder / "work.py", str(pause_s)], cwd=tmp_path, timeout=100)
     assert done.returncode == -signal.SIGKILL
-    assert_whole(gp.load(tmp_path / "run.gpuprof"))
+    assert_whole(profile := gp.load(tmp_path / "run.gpuprof"))
+    stacks = profile.stacks
+    assert set(stacks.loc[stacks["line"].eq(8) & stacks["is_users"], "function"]) == {"secret_function"}
+    assert profile.commands["stack"].notna().all()
     written = (tmp_path / "run.gpuprof.journal").read_bytes()
-    assert not any(word.encode() in written for word in ("secret", f"/{getpass.getuser()}/", sys.prefix))
+    assert not any(
+        word.encode() in written for word in ("secret_folder", f"/{getpass.getuser()}/", sys.prefix)
+    )
 
 
 def test_a_journal_of_format_3_with_such_entries_opens():

@@ -1,11 +1,9 @@
 """Wrappers for the calls that put work on a stream. Each is timed by an event before it and one after."""
 
-import sys
 from ctypes import byref, c_int
 from functools import wraps
 from threading import get_ident
 from time import perf_counter_ns
-from types import FrameType
 from typing import Any
 
 from gpuprof_nb._backends.amd.hip.calls import Arguments, Blocks, Work
@@ -14,9 +12,9 @@ from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, handle_of
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
 from gpuprof_nb._backends.amd.hip.stream_locks import HeldLocks
 from gpuprof_nb._backends.amd.hip.streams import MOST_TIMERS, QueueState, Timer
-from gpuprof_nb._capture.callsite import Place, place_in, stack_from, user_place
 from gpuprof_nb._capture.points.calls import current_region
 from gpuprof_nb._capture.pool import PoolExhaustedError
+from gpuprof_nb._capture.stacks import Place
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._store.batch import Codes
 
@@ -45,7 +43,7 @@ class Commands:
             if not shared.is_ready():
                 return original(*args, **kwargs)
             arguments = dict(zip(names, args, strict=False), **kwargs)
-            return self._enqueue(lambda: original(*args, **kwargs), function, arguments, sys._getframe(1))[0]
+            return self._enqueue(lambda: original(*args, **kwargs), function, arguments)[0]
 
         return self._with_shortcut(original) if function == _LAUNCH else enqueue
 
@@ -64,7 +62,7 @@ class Commands:
 
     def _with_shortcut(self, original: Function) -> Function:
         """The usual launch. One that repeats a recent launch skips all but the events."""
-        shared, names, get_frame = self._shared, parameters_of(original), sys._getframe
+        shared, names, stack_number = self._shared, parameters_of(original), self._shared.stack_number
         recent, extend, never = shared.recent, shared.records.extend, Blocks.NEVER
 
         @wraps(original)
@@ -85,11 +83,10 @@ class Commands:
             sizes = (gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ)
             args = (f, *sizes, sharedMemBytes, stream, kernelParams, extra)
             try:
-                frame = get_frame(1)
-                key = (id(f), id(stream), id(frame.f_code), frame.f_lasti, get_ident(), sizes)
+                key = (id(f), id(stream), stack_number(), get_ident(), sizes)
                 repeated = recent.get(key)
-            except (TypeError, ValueError):  # sizes in arrays, or no caller in Python
-                frame, key, repeated = get_frame(), None, None
+            except TypeError:  # sizes in arrays
+                key, repeated = None, None
             if repeated is not None:
                 queue, lock, site, handle, record, is_capturing, capturing, into_capturing, _ = repeated
                 if is_capturing and (is_capturing(handle, into_capturing) or capturing.value):
@@ -121,23 +118,19 @@ class Commands:
             if not shared.is_ready():
                 return original(*args)
             arguments = dict(zip(names, args, strict=True))
-            result, traced = self._enqueue(lambda: original(*args), _LAUNCH, arguments, frame)
+            result, traced = self._enqueue(lambda: original(*args), _LAUNCH, arguments)
             if traced is not None and key is not None:
-                self._remember(key, *traced, f, stream, frame)
+                self._remember(key, *traced, f, stream)
             return result
 
         return launch
 
-    def _remember(
-        self, key: Any, queue: QueueState, site: int, function: Any, stream: Any, frame: FrameType
-    ) -> None:
-        shared, (_, file, line, *_) = self._shared, self._sites.values[site]
+    def _remember(self, key: Any, queue: QueueState, site: int, function: Any, stream: Any) -> None:
+        shared = self._shared
         address = shared.calls.address(stream)
-        is_own_line = file is not None and (file, line) == place_in([next(stack_from(frame))])
         # A ctypes pointer or an array can change its value and keep its id.
         if (
-            is_own_line
-            and "kernel" not in shared.serialised_kinds
+            "kernel" not in shared.serialised_kinds
             and shared.streams.is_constant(address)
             and all(map(shared.calls.is_fixed, (function, stream)))
         ):
@@ -145,18 +138,18 @@ class Commands:
                 shared.runtime.is_capturing if address > LEGACY_STREAM else None,
                 c_int(),
             )
-            alive = (function, stream, frame.f_code)  # their ids are in the key
+            alive = (function, stream)  # their ids are in the key
             own = (handle_of(queue.stream), shared.runtime.record, is_capturing, capturing, byref(capturing))
             shared.remember(key, (queue, queue.lock, site, *own, alive))
 
     def _enqueue(
-        self, call: Function, function: str, arguments: Arguments, frame: FrameType
+        self, call: Function, function: str, arguments: Arguments
     ) -> tuple[Any, tuple[QueueState, int] | None]:
         """HIP's own result; and the command's queue and site, if there is a command."""
         __tracebackhide__ = True
         if (queue := self._shared.queue_for(function, arguments)) is None:
             return call(), None
-        place, held = user_place(frame), HeldLocks()
+        place, held = self._shared.stacks[self._shared.stack_number()], HeldLocks()
         try:
             queue.acquire(held, blocks="Mem" in function and "Async" not in function)
             return self._time(call, function, arguments, queue, place, held)
@@ -223,7 +216,7 @@ class Commands:
             return Work(function, "other")
 
     def _site(self, queue: QueueState, place: Place, work: Work) -> int:
-        site = Site(get_ident(), *place, work.name, work.kind, "amd", queue.gpu.label, queue.number)
+        site = place.site(get_ident(), work.name, work.kind, "amd", queue.gpu.label, queue.number)
         return self._sites.code(site._replace(global_size=work.global_size, local_size=work.local_size))
 
     def _take_timer(self, queue: QueueState) -> Timer | None:

@@ -13,9 +13,11 @@ from gpuprof_nb._backends.amd.hip.commands import Commands
 from gpuprof_nb._backends.amd.hip.observers import Observers
 from gpuprof_nb._backends.amd.hip.recorder import Recorder
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared
+from gpuprof_nb._capture.interpreter import share_frames
 from gpuprof_nb._capture.patching import OnImport, Patches
 from gpuprof_nb._capture.ring import ConsumerRing
-from gpuprof_nb._model.records import Site, Unfinished
+from gpuprof_nb._capture.stacks import Stacks
+from gpuprof_nb._model.records import Unfinished
 from gpuprof_nb._store.batch import Batch, Catalog, Handler, Record
 
 _FLUSH_TIMEOUT_S = 5.0
@@ -45,7 +47,9 @@ class Hooks:
         self._lock = threading.RLock()
         self._patches = Patches()
         self._recorder = Recorder(catalog)
-        self.shared = Shared(module, self._recorder)
+        self.shared = Shared(module, self._recorder, Stacks(catalog.frames))
+        for note in share_frames():
+            self._recorder.note(note)
         self._commands = Commands(self.shared, catalog.sites)
         self._observers = Observers(self.shared, lambda: ring.flush(_FLUSH_TIMEOUT_S))
         self._on_records = catalog.handlers.code(
@@ -112,10 +116,10 @@ class Hooks:
         self.shared.recent.clear()  # so that none of the user's objects is held for long
         batch = self._recorder.poll(time.perf_counter_ns())
         for thread, (since_ns, place, queue) in self.shared.under_way.copy().items():
-            batch.unfinished.append(Unfinished(Site(thread, *place), since_ns))
+            batch.unfinished.append(Unfinished(place.site(thread), since_ns))
             # A blocking copy has no record until it returns, but the device may be at work on it.
             if queue is not None and not self._recorder.timing.is_busy(queue):
-                site = Site(thread, *place, "copy", "copy", "amd", queue.gpu.label, queue.number)
+                site = place.site(thread, "copy", "copy", "amd", queue.gpu.label, queue.number)
                 batch.unfinished.append(Unfinished(site, max(since_ns, queue.last_end_ns)))
         return batch
 

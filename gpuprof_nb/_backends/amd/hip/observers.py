@@ -1,6 +1,5 @@
 """Wrappers for the calls that enqueue no work: waits, events, memory and compilation."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
@@ -13,13 +12,14 @@ from gpuprof_nb._backends.amd.hip.recorder import Awaited, Freed, Recorder
 from gpuprof_nb._backends.amd.hip.runtime import NOT_READY
 from gpuprof_nb._backends.amd.hip.shared import Function, Shared, parameters_of
 from gpuprof_nb._backends.amd.hip.stream_locks import HeldLocks
-from gpuprof_nb._capture.callsite import user_place
+from gpuprof_nb._capture.stacks import Place
 from gpuprof_nb._model.records import Site
 
 
 class Call(NamedTuple):
     function: str
     arguments: Arguments
+    place: Place
     site: Site
     held: HeldLocks  # until it returns
 
@@ -60,10 +60,10 @@ class Observers:
             __tracebackhide__ = True
             after, held = None, HeldLocks()
             if shared.is_ready() if needs_runtime else shared.active:
-                site = Site(get_ident(), *user_place(sys._getframe()))
+                place = shared.stacks[shared.stack_number()]
                 with suppress(Exception):  # arguments that the call itself will refuse
                     arguments = dict(zip(names, args, strict=False), **kwargs)
-                    after = observer(Call(function, arguments, site, held))
+                    after = observer(Call(function, arguments, place, place.site(get_ident()), held))
             try:
                 result = original(*args, **kwargs)
             finally:
@@ -94,7 +94,7 @@ class Observers:
     def _wait_for(self, awaited: Awaited, call: Call) -> After:
         shared, site, start_ns = self._shared, call.site, perf_counter_ns()
         shared.add(Recorder.enter_wait, site, awaited, start_ns, False)
-        shared.under_way[get_ident()] = start_ns, (site.file, site.line), None
+        shared.under_way[get_ident()] = start_ns, call.place, None
         return lambda result: self._on_success(Recorder.leave_wait, site, awaited, perf_counter_ns())(result)
 
     def _poll(self, call: Call) -> After | None:
@@ -131,7 +131,7 @@ class Observers:
             if not result[0]:
                 address, size = shared.calls.allocation(call.arguments, result)
                 if address:
-                    shared.add(Recorder.allocate, gpu, call.site[1:3], address, size, perf_counter_ns())
+                    shared.add(Recorder.allocate, gpu, call.place, address, size, perf_counter_ns())
 
         return after
 

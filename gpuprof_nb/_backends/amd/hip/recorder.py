@@ -9,7 +9,7 @@ from gpuprof_nb._backends.amd.hip.calls import Blocks
 from gpuprof_nb._backends.amd.hip.columns import WIDTH, Columns
 from gpuprof_nb._backends.amd.hip.streams import Gpu, QueueState
 from gpuprof_nb._backends.amd.hip.timing import Timing
-from gpuprof_nb._capture.callsite import Place
+from gpuprof_nb._capture.stacks import Place
 from gpuprof_nb._capture.stream_order import Command, Stream, StreamOrder
 from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._model.records import Site
@@ -117,7 +117,7 @@ class Recorder:
 
     def allocate(self, gpu: Gpu, place: Place, address: int, size: int, time_ns: int) -> None:
         self.free(address, time_ns)  # if it is still here, something other than hip-python freed it
-        site = Site(0, *place, device=gpu.label)
+        site = place.site(0, device=gpu.label)
         self._buffers[address] = site, size, gpu
         self._change_level(gpu, site, size, time_ns)
 
@@ -164,7 +164,9 @@ class Recorder:
 
     def _add_wait(self, site: Site, start_ns: int, end_ns: int, commands: Iterable[int]) -> int:
         (wait,) = self._catalog.take_ids(1)
-        self.batch.waits.add(wait, self._catalog.sites.code(Site(*site[:3])), start_ns, end_ns)
+        self.batch.waits.add(
+            wait, self._catalog.sites.code(Site(*site[:3], stack=site.stack)), start_ns, end_ns
+        )
         for command in sorted(commands):
             self.batch.dependencies.add(wait, command)
         return wait

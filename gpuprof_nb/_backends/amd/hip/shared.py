@@ -14,7 +14,7 @@ from gpuprof_nb._backends.amd.hip.recorder import Recorder
 from gpuprof_nb._backends.amd.hip.runtime import LEGACY_STREAM, Runtime
 from gpuprof_nb._backends.amd.hip.streams import QueueState, Streams
 from gpuprof_nb._backends.protocols import UnavailableError, explain
-from gpuprof_nb._capture.callsite import Place
+from gpuprof_nb._capture.stacks import Place, Stacks, current_stack
 
 Function = Callable[..., Any]
 _PADDING = (None,) * (WIDTH - 3)
@@ -30,7 +30,8 @@ class Shared:
     streams: Streams
     serialised_kinds: frozenset[str]
 
-    def __init__(self, module: ModuleType, recorder: Recorder) -> None:
+    def __init__(self, module: ModuleType, recorder: Recorder, stacks: Stacks) -> None:
+        self.stacks, self.stack_number = stacks, current_stack()
         self._module = module
         self._recorder = recorder
         self._lock = threading.RLock()

@@ -7,6 +7,8 @@ import numpy as np
 from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.records import MISSING
 
+Intervals = tuple[np.ndarray, np.ndarray]  # starts and ends
+
 
 def order_of(values: np.ndarray) -> np.ndarray | None:
     """The stable order that sorts them, or None if they are sorted, as most are."""
@@ -88,16 +90,36 @@ def covered(starts: np.ndarray, ends: np.ndarray, since: np.ndarray, until: np.n
     """How much of each window from `since` to `until` lies in the intervals, which `union` has made."""
     if not len(starts):
         return np.zeros(since.shape, np.int64)
-    lengths = ends - starts
-    earlier, found = np.cumsum(lengths) - lengths, np.empty(since.shape, np.result_type(since, until, starts))
+    through, found = ends - starts, np.empty(since.shape, np.result_type(since, until, starts))
+    np.cumsum(through, out=through)
 
     def before(times: np.ndarray) -> np.ndarray:
         row = np.searchsorted(starts[1:], times, "right") if len(starts) > 1 else 0
-        return np.asarray(earlier[row] + np.clip(times - starts[row], 0, lengths[row]))
+        return np.asarray(through[row] - (ends[row] - np.clip(times, starts[row], ends[row])))
 
     for rows in chunks(len(found)):
         found[rows] = before(until[rows]) - before(since[rows])
     return found
+
+
+def holding(starts: np.ndarray, ends: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each time, which of these sorted and separate intervals it lies in, or -1."""
+    rows = np.searchsorted(starts, times, "right") - 1
+    return np.where(times < ends[rows], rows, -1) if len(starts) else rows
+
+
+def overlaps(some: Intervals, others: Intervals) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each pair that overlaps, the two rows and their common span. `others` are sorted and separate."""
+    firsts = np.searchsorted(others[1], some[0], "right")
+    counts = np.maximum(np.searchsorted(others[0], some[1]) - firsts, 0) * (some[1] > some[0])
+    own, other = np.repeat(np.arange(len(counts)), counts), ranges(firsts, counts)
+    return own, other, np.maximum(some[0][own], others[0][other]), np.minimum(some[1][own], others[1][other])
+
+
+def without(some: Intervals, others: Intervals) -> Intervals:
+    """`others` are sorted and separate."""
+    *_, starts, ends = overlaps(some, (np.append(MISSING, others[1]), np.append(others[0], -(MISSING + 1))))
+    return starts[ends > starts], ends[ends > starts]
 
 
 def length(starts: np.ndarray, ends: np.ndarray) -> int:

@@ -1,62 +1,78 @@
 """Totals for each line of the user's code."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.grouping import codes_of, compact
+from gpuprof_nb._analysis.call_tree import CallTree
+from gpuprof_nb._analysis.grouping import compact
+from gpuprof_nb._analysis.host import HostSamples
+from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import Compact, Recording, rows_of, table_of_rows
-
-_Place = tuple[str | None, int | None]
-
-
-def _totals(rows: pd.DataFrame, **columns: np.ndarray) -> dict[_Place, dict[str, int | None]]:
-    """Each column's sum by place. A sum is None where all of its rows are MISSING."""
-    if rows.empty:
-        return {}
-    codes, firsts = codes_of(rows["file"], rows["line"])
-    totals: list[dict[str, int | None]] = [{} for _ in firsts]
-    for name, values in columns.items():
-        known = values != MISSING
-        sums = np.zeros(len(firsts), np.int64)
-        np.add.at(sums, codes[known], values[known])
-        for own, total, count in zip(totals, sums, np.bincount(codes[known], None, len(firsts)), strict=True):
-            own[name] = int(total) if count else None
-    return dict(zip(rows_of(rows[["file", "line"]].iloc[firsts]), totals, strict=True))
-
-
-def _sums(rows: Compact, column: str) -> np.ndarray:
-    counts, sums = rows.sums(column)
-    return np.where(counts > 0, sums, MISSING)
+from gpuprof_nb._model.tables import Compact, Recording, nullable, table
 
 
 def _spans(rows: Compact) -> np.ndarray:
     return np.asarray(rows.sums("end_ns")[1] - rows.sums("start_ns")[1])
 
 
-def by_line(recording: Recording) -> pd.DataFrame:
+def _host_figures(recording: Recording, tree: CallTree, inclusive: bool) -> np.ndarray:
+    """Two rows: each line's host time, and its idle time."""
+    found = np.full((2, len(tree.places)), MISSING)
+    if len(samples := HostSamples(recording, tree)):
+        idle = None
+        if knows_idle_time(recording):
+            gaps = idle_gaps(recording)
+            idle = samples.of_launchers((gaps.since, gaps.until), gaps.after)
+        for row, ns in enumerate(samples.wall_ns(idle)[: 1 if idle is None else 2]):
+            found[row] = tree.totals(samples.node, ns, inclusive)
+        found[:, [line is None for _, line in tree.places]] = MISSING
+    return found
+
+
+def by_line(recording: Recording, inclusive: bool = False) -> pd.DataFrame:
     commands, waits, builds = (compact(recording, name) for name in ("commands", "waits", "compilations"))
-    sites = commands.sites
-    is_kernel, is_copy = ((sites["kind"] == kind).to_numpy() for kind in ("kernel", "copy"))
-    copied = _sums(commands, "bytes") if is_copy.any() else commands.counts
-    parts = (
-        _totals(sites, device_ns=_sums(commands, "duration_ns"), launches=commands.counts * is_kernel),
-        _totals(sites[is_copy], copies=commands.counts[is_copy], bytes=copied[is_copy]),
-        _totals(waits.sites, waits=waits.counts, wait_ns=_spans(waits)),
-        _totals(builds.sites, compile_ns=_spans(builds)),
+    tree = CallTree(recording, commands.sites, waits.sites, builds.sites)
+
+    def total(table: int, values: np.ndarray) -> np.ndarray:
+        return tree.totals(tree.leaves[table], values, inclusive)
+
+    def known_total(column: str, chosen: np.ndarray) -> np.ndarray:
+        """MISSING where there are such commands, and none has a value."""
+        counts, sums = commands.sums(column) * chosen if chosen.any() else (chosen, chosen)
+        return np.where((total(0, counts) == 0) & (total(0, chosen) > 0), MISSING, total(0, sums))
+
+    is_kernel, is_copy = ((commands.sites["kind"] == kind).to_numpy() for kind in ("kernel", "copy"))
+    figures = {
+        "device_ns": known_total("duration_ns", commands.counts > 0),
+        "launches": total(0, commands.counts * is_kernel),
+        "copies": total(0, commands.counts * is_copy),
+        "bytes": known_total("bytes", is_copy),
+        "waits": total(1, waits.counts),
+        "wait_ns": total(1, _spans(waits)),
+        "compile_ns": total(2, _spans(builds)),
+    }
+    figures["host_ns"], figures["idle_ns"] = _host_figures(recording, tree, inclusive)
+    calls = np.concatenate(tree.leaves)
+    has_calls = tree.totals(calls, np.ones_like(calls), inclusive) > 0
+    sizes = np.maximum([figures[name] for name in ("device_ns", "host_ns", "wait_ns")], 0).T.tolist()
+    rows = sorted(
+        np.flatnonzero(has_calls | (figures["host_ns"] > 0)).tolist(),
+        key=lambda row: ([-size for size in sizes[row]], tree.places[row][0] or "", tree.places[row][1] or 0),
     )
-    figures = ("device_ns", "launches", "copies", "bytes", "waits", "wait_ns", "compile_ns")
     texts = {file: lines_of(source.text) for file, source in recording.sources.items()}
-    rows: list[tuple[Any, ...]] = []
-    for file, line in {place for part in parts for place in part}:
-        own = {name: value for part in parts for name, value in part.get((file, line), {}).items()}
+
+    def code(file: str | None, line: int | None) -> str | None:
         text = texts.get(file or "", [])
-        code = (text[line - 1].strip() or None) if line is not None and 0 < line <= len(text) else None
-        rows.append((file, recording.label_of(file), line, code, *(own.get(name, 0) for name in figures)))
-    rows.sort(key=lambda row: (-(row[4] or 0), -(row[9] or 0), row[0] or "", row[2] or 0))
-    return table_of_rows("by_line", rows)
+        return (text[line - 1].strip() or None) if line is not None and 0 < line <= len(text) else None
+
+    places = [tree.places[row] for row in rows]
+    words = {
+        "file": [file for file, _ in places],
+        "source": [recording.label_of(file) for file, _ in places],
+        "line": [line for _, line in places],
+        "code": [code(*place) for place in places],
+    }
+    return table("by_line", words | {name: nullable(values[rows]) for name, values in figures.items()})
 
 
 def lines_of(text: str | None) -> list[str]:

@@ -39,6 +39,16 @@ def subtree_sums(values: np.ndarray, parents: np.ndarray) -> np.ndarray:
     return sums[:-1]
 
 
+def preorder(parents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each row's subtree begins and ends, in an order in which its descendants follow it."""
+    sizes = subtree_sums(np.ones(len(parents)), parents).astype(np.int64)
+    places, free = np.empty(len(parents), np.int64), [0] * (len(parents) + 1)  # the last is for no parent
+    for row, (parent, size) in enumerate(zip(parents.tolist(), sizes.tolist(), strict=True)):
+        places[row], free[row] = free[parent], free[parent] + 1
+        free[parent] += size
+    return places, places + sizes
+
+
 def named(names: Sequence[str], codes: np.ndarray) -> pd.Categorical:
     used, rows = np.unique(codes, return_inverse=True)
     return categories([names[code] for code in used], rows)

@@ -32,7 +32,8 @@ def _cut(recording: Recording, name: str, start_ns: int, end_ns: int) -> pd.Data
 def between(recording: Recording, start_ns: int, end_ns: int) -> Recording:
     """Each table is cut to the range in the way that it declares."""
     names = (name for name, declared in RECORDED.items() if declared.cut is not Cut.NOTHING)
-    return recording.with_tables(**{name: _cut(recording, name, start_ns, end_ns) for name in names})
+    tables = {name: _cut(recording, name, start_ns, end_ns) for name in names}
+    return replace(recording, selected_ns=(start_ns, end_ns)).with_tables(**tables)
 
 
 def on_device(recording: Recording, device: str) -> Recording:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuprof_nb._analysis import kernel, lines, roofline, summaries
+from gpuprof_nb._analysis import breakdown, cells, kernel, lines, roofline, summaries
 from gpuprof_nb._analysis.cluster import busy
 from gpuprof_nb._analysis.declared import devices_of_declared_work
 from gpuprof_nb._analysis.progress import tally
@@ -36,7 +36,7 @@ _TABLES = (
     *("regions", "marks", "command_counters", "stacks", "host_samples"),
 )
 _ANALYSES = (
-    *("summary", "utilization", "by_line", "by_kernel", "by_worker"),
+    *("summary", "utilization", "breakdown", "by_line", "by_cell", "by_kernel", "by_worker"),
     *("findings", "timeseries", "progress", "what_if", "roofline"),
 )
 
@@ -120,9 +120,23 @@ class Profile:
         """How each device spent the time from its first command's start to its last one's end."""
         return summaries.utilization(self._recording.commands, not has_holes(missing_from(self._recording)))
 
-    def by_line(self) -> pd.DataFrame:
-        """Device time, launches, bytes copied and host waiting for each line of code, the largest first."""
-        return lines.by_line(self._recording)
+    def breakdown(self) -> pd.DataFrame:
+        """Where all the time went, by kind and line, the largest first. Each instant is in one row.
+
+        Its kind is the first that applies of kernel, communication, copy, compile, launch, host and unknown.
+        """
+        return breakdown.breakdown(self._recording)
+
+    def by_line(self, inclusive: bool = False) -> pd.DataFrame:
+        """Device time, launches, copies, waits, host time and idle devices for each line of your code.
+
+        Figures go to the innermost of your lines on the stack; with `inclusive`, to its callers too.
+        """
+        return lines.by_line(self._recording, inclusive)
+
+    def by_cell(self) -> pd.DataFrame:
+        """Elapsed time, device time, launches and idle time of each cell that ran."""
+        return cells.by_cell(self._recording)
 
     def by_kernel(self, metrics: str | Iterable[str] | None = None) -> pd.DataFrame:
         """For each kernel, the mean of each counter of its device over the samples that the kernel filled."""
@@ -150,13 +164,13 @@ class Profile:
         speedups: float | Iterable[float] | None = None,
         point: str | None = None,
     ) -> pd.DataFrame:
-        """The predicted gain from making a kernel, copy, region or line faster; by default all, ranked.
+        """The predicted gain from a faster kernel, copy, line, function or region; by default all, ranked.
 
         A speed-up of 0.3 takes 30% off the target's time. The gain is the share of time saved: of the whole
         profile, or of the throughput or latency of the progress point or region named by `point`.
         """
         wanted, replay = read_speedups(speedups), Replay(self._recording)
-        targets = replay.targets.all if target is None else replay.targets.named(target)
+        targets = None if target is None else replay.targets.named(target)
         return replay.table(targets, replay.goals.named(point), wanted)
 
     def roofline(

@@ -179,8 +179,8 @@ class Tracer(Protocol):
     def poll(self, closing: bool) -> "Batch":
         """On the consumer: all news since the last call. When `closing`, hold nothing back."""
 
-    def empty_reason(self) -> str:
-        """Why no command may have been seen, and the cure if there is one."""
+    def empty_reason(self) -> str | None:
+        """Why no command may have been seen, and the cure. None if the code just ran none."""
 
 
 class Trace(NamedTuple):

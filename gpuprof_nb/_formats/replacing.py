@@ -36,7 +36,7 @@ CURVES = Kind("a Coz file that gpuprof exported", (".coz",), rb"startup\ttime=0\
 TABLE = Kind(
     "a table that gpuprof exported",
     (".csv",),
-    rb'\xef\xbb\xbf(?=[^\n]*"(\w+_ns|metric|after|speedup)")("[^"]*")([,]?"[^"]*")*\n',
+    rb'\xef\xbb\xbf(?=[^\n]*"(\w+_ns|metric|after|parent|speedup)")("[^"]*")([,]?"[^"]*")*\n',
 )
 
 

@@ -45,9 +45,22 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "source": "string",
         "line": "Int64",
         "code": "string",
-        **dict.fromkeys(
-            ("device_ns", "launches", "copies", "bytes", "waits", "wait_ns", "compile_ns"), "Int64"
-        ),
+        **dict.fromkeys(("device_ns", "launches", "copies", "bytes", "waits", "wait_ns"), "Int64"),
+        **dict.fromkeys(("compile_ns", "host_ns", "idle_ns"), "Int64"),
+    },
+    "breakdown": {
+        "kind": "string",
+        "file": "string",
+        "line": "Int64",
+        "time_ns": "int64",
+        "share": "float64",
+    },
+    "by_cell": {
+        "execution_count": "Int64",
+        "elapsed_ns": "int64",
+        "device_ns": "Int64",
+        "launches": "int64",
+        "idle_ns": "Int64",
     },
     "findings": {
         "kind": "string",
@@ -68,6 +81,7 @@ SCHEMAS: dict[str, dict[str, str]] = {
         **dict.fromkeys(("target", "kind", "point"), "string"),
         **dict.fromkeys(("speedup", "gain"), "float64"),
         **dict.fromkeys(("method", "caveat"), "string"),
+        **dict.fromkeys(("gain_low", "gain_high"), "float64"),
     },
     "compared_overall": {
         "measure": "string",
@@ -314,6 +328,7 @@ class Recording:
     # Also what the two properties below read.
     about: dict[str, Any] = field(default_factory=dict)
     process: str | None = None  # the one whose own labels its devices have. No file keeps this.
+    selected_ns: tuple[int, int] | None = None  # the range of time that a view has cut it to
 
     def __post_init__(self) -> None:
         vars(self).update(encodable(vars(self)))

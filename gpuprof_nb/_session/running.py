@@ -236,7 +236,8 @@ class Running:
                     "Wait for the device before the profile ends."
                 )
             attached = [tracer for tracer in self._tracers.values() if tracer.traces]
-            self._empty_reasons = [tracer.empty_reason() for tracer in attached or self._tracers.values()]
+            reasons = (tracer.empty_reason() for tracer in attached or self._tracers.values())
+            self._empty_reasons = list(filter(None, reasons))
 
     def _conclude(self, catalog: Catalog) -> None:
         """After all else has stopped, since merging takes time that is no part of the profile."""

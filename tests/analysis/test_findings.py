@@ -125,7 +125,7 @@ def test_by_line_adds_up_each_line_and_keeps_na_apart_from_zero():
     made.build(20, 50, line=1)
     recording = made.profile(MS)._recording
     profile = gp.Profile(replace(recording, sources={"cell.py": Source("In[4]", "one\x0c\n  two\nthree\n")}))
-    assert rows_of(profile.by_line().drop(columns="file")) == [
+    assert rows_of(profile.by_line().drop(columns=["file", "host_ns", "idle_ns"])) == [
         ("In[4]", 2, "two", 12, 2, 0, 0, 0, 0, 0),
         ("In[4]", 3, "three", 2, 0, 1, 64, 1, 14, 0),
         ("In[4]", 1, "one", 0, 0, 0, 0, 0, 0, 30),

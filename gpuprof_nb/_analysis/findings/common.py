@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.idle import profiled_ns
 from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.tables import Compact, Recording
-
-Place = tuple[str | None, int | None]
 
 
 class Finding(NamedTuple):
@@ -19,12 +19,6 @@ class Finding(NamedTuple):
     line: int | None
     evidence: str
     advice: str
-
-
-def profiled_ns(recording: Recording) -> int:
-    """Between the cells that a dashboard monitors, nothing is expected to run."""
-    cells = recording.cells
-    return int((cells["end_ns"] - cells["start_ns"]).sum()) or recording.duration_ns
 
 
 def least_stake_ns(recording: Recording) -> float:

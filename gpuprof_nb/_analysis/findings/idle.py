@@ -4,15 +4,26 @@ The rules take their share of each gap in that order, so no idle time is counted
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.cluster.busy import task_rows
-from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, heaviest_place, place_of, share
+from gpuprof_nb._analysis.findings.common import (
+    Finding,
+    heaviest_call,
+    heaviest_place,
+    least_stake_ns,
+    place_of,
+    share,
+)
+from gpuprof_nb._analysis.findings.whereabouts import Seen, Whereabouts
 from gpuprof_nb._analysis.grouping import codes_of, compact
-from gpuprof_nb._analysis.intervals import covered, length, sweep, union
-from gpuprof_nb._model.missing import is_of_ranks, missing_from, own_spans
+from gpuprof_nb._analysis.host import period_of
+from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, unwatched
+from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
@@ -24,40 +35,26 @@ _TINY_KERNEL_NS = 50_000
 _LONG_GAP_NS = 500_000
 
 
-def _unwatched(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-    """The times at which the user's code did not run, or not all of it was recorded."""
-    starts, ends = np.array([0]), np.array([recording.duration_ns])
-    if len(cells := recording.cells):
-        starts, ends = union(plain(cells["start_ns"]), plain(cells["end_ns"]))
-    elif is_of_ranks(recording):
-        starts[0], ends[0] = (
-            plain(recording.workers["start_ns"]).max(),
-            plain(recording.workers["end_ns"]).min(),
-        )
-    ours = np.array(own_spans(recording), np.int64).reshape(-1, 2)
-    last_ns = max(recording.duration_ns, ends[-1])
-    return union(np.r_[0, ends, ours[:, 0]], np.r_[starts, last_ns, ours[:, 1]])
-
-
 class _Gaps:
-    """The stretches in which no device ran anything, each with the command that ended it."""
+    """With how much of each no rule has explained yet."""
 
     def __init__(self, recording: Recording) -> None:
-        commands = compact(recording)
-        # `before` and `after` are rows of `commands`, or -1 at the two ends of the profile.
-        times, rows = np.empty((2, len(commands) + 1), np.int64), np.empty((2, len(commands) + 1), np.int32)
-        count, previous, latest = 0, -1, 0
-        for order, starts, reach in sweep(commands["start_ns"], commands["end_ns"]):
-            reach, order = np.maximum(reach, 0), np.append(previous, order)
-            opens = np.flatnonzero(starts > reach[:-1])
-            new = slice(count, count := count + len(opens))
-            times[:, new], rows[:, new] = (reach[opens], starts[opens]), (order[opens], order[opens + 1])
-            previous, latest = order[-1], reach[-1]
-        times[:, count], rows[:, count] = (latest, recording.duration_ns), (previous, -1)
-        count += int(recording.duration_ns > latest)
-        (self.since, self.until), (self.before, self.after) = times[:, :count], rows[:, :count]
-        self._unwatched = _unwatched(recording)
+        self._recording, self._gaps = recording, idle_gaps(recording)
+        self.since, self.until, self.before, self.after = self._gaps
+        self._unwatched = unwatched(recording)
         self.unexplained = self.watched(self.since, self.until)
+
+    @cached_property
+    def _whereabouts(self) -> Whereabouts:
+        return Whereabouts(self._recording, self._gaps)
+
+    def host_in(self, rows: np.ndarray, idle_ns: int) -> Seen | None:
+        """Where the host was in those gaps, if it was sampled."""
+        if not period_of(self._recording) or idle_ns < least_stake_ns(self._recording):
+            return None
+        chosen = np.zeros(len(self.since), bool)
+        chosen[rows] = True
+        return self._whereabouts.during(chosen, idle_ns)
 
     def watched(self, since: np.ndarray, until: np.ndarray) -> np.ndarray:
         """How much of each of these times counts."""
@@ -71,9 +68,7 @@ class _Gaps:
 
 def find(recording: Recording) -> Iterator[Finding]:
     yield from _compilation(recording)
-    commands = compact(recording)
-    # A command without times, or one that is missing, may have filled any gap.
-    if not len(commands) or (commands["end_ns"] == MISSING).any() or missing_from(recording):
+    if not recording.tables.size("commands") or not knows_idle_time(recording):
         return
     gaps, builds = _Gaps(recording), recording.compilations
     if len(builds):
@@ -120,12 +115,14 @@ def _wait_in_loop(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
         taken = gaps.take(wanted)
         blame = waited * (taken / np.maximum(wanted, 1))[gap]
         mine = stalls & (lines == np.bincount(lines, blame).argmax())
+        seen = gaps.host_in(taken > 0, int(taken.sum()))
         yield Finding(
             "wait in a loop",
             int(taken.sum()),
             *place_of(waits, int(mine.argmax())),
             f"The host waited for the device {stalls.sum():,} times, and each time the device ran dry: "
-            f"{format_duration(taken.sum())} idle, {share(taken.sum(), recording)} of the time.",
+            f"{format_duration(taken.sum())} idle, {share(taken.sum(), recording)} of the time."
+            + (seen.sentences if seen else ""),
             "Wait, or read results back, once after the loop, so that the next step is queued while this "
             "one runs.",
         )
@@ -145,13 +142,14 @@ def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
         small = commands.take(tiny)
         calls = pd.Series(small.counts).groupby(small.sites["name"], observed=True).sum()
         commonest = shorten(str(calls.idxmax()))
+        seen = gaps.host_in(mine, int(idle.sum()))
         yield Finding(
             "launch-bound",
             int(idle.sum()),
             *heaviest_call(commands, idle, gaps.after),
             f"{len(durations):,} kernels ran for a median of {format_duration(np.median(durations))} each "
             f"(most often {commonest}). The device idled {format_duration(idle.sum())} between them, "
-            f"{share(idle.sum(), recording)} of the time.",
+            f"{share(idle.sum(), recording)} of the time." + (seen.sentences if seen else ""),
             "Give each launch more work: fuse the kernels, batch the data, or move the loop into the kernel.",
         )
 
@@ -171,6 +169,25 @@ def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
     idle = gaps.take(late[late >= _LONG_GAP_NS], rows)
     if not (total := int(idle.sum())):
         return
+    if seen := gaps.host_in(rows, total):
+        place, where = seen.place, f".{seen.sentences}"
+    else:
+        place, where = _between_commands(recording, gaps, rows, idle)
+    cause = "had nothing to run" if (commands["enqueued_ns"] == MISSING).all() else "waited for the host"
+    yield Finding(
+        "idle device",
+        total,
+        *place,
+        f"The device {cause} for {format_duration(total)}, {share(total, recording)} of the time{where}",
+        "Move the host's work there to the device, do it once ahead of time, or do it while a kernel runs.",
+    )
+
+
+def _between_commands(
+    recording: Recording, gaps: _Gaps, rows: np.ndarray, idle: np.ndarray
+) -> tuple[Place, str]:
+    """Without samples of the host, only the commands around the gaps say where they were."""
+    commands = compact(recording)
     sides = gaps.before[rows], gaps.after[rows]
     lines, _ = codes_of(
         *(commands.sites[c].iloc[commands.site[side]] for side in sides for c in ("file", "line"))
@@ -191,11 +208,4 @@ def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
     elif since and until:
         until = f"line {after[1]}" if before[0] == after[0] else until
         where = f", most of all between commands from {since}" + ("" if before == after else f" and {until}")
-    cause = "had nothing to run" if (commands["enqueued_ns"] == MISSING).all() else "waited for the host"
-    yield Finding(
-        "idle device",
-        total,
-        *(after or before or (None, None)),
-        f"The device {cause} for {format_duration(total)}, {share(total, recording)} of the time{where}.",
-        "Move the host's work there to the device, do it once ahead of time, or do it while a kernel runs.",
-    )
+    return after or before or (None, None), f"{where}."

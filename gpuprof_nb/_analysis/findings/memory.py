@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_place
+from gpuprof_nb._analysis.call_tree import Place
+from gpuprof_nb._analysis.findings.common import Finding, heaviest_place
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration, format_value

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_call, least_stake_ns
+from gpuprof_nb._analysis.call_tree import Place
+from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, least_stake_ns
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._model.metrics import CLOCK, THROTTLE_HEAT, THROTTLE_OTHER, THROTTLE_POWER

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, share
 from gpuprof_nb._analysis.grouping import compact
-from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._analysis.intervals import Intervals, covered, length, union
 from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Compact, Recording
@@ -16,7 +16,6 @@ from gpuprof_nb._model.units import format_duration, format_value
 _WITH_HOST = re.compile(r"host|HtoD|DtoH|^copy to device", re.IGNORECASE)
 _FEWEST_TURNS = 4
 _SOME_OVERLAP = 0.1
-_Intervals = tuple[np.ndarray, np.ndarray]
 
 
 def find(recording: Recording) -> Iterator[Finding]:
@@ -34,7 +33,7 @@ def find(recording: Recording) -> Iterator[Finding]:
             yield from _on_one_device(recording, commands.take(copies), union(starts[kernels], ends[kernels]))
 
 
-def _turns(copying: _Intervals, computing: _Intervals) -> tuple[int, int]:
+def _turns(copying: Intervals, computing: Intervals) -> tuple[int, int]:
     """How often copies stand between kernels, and how much of them the kernels just before could hide."""
     following = np.searchsorted(computing[0], copying[0])
     alone = copying[1] - copying[0] - covered(*computing, *copying)
@@ -44,7 +43,7 @@ def _turns(copying: _Intervals, computing: _Intervals) -> tuple[int, int]:
     return len(gaps), int(np.minimum(np.bincount(turn, alone[inner], len(gaps)), kernels_before).sum())
 
 
-def _on_one_device(recording: Recording, copies: Compact, computing: _Intervals) -> Iterator[Finding]:
+def _on_one_device(recording: Recording, copies: Compact, computing: Intervals) -> Iterator[Finding]:
     starts, ends = copies["start_ns"], copies["end_ns"]
     copy_ns, kernel_ns = length(starts, ends), int(computing[1].sum() - computing[0].sum())
     overlap_ns = int(covered(*computing, *union(starts, ends)).sum())

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._analysis.cluster.labelling import positions
-from gpuprof_nb._analysis.findings.common import Finding, Place, heaviest_place, least_stake_ns, share
+from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, least_stake_ns, share
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._model.missing import missing_from
 from gpuprof_nb._model.names import shorten

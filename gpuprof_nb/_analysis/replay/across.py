@@ -11,7 +11,7 @@ from gpuprof_nb._analysis.cluster.busy import task_rows
 from gpuprof_nb._analysis.intervals import union
 from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.replay.handoffs import handoffs
-from gpuprof_nb._analysis.replay.steps import NO_STEP, Steps
+from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, NO_STEP, Added, Steps
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.workers import STRIDE
@@ -29,12 +29,13 @@ OF_RANKS = (
 )
 
 
-def round_ends(recording: Recording) -> np.ndarray:
+def round_ends(recording: Recording) -> Added:
+    """The steps at which the main thread had a cluster's results."""
     if recording.tasks.empty:
-        return np.empty(0, np.int64)
+        return {}
     tasks = task_rows(recording).dropna(subset="end_ns")
     _, ends = union(plain(tasks["start_ns"]), plain(tasks["end_ns"]) + _SHORTEST_LULL_NS)
-    return np.asarray(ends - _SHORTEST_LULL_NS)
+    return {"round": (np.array(recording.main_thread or 0), ends - _SHORTEST_LULL_NS, AFTER_CALLS)}
 
 
 def followed(recording: Recording, steps: Steps, before: np.ndarray) -> Pairs:

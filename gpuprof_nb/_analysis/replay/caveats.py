@@ -1,14 +1,15 @@
 """Where the replay's assumptions fail for a recording, in words."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._analysis.intervals import Intervals, covered, length, union, without
 from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.device import run_together
-from gpuprof_nb._analysis.replay.graph import Graph
+from gpuprof_nb._analysis.replay.graph import Graph, Work
 from gpuprof_nb._model.missing import has_holes, lost_counts, missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
@@ -22,6 +23,13 @@ _MANY_LAUNCHES, _QUICK_LAUNCH_NS = 1000, 30_000
 ARRIVALS = "Requests are taken to arrive as much sooner as their thread gets to them."
 
 
+class Caveat(NamedTuple):
+    text: str
+    spans: Intervals | None = (
+        None  # when the host, which is taken to have worked, may have waited for a device
+    )
+
+
 def refusal(recording: Recording) -> str | None:
     if not has_holes(missing := missing_from(recording)):
         return None
@@ -33,10 +41,22 @@ def refusal(recording: Recording) -> str | None:
     )
 
 
-def caveats(recording: Recording, graph: Graph) -> list[str]:
+def caveats(recording: Recording, graph: Graph) -> list[Caveat]:
     of_host = (_untied, _threads, _tasks, _blind_waits, _long_waits, _unseen_waits)
     rules = (_ends_early, _untimed, *of_host, _shared_cores, _shared_device, _crowded)
-    return [sentence for rule in rules for sentence in rule(recording, graph)]
+    found = (one for rule in rules for one in rule(recording, graph))
+    return [Caveat(one) if isinstance(one, str) else one for one in found]
+
+
+def doubts(found: list[Caveat], graph: Graph) -> Work:
+    """The share of each command and host stretch that may hold up more than the graph shows."""
+
+    def share(spans: list[Intervals], starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        merged = union(*map(np.concatenate, zip(*spans, strict=True)))
+        return np.asarray(covered(*merged, starts, ends) / np.maximum(ends - starts, 1))
+
+    spans, times = [graph.links.unsure, *(one.spans for one in found if one.spans)], graph.steps.time
+    return Work(share(spans, graph.starts, graph.ends), share(spans[:1], times - graph.host_ns, times))
 
 
 def _ends_early(recording: Recording, _: Graph) -> Iterator[str]:
@@ -61,9 +81,9 @@ def _threads(recording: Recording, graph: Graph) -> Iterator[str]:
     if len(recording.workers):
         yield across.OF_TASKS if len(recording.tasks) else across.OF_RANKS
     elif (count := int(graph.steps.is_first.sum())) > 1:
+        seen = format_count(len(np.unique(graph.links.handed)), "hand-off")
         yield (
-            f"Locks and joins among the {count:,} host threads are not recorded: "
-            f"{format_count(len(np.unique(graph.handed)), 'hand-off')} showed in their timing, and otherwise "
+            f"Among the {count:,} host threads, {seen} showed in their stacks or their timing, and otherwise "
             "they are taken as independent. A region covers only its own thread's work."
         )
 
@@ -82,25 +102,27 @@ def _tasks(recording: Recording, graph: Graph) -> Iterator[str]:
         )
 
 
-def _blind_waits(recording: Recording, _: Graph) -> Iterator[str]:
+def _blind_waits(recording: Recording, _: Graph) -> Iterator[Caveat]:
     waits = recording.waits[~recording.waits["id"].isin(recording.dependencies["id"])]
-    blind_ns = length(plain(waits["start_ns"]), plain(waits["end_ns"]))
-    if blind_ns > _NOTABLE * recording.duration_ns:
-        yield (
+    spans = plain(waits["start_ns"]), plain(waits["end_ns"])
+    if (blind_ns := length(*spans)) > _NOTABLE * recording.duration_ns:
+        yield Caveat(
             f"The host waited {format_duration(blind_ns)} for something that was not recorded. That is taken "
-            "as fixed, so the gain may be larger."
+            "as fixed, so the gain may be larger.",
+            spans,
         )
 
 
-def _long_waits(_: Recording, graph: Graph) -> Iterator[str]:
-    if count := graph.outlasting_waits:
-        yield (
-            f"{format_count(count, 'wait')} lasted until another command had ended. That is taken to go on; "
-            "if it stops, the gain is larger."
+def _long_waits(_: Recording, graph: Graph) -> Iterator[Caveat]:
+    if count := len((waits := graph.outlasting).node):
+        yield Caveat(
+            f"{format_count(count, 'wait')} lasted until another command had ended. That is taken to go on "
+            "while they have something to wait for; if it stops, the gain is larger.",
+            (graph.ends[waits.asked], graph.ends[waits.until]),
         )
 
 
-def _unseen_waits(recording: Recording, graph: Graph) -> Iterator[str]:
+def _unseen_waits(recording: Recording, graph: Graph) -> Iterator[Caveat]:
     steps, ends = graph.steps, np.sort(graph.ends)
     paused = (graph.host_ns > _LONG_PAUSE_NS) & ~steps.within(*steps.spans("wait"))
     if len(ends) and paused.any():
@@ -110,22 +132,24 @@ def _unseen_waits(recording: Recording, graph: Graph) -> Iterator[str]:
         idle = np.searchsorted(np.sort(graph.starts), times) == after
         prompt = idle & (after > before) & (times - ends[after - 1] < _PROMPT * pauses)
         if prompt.sum() >= _REPEATED and pauses[prompt].sum() > _OFTEN * recording.duration_ns:
-            yield (
+            yield Caveat(
                 f"{prompt.sum():,} times the host went on just as the device fell idle, with no wait "
-                "recorded. If it was waiting for it, as through a callback, the device's gain is larger."
+                "recorded. If it was waiting for it, as through a callback, the device's gain is larger.",
+                ((times - pauses)[prompt], times[prompt]),
             )
 
 
-def _shared_cores(recording: Recording, graph: Graph) -> Iterator[str]:
+def _shared_cores(recording: Recording, graph: Graph) -> Iterator[Caveat]:
     on_host = graph.timed["device"].isin(recording.host_devices).to_numpy()
     if on_host.any():
         busy, waits = union(graph.starts[on_host], graph.ends[on_host]), recording.waits
         waiting = union(plain(waits["start_ns"]), plain(waits["end_ns"]))
-        beside_ns = length(*busy) - int(covered(*waiting, *busy).sum())
-        if beside_ns > _NOTABLE * recording.duration_ns:
-            yield (
+        beside = without(without(busy, waiting), graph.resting)
+        if (beside_ns := length(*beside)) > _NOTABLE * recording.duration_ns:
+            yield Caveat(
                 f"The device is the host's CPU, and ran beside the host for {format_duration(beside_ns)}. "
-                "If the host was computing then, they competed for cores and the gain is larger."
+                "If the host was computing then, they competed for cores and the gain is larger.",
+                beside,
             )
 
 
@@ -138,20 +162,23 @@ def _shared_device(_: Recording, graph: Graph) -> Iterator[str]:
         yield "Kernels ran at the same time on one device. What they cost each other is taken as fixed."
 
 
-def _crowded(recording: Recording, graph: Graph) -> Iterator[str]:
+def _crowded(recording: Recording, graph: Graph) -> Iterator[Caveat]:
     enqueued = plain(graph.timed["enqueued_ns"])
     known = enqueued != MISSING
     times = np.sort(enqueued[known])
     gaps = np.diff(times)
     quick = gaps[gaps < _QUICK_LAUNCH_NS]
     if len(quick) >= _MANY_LAUNCHES and quick.sum() > _NOTABLE * recording.duration_ns:
-        yield (
+        yield Caveat(
             f"{len(quick):,} launches came within {format_duration(_QUICK_LAUNCH_NS)} of the one before. "
-            "Profiling slows those, which understates the device's part."
+            "Profiling slows those, which understates the device's part.",
+            (times[:-1][gaps < _QUICK_LAUNCH_NS], times[1:][gaps < _QUICK_LAUNCH_NS]),
         )
     depth = np.arange(len(times)) - np.searchsorted(np.sort(graph.ends[known]), times)
     if depth.max(initial=0) >= _DEEP_QUEUE and not recording.host_devices:
-        yield (
+        full = depth[:-1] >= depth.max() * 0.9
+        yield Caveat(
             f"Up to {depth.max():,} commands were queued. A driver whose queue is full makes launches wait, "
-            "which passes for host work, so the gain may be larger."
+            "which passes for host work, so the gain may be larger.",
+            (times[:-1][full], times[1:][full]),
         )

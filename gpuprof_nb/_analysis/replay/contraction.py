@@ -143,6 +143,6 @@ class Contraction:
         for earlier, later, length, first, end in edges:
             way = reach[earlier] + length
             if first < end:
-                way[change[first:end]] += extra[first:end]
+                np.add.at(way, change[first:end], extra[first:end])
             np.minimum(reach[later], way, out=reach[later])
         return np.array(reach[-1])

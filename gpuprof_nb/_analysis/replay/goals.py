@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.findings.common import profiled_ns
+from gpuprof_nb._analysis.idle import profiled_ns
 from gpuprof_nb._analysis.replay.graph import Outcome
 from gpuprof_nb._analysis.replay.steps import NO_STEP, Steps
 from gpuprof_nb._analysis.replay.targets import suggesting

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.replay import across
+from gpuprof_nb._analysis.replay.blocking import Blocking, Links
 from gpuprof_nb._analysis.replay.contraction import Edges
 from gpuprof_nb._analysis.replay.device import Devices
 from gpuprof_nb._analysis.replay.handoffs import handoffs, predecessors
@@ -40,6 +42,15 @@ class Outcome(NamedTuple):
     costs: np.ndarray
 
 
+class Outlasting(NamedTuple):
+    """Waits that lasted past all that they asked for."""
+
+    node: np.ndarray
+    start: np.ndarray  # a step
+    asked: np.ndarray  # the last command that each asked for
+    until: np.ndarray  # the one that ended it
+
+
 class _Edges(NamedTuple):
     later: np.ndarray
     earlier: np.ndarray
@@ -47,23 +58,42 @@ class _Edges(NamedTuple):
     since_ns: np.ndarray
 
 
+def _host(recording: Recording, samples: HostSamples) -> tuple[Steps, Links]:
+    """The host's steps, and what they had to follow on other threads."""
+    steps = Steps(recording, across.round_ends(recording))
+    before, none, is_cluster = predecessors(steps), np.empty(0, np.int64), len(recording.workers) > 0
+    handed, handing = across.followed(recording, steps, before) if is_cluster else handoffs(steps, before)
+    finals = np.flatnonzero(steps.is_last)
+    if is_cluster or not steps.are_tied or not (samples.lane.any() or samples.is_blocked.any()):
+        return steps, Links(handed, handing, none, none, finals, (none, none))
+    # Timing is a guess, which is needed only where a pause has too few samples to show what it was.
+    pauses = samples.of_threads(steps.thread[handed], (steps.time[before[handed]], steps.time[handed]))
+    is_guess = np.searchsorted(samples.at, pauses[1]) - np.searchsorted(samples.at, pauses[0]) < 2
+    blocking = Blocking(recording, samples, steps)
+    more = Steps(recording, blocking.steps())
+    links, new = blocking.links(more), steps.renumbered(more)
+    return more, links._replace(
+        handed=np.append(links.handed, new[handed[is_guess]]),
+        handing=np.append(links.handing, new[handing[is_guess]]),
+        finals=np.append(links.finals, new[finals]),
+    )
+
+
 class Graph:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, samples: HostSamples) -> None:
         commands = recording.commands
-        self.steps = steps = Steps(recording, across.round_ends(recording))
+        steps, self.links = _host(recording, samples)
+        self.steps, links, self.resting = steps, self.links, samples.resting()
         self.timed_rows = np.flatnonzero(commands["start_ns"].notna() & commands["end_ns"].notna())
         self.timed = commands.iloc[self.timed_rows] if len(self.timed_rows) < len(commands) else commands
         self.starts, self.ends = plain(self.timed["start_ns"]), plain(self.timed["end_ns"])
         self._of_commands = slice(1, 1 + len(self.timed))
 
         before = predecessors(steps)
-        is_cluster = len(recording.workers) > 0
-        pairs = across.followed(recording, steps, before) if is_cluster else handoffs(steps, before)
-        self.handed, handing = pairs
         wait_starts, wait_ends = steps.spans("wait")
         before[wait_ends] = wait_starts
         is_node = steps.is_first.copy()
-        is_node[wait_ends] = is_node[self.handed] = True
+        is_node[wait_ends] = is_node[links.handed] = is_node[links.woken] = True
         self._node_steps = np.flatnonzero(is_node)
         self._anchor = np.cumsum(is_node) - 1  # for each step, the latest of `_node_steps`
         self._node_of_step = self._anchor + self._of_commands.stop
@@ -71,7 +101,7 @@ class Graph:
         times = np.concatenate([steps.time.min(keepdims=True), self.starts, steps.time[is_node]])
         self._times = np.append(times, recording.duration_ns)
 
-        edges = self._connect(recording, before, handing)
+        edges = self._connect(recording, before)
         self._ready = self._latest(edges)
         self._later, self._earlier, self._via = edges[:3]
         self._slack = self._ready[edges.later] - edges.since_ns
@@ -82,23 +112,25 @@ class Graph:
         self.host_ns = np.diff(steps.time, prepend=0)
         self.host_ns[is_node] = np.maximum(self._times - self._ready, 0)[self._of_steps]
 
-    def _connect(self, recording: Recording, before: np.ndarray, handing: np.ndarray) -> _Edges:
+    def _connect(self, recording: Recording, before: np.ndarray) -> _Edges:
         """Sorted so that a node's own edges all come before any that leaves it."""
         steps, end, devices = self.steps, len(self._times) - 1, Devices(self.timed, recording.host_devices)
         enqueues = steps.of["enqueue"][self.timed_rows]
-        enqueued, last_steps = np.flatnonzero(enqueues != NO_STEP), np.flatnonzero(steps.is_last)
+        enqueued, links = np.flatnonzero(enqueues != NO_STEP), self.links
         later, earlier = devices.queue_order(recording.unordered_queues)
         dependencies = self._dependencies(recording)
-        outlasting = self._outlasting(devices, before, *dependencies)
-        self.outlasting_waits = len(outlasting[0])
+        self.outlasting = outlasting = self._outlasting(devices, before, *dependencies)
         parts = [
             self._after_steps(enqueued + 1, enqueues[enqueued]),
             self._after_commands(later + 1, earlier),
             self._after_commands(*dependencies),
-            self._after_commands(*outlasting),
+            self._after_commands(outlasting.node, outlasting.until),
             self._after_steps(self._node_of_step[self._node_steps], before[self._node_steps]),
-            self._after_steps(self._node_of_step[self.handed], handing),
-            self._after_steps(np.full(len(last_steps), end), last_steps),
+            self._after_steps(self._node_of_step[links.handed], links.handing),
+            self._after_commands(
+                self._node_of_step[links.woken], np.searchsorted(self.timed_rows, links.waking)
+            ),
+            self._after_steps(np.full(len(links.finals), end), links.finals),
         ]
         ready = self._latest(_Edges(*map(np.concatenate, zip(*parts, strict=True))))[self._of_commands]
         known = np.full(len(self._times), -1)
@@ -137,13 +169,12 @@ class Graph:
 
     def _outlasting(
         self, devices: Devices, before: np.ndarray, nodes: np.ndarray, rows: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Nodes of waits that lasted past all that they asked for, and the command that ended each."""
+    ) -> Outlasting:
         order = np.lexsort((self.ends[rows], nodes))
         latest = order[(np.diff(nodes[order], append=-1) != 0) & (nodes[order] >= self._of_steps.start)]
         ends = self._node_steps[nodes[latest] - self._of_steps.start]
         found, later = devices.outlasted(rows[latest], self.steps.time[before[ends]], self.steps.time[ends])
-        return nodes[latest][found], later
+        return Outlasting(nodes[latest][found], before[ends][found], rows[latest][found], later)
 
     def _after_steps(self, nodes: np.ndarray, steps: np.ndarray) -> _Edges:
         return _Edges(nodes, self._node_of_step[steps], steps, self.steps.time[steps])
@@ -162,12 +193,24 @@ class Graph:
         along = np.cumsum(work.steps)
         along = np.append(along - along[self._node_steps][self._anchor], 0)  # the last is for NO_STEP
         costs = self._slack + speedup * (along[self._via] + saved[self._later])
+        outcome = self._propagate(costs, speedup * along[:-1])
+        # A wait for a command that has ended already returns at once, and outlasts nothing.
+        node, start, asked, until = self.outlasting
+        left_ns = self.ends[asked] - self.steps.time[start]
+        needless = (left_ns > 0) & (left_ns - outcome.nodes[asked + 1] + outcome.steps[start] < 0)
+        if needless.any():
+            size = len(self._times)
+            costs[np.isin(self._later * size + self._earlier, (node * size + until + 1)[needless])] = np.inf
+            return self._propagate(costs, speedup * along[:-1])
+        return outcome
+
+    def _propagate(self, costs: np.ndarray, along: np.ndarray) -> Outcome:
         advance = [0.0] + [np.inf] * (len(self._times) - 1)
         for later, earlier, cost in zip(self._later.data, self._earlier.data, costs.data, strict=True):
             if (sooner := advance[earlier] + cost) < advance[later]:
                 advance[later] = sooner
         nodes = np.array(advance)
-        return Outcome(nodes, nodes[self._node_of_step] + speedup * along[:-1], costs)
+        return Outcome(nodes, nodes[self._node_of_step] + along, costs)
 
     def unfolded(self) -> tuple[Edges, np.ndarray]:
         """The graph with a node for every step too, and the node of each timed command and then each step.

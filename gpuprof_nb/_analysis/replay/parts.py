@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.intervals import ranges, union
-from gpuprof_nb._analysis.regions import subtree_sums
+from gpuprof_nb._analysis.intervals import Intervals, ranges, union
 from gpuprof_nb._analysis.replay.lookup import Index
 
 
@@ -23,23 +22,23 @@ class Listing(NamedTuple):
     ends: np.ndarray
 
 
-def commands_by_code(codes: np.ndarray, ns: np.ndarray, first_target: int) -> Listing:
+def commands_by_code(codes: np.ndarray, ns: np.ndarray) -> Listing:
     index = Index(codes, 0)
-    targets = first_target + np.arange(len(index.bounds) - 1)
+    targets = np.arange(len(index.bounds) - 1)
     return Listing(index.order, ns[index.order], targets, index.bounds[:-1], index.bounds[1:])
 
 
-def commands_by_region(rows: np.ndarray, ns: np.ndarray, parents: np.ndarray, targets: np.ndarray) -> Listing:
-    """`rows` is each command's region, or -1. A region's commands are followed by its descendants'."""
-    sizes = subtree_sums(np.ones(len(parents)), parents).astype(np.int64)
-    places, free = np.empty(len(parents), np.int64), [0] * (len(parents) + 1)  # the last is for no parent
-    for row, (parent, size) in enumerate(zip(parents.tolist(), sizes.tolist(), strict=True)):
-        places[row], free[row] = free[parent], free[parent] + 1
-        free[parent] += size
-    inside = np.flatnonzero(rows >= 0)
-    index = Index(places[rows[inside]], len(parents))
-    parts = inside[index.order]
-    return Listing(parts, ns[parts], targets, index.bounds[places], index.bounds[places + sizes])
+def by_subtree(
+    parts: np.ndarray, ns: np.ndarray, nodes: np.ndarray, spans: Intervals, targets: np.ndarray
+) -> Listing:
+    """Each part is at one of a tree's `nodes`, or at -1. A node has those below it too.
+
+    `spans` is the tree's `preorder`, and `targets` has each node's target or -1.
+    """
+    inside, named = np.flatnonzero(nodes >= 0), targets >= 0
+    index = Index(spans[0][nodes[inside]], len(targets))
+    rows = inside[index.order]
+    return Listing(parts[rows], ns[rows], targets[named], *(index.bounds[edge[named]] for edge in spans))
 
 
 class Parts:
@@ -56,7 +55,7 @@ class Parts:
         self.sizes = np.bincount(targets, self._counts, count)
 
     def of(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each part that takes time: its target's position in `targets`, the part, and that time."""
+        """For each piece of a part: its target's position in `targets`, the part, and its time."""
         own, found = self._index.find(targets)
         rows = ranges(self._firsts[found], self._counts[found])
         takes_time = self._ns[rows] > 0

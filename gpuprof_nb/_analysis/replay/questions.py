@@ -2,27 +2,31 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from heapq import nlargest
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.call_tree import CallTree
 from gpuprof_nb._analysis.grouping import compact
+from gpuprof_nb._analysis.host import HostSamples, period_of
 from gpuprof_nb._analysis.replay import caveats
 from gpuprof_nb._analysis.replay.goals import LATENCY, Goal, Goals
 from gpuprof_nb._analysis.replay.graph import Graph, Outcome
 from gpuprof_nb._analysis.replay.sweep import Sweep
-from gpuprof_nb._analysis.replay.targets import LINE, REGION, Target, Targets
+from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target, Targets
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
 SPEEDUPS = tuple(tenths / 10 for tenths in range(1, 11))
 METHOD = "replay"
 _NOTHING = (
-    "There is nothing to speed up: this profile has no timed command and no region. Run device work in it, "
-    "or put `with gp.region(name):` around the host's work."
+    "There is nothing to speed up: this profile has no timed command, no region and no sample of your code."
 )
+# Of two targets that gain about as much, the narrower one says better what to change.
+_WORTH = {LINE: 0.9, REGION: 0.8, FUNCTION: 0.5}
 _EXACT = 1e-11
 _MOST_TRIED = 12
 _MOST_REPLAYED = 8  # the largest targets; without them, a sweep can leave more of the graph out
@@ -56,6 +60,7 @@ def has_work(recording: Recording) -> bool:
         (compact(recording)["end_ns"] != MISSING).any()
         or len(recording.regions)
         or len(recording.compilations)
+        or (period_of(recording) and len(recording.host_samples) and recording.stacks["is_users"].any())
     )
 
 
@@ -68,14 +73,16 @@ class Replay:
         if not has_work(recording):
             raise ValueError(_NOTHING)
         self.recording = recording
-        self.graph = Graph(recording)
-        self.targets = Targets(recording, self.graph)
+        tree = CallTree(recording, compact(recording).sites, compact(recording, "compilations").sites)
+        samples = HostSamples(recording, tree)
+        self.graph = Graph(recording, samples)
+        self.targets = Targets(recording, self.graph, tree, samples)
         self.goals = Goals(recording, self.graph.steps)
         if not self.targets.all:
             raise ValueError(_NOTHING)
 
     @cached_property
-    def _caveats(self) -> list[str]:
+    def _caveats(self) -> list[caveats.Caveat]:
         return caveats.caveats(self.recording, self.graph)
 
     @cached_property
@@ -86,7 +93,18 @@ class Replay:
 
     def caveats(self, goal: Goal) -> list[str]:
         several = goal.kind == LATENCY and self.graph.steps.is_first.sum() > 1
-        return [*self._caveats, caveats.ARRIVALS] if several else self._caveats
+        return [one.text for one in self._caveats] + [caveats.ARRIVALS] * bool(several)
+
+    @cached_property
+    def _doubtful_ns(self) -> dict[Target, float]:
+        return self.targets.time_on(caveats.doubts(self._caveats, self.graph))
+
+    def bounds(self, target: Target, goal: Goal, speedup: float, gain: float) -> tuple[float, float]:
+        """The range that sampling leaves, widened by the most that the caveats could add."""
+        spread, scale = abs(gain) * self.targets.margin(target), speedup / goal.recorded_ns
+        doubt = min(scale * self._doubtful_ns[target], max(0, scale * self.targets.total_ns[target] - gain))
+        low, high = gain - spread, gain + spread + doubt
+        return max(low, min(gain, 0)), max(gain, min(high, speedup))
 
     def gain(self, goal: Goal, outcome: Outcome, speedup: float) -> float:
         gain = round(goal.gain(outcome), 12) + 0.0
@@ -105,7 +123,7 @@ class Replay:
             return gains[speedup]
 
         largest = max(speedups)
-        if whole and largest:
+        if whole and largest and not len(self.graph.outlasting.node):
             # The whole profile's curve is concave and rises: few replays fix most curves exactly.
             if abs(gain_at(largest) - largest * self._most_gain[target]) < _EXACT:
                 gains |= {s: round(s * self._most_gain[target], 12) for s in speedups if s != largest}
@@ -139,35 +157,46 @@ class Replay:
         return sorted(curves, key=lambda curve: (-round(curve.gains[last], 9), -round(sum(curve.gains), 9)))
 
     def best(self, allowed: Callable[[Target], bool] = lambda _: True) -> Curve | None:
-        """What the whole profile would gain most from losing altogether."""
+        """What the whole profile would gain most from losing altogether, of what a person can change."""
+
+        def worth(target: Target, gain: float) -> tuple[float, int]:
+            return round(gain * _WORTH.get(target.kind, 1), 9), -self.targets.number(target)
+
+        targets = (one for one in self.targets.all if allowed(one) and one not in self.targets.wrappers)
         best = None
-        for target in sorted(filter(allowed, self.targets.all), key=lambda one: -self._most_gain[one])[
-            :_MOST_TRIED
-        ]:
-            if best is not None and self._most_gain[target] < best.gains[0] - 1e-9:
+        for target in nlargest(_MOST_TRIED, targets, key=lambda one: worth(one, self._most_gain[one])):
+            if best is not None and worth(target, self._most_gain[target]) < worth(
+                best.target, best.gains[0]
+            ):
                 break
             curve = self.curve(target, self.goals.whole, [1.0])
-            rivals = sorted(
-                [best, curve] if best else [curve], key=lambda one: self.targets.number(one.target)
-            )
-            best = max(rivals, key=lambda one: round(one.gains[0], 9))
+            best = max(best or curve, curve, key=lambda one: worth(one.target, one.gains[0]))
         return best
 
     def promising(self, goal: Goal, most: int) -> list[Target]:
-        """The likeliest to gain, less the lines that are just one kernel by another name."""
-        size, total = self._most_gain if goal.kind is None else self.targets.total_ns, self.targets.total_ns
-        of_commands = {total[one] for one in self.targets.all if one.kind not in (LINE, REGION)}
-        distinct = [one for one in self.targets.all if one.kind != LINE or total[one] not in of_commands]
+        """The likeliest to gain, less the lines and functions that are another target by another name."""
+        targets, total = self.targets, self.targets.total_ns
+        size = self._most_gain if goal.kind is None else total
+        of_commands = {total[one] for one in targets.all if one.is_command}
+        distinct = [
+            one
+            for one in targets.all
+            if one.kind not in (LINE, FUNCTION)
+            or (total[one] not in of_commands and one not in targets.wrappers)
+        ]
         chosen = set(sorted(distinct, key=lambda one: (-size[one], -total[one]))[:most])
         return [one for one in distinct if one in chosen]
 
-    def table(self, targets: list[Target], goals: list[Goal], speedups: list[float]) -> pd.DataFrame:
+    def table(self, named: list[Target] | None, goals: list[Goal], speedups: list[float]) -> pd.DataFrame:
+        """Of all targets, those that only wrap others come last."""
+        targets, last = (self.targets.all, self.targets.wrappers) if named is None else (named, set())
         rows = []
         for goal in goals:
             caveat = " ".join(self.caveats(goal)) or None
-            for target, gains in self.ranked(targets, goal, speedups):
+            ranked = self.ranked(targets, goal, speedups)
+            for target, gains in sorted(ranked, key=lambda curve: curve.target in last):
                 rows += [
-                    (*target[:2], goal.name, *pair, METHOD, caveat)
+                    (*target[:2], goal.name, *pair, METHOD, caveat, *self.bounds(target, goal, *pair))
                     for pair in zip(speedups, gains, strict=True)
                 ]
         return table_of_rows("what_if", rows)

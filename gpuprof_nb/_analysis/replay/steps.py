@@ -1,5 +1,7 @@
 """Every instant at which a host thread was seen, in each thread's order."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from gpuprof_nb._model.records import MISSING
@@ -7,6 +9,10 @@ from gpuprof_nb._model.tables import Recording, plain
 
 NO_STEP = -1
 _LAST = np.iinfo(np.int64).max
+BEFORE_CALLS, AFTER_CALLS = -1, _LAST - 1  # of the steps at one instant
+Added = Mapping[
+    str, tuple[np.ndarray, np.ndarray, np.ndarray | int]
+]  # by kind: threads, times, and one of those
 
 
 def _body_end_ns(recording: Recording) -> int:
@@ -19,8 +25,7 @@ def _body_end_ns(recording: Recording) -> int:
 
 
 class Steps:
-    def __init__(self, recording: Recording, round_ends: np.ndarray) -> None:
-        """At `round_ends`, the main thread had a cluster's results."""
+    def __init__(self, recording: Recording, added: Added) -> None:
         commands, waits, regions = recording.commands, recording.waits, recording.regions
         # Of steps at one instant, calls keep their order. Then regions end, and then the next ones start.
         lasting = plain(regions["end_ns"]) > plain(regions["start_ns"])
@@ -31,23 +36,26 @@ class Steps:
             "region start": (regions, "start_ns", _LAST),
             "build start": (recording.compilations, "start_ns", _LAST),
             "build end": (recording.compilations, "end_ns", _LAST),
-            "mark": (recording.marks, "time_ns", _LAST - 1),
+            "mark": (recording.marks, "time_ns", AFTER_CALLS),
             "region end": (regions, "end_ns", _LAST - 2 * lasting),
         }
         parts = {
             kind: np.broadcast_arrays(plain(rows["thread"]), plain(rows[column]), tie)
             for kind, (rows, column, tie) in kinds.items()
         }
-        parts["round"] = np.broadcast_arrays(recording.main_thread or 0, round_ends, _LAST - 1)
+        parts |= {kind: np.broadcast_arrays(*columns) for kind, columns in added.items()}
         # With no enqueue times, nothing ties the host to the device, and the host is left out.
         self.are_tied = commands.empty or bool(commands["enqueued_ns"].notna().any())
         threads, times, ties = map(np.concatenate, zip(*parts.values(), strict=True))
         known = (times != MISSING) & self.are_tied
         self.main_thread = recording.main_thread
-        if self.main_thread is None:
+        if self.main_thread is None and len(recording.host_samples):
+            self.main_thread = int(plain(recording.host_samples["thread"])[0])
+        elif self.main_thread is None:
             self.main_thread = int(threads[known][times[known].argmin()]) if known.any() else 0
         threads = np.append(threads, [self.main_thread] * 2)
-        times = np.append(times, [times[known].min(initial=0), _body_end_ns(recording)])
+        self.body_end_ns = _body_end_ns(recording)
+        times = np.append(times, [times[known].min(initial=0), self.body_end_ns])
         known = np.append(known, [True, self.are_tied and times[-1] != MISSING])
         rows = np.flatnonzero(known)
         rows = rows[np.lexsort((np.append(ties, [-1, _LAST])[rows], times[rows], threads[rows]))]
@@ -58,12 +66,21 @@ class Steps:
         self.is_last = np.append(self.is_first[1:], True)
         positions = np.full(len(times), NO_STEP)
         positions[rows] = np.arange(len(rows))
+        self._ends = positions[-2:]
         sizes = np.cumsum([len(part[0]) for part in parts.values()])
         # For each kind, the step of each of its table's rows.
         self.of: dict[str, np.ndarray] = dict(zip(parts, np.split(positions, sizes), strict=False))
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def renumbered(self, more: "Steps") -> np.ndarray:
+        """For each step, its number among `more`, which has other kinds as well."""
+        found = np.full(len(self) + 1, NO_STEP)
+        found[self._ends] = more._ends
+        for kind, own in self.of.items():
+            found[own] = more.of[kind]
+        return found[:NO_STEP]
 
     def within(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """Which steps end a stretch of time between some step of `first` and the same one of `last`."""

@@ -1,4 +1,4 @@
-"""What could be made faster: commands by name, regions by name, and lines."""
+"""What could be made faster: commands by name, regions by name, lines and functions."""
 
 import re
 from collections import Counter
@@ -10,22 +10,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.call_tree import NONE, CallTree
+from gpuprof_nb._analysis.grouping import codes_of, compact
+from gpuprof_nb._analysis.host import HostSamples
+from gpuprof_nb._analysis.idle import profiled_ns, users_time
+from gpuprof_nb._analysis.intervals import covered, ranges
 from gpuprof_nb._analysis.lookup import rows_by_id
-from gpuprof_nb._analysis.regions import parent_rows, subtree_sums
+from gpuprof_nb._analysis.regions import parent_rows, preorder, subtree_sums
 from gpuprof_nb._analysis.replay.graph import Graph, Work
-from gpuprof_nb._analysis.replay.parts import Listing, Parts, commands_by_code, commands_by_region
+from gpuprof_nb._analysis.replay.parts import Listing, Parts, by_subtree, commands_by_code
+from gpuprof_nb._analysis.replay.stretches import sampled_pieces
 from gpuprof_nb._model.names import place_text, short_names
-from gpuprof_nb._model.tables import Recording, plain, rows_of, stacked
+from gpuprof_nb._model.tables import Recording, plain, rows_of
 
-REGION, LINE = "region", "line"
+REGION, LINE, FUNCTION = "region", "line", "function"
+_NEARLY_ALL = 0.9
 _PLACE = re.compile(r"(?:(.+?)\s*(?::|\bline\b)|line)\s*([0-9]{1,9})", re.IGNORECASE)
 
 
 class Target(NamedTuple):
     name: str
     kind: str
-    code: int  # among the commands' names, the regions' names or the lines
+    code: int  # among the commands' names, the regions' names, the lines or the functions
+
+    @property
+    def is_command(self) -> bool:
+        return self.kind not in (REGION, LINE, FUNCTION)
 
 
 def suggesting(what: str, given: object, known: list[str]) -> ValueError:
@@ -35,32 +45,57 @@ def suggesting(what: str, given: object, known: list[str]) -> ValueError:
 
 
 class Targets:
-    def __init__(self, recording: Recording, graph: Graph) -> None:
-        self._recording, self._graph = recording, graph
-        timed, regions = graph.timed, recording.regions
+    def __init__(self, recording: Recording, graph: Graph, tree: CallTree, samples: HostSamples) -> None:
+        """The tree's leaves are the sites of commands, and then those of compilations."""
+        self._recording, self._graph, self._tree, self._samples = recording, graph, tree, samples
+        timed, regions, steps = graph.timed, recording.regions, graph.steps
         self._name_codes, firsts = codes_of(timed["name"], timed["kind"])
         named = enumerate(rows_of(timed[["name", "kind"]].iloc[firsts]))
         found = [Target(name or kind, kind, code) for code, (name, kind) in named]
 
         self._region_codes, firsts = codes_of(regions["name"])
         self._parents = parent_rows(regions)
-        self._outer_codes = set(np.unique(self._region_codes[self._parents[self._parents >= 0]]).tolist())
         self._region_rows = rows_by_id(plain(regions["id"]), plain(timed["region"]))
-        named = enumerate(rows_of(regions[["name"]].iloc[firsts]))
-        self._first_of = {REGION: len(found)}
-        found += [Target(name or REGION, REGION, code) for code, (name,) in named]
+        self._places = tree.places
+        self._function_codes, function_names = self._functions()
+        self._names = {
+            REGION: [name or REGION for (name,) in rows_of(regions[["name"]].iloc[firsts])],
+            LINE: self._line_names(),
+            FUNCTION: function_names,
+        }
+        self._first_of = {}
+        for kind, names in self._names.items():
+            self._first_of[kind] = len(found)
+            found += [Target(name, kind, code) for code, name in enumerate(names)]
 
-        places = stacked([rows[["file", "line"]] for rows in (timed, recording.compilations)])
-        codes, firsts = codes_of(places["file"], places["line"])
-        self._line_codes, self._build_codes = np.split(codes, [len(timed)])
-        self._places = rows_of(places.iloc[firsts])
-        self._first_of[LINE] = len(found)
-        found += [Target(name, LINE, code) for code, name in enumerate(self._line_names())]
+        # The profiler's own time is no part of any target.
+        self._host_ns = covered(*users_time(recording), steps.time - graph.host_ns, steps.time)
+        self._command_nodes = tree.leaves[0][compact(recording).site[graph.timed_rows]]
+        self._pieces = pieces = sampled_pieces(recording, graph, samples)
+        first, last = steps.spans("build")
+        building = ranges(first + 1, last - first)
+        builds = np.repeat(tree.leaves[1][compact(recording, "compilations").site], last - first)
+        # Each piece of host time whose stack is known: its step, its node and its length.
+        self._steps, self._nodes, self._ns = map(
+            np.append,
+            (pieces.step, samples.node[pieces.sample], pieces.ns),
+            (building, builds, self._host_ns[building]),
+        )
 
         self._found = found
-        self.total_ns = self.time_on(Work(np.ones(len(timed), bool), np.ones(len(graph.steps), bool)))
+        self.total_ns = self.time_on(Work(np.ones(len(timed), bool), np.ones(len(steps), bool)))
         self.all = [one for one in found if self.total_ns[one] > 0 and one.name]
-        self._short = short_names(one.name for one in found if one.kind not in (REGION, LINE))
+        self._short = short_names(one.name for one in found if one.is_command)
+
+    def _functions(self) -> tuple[np.ndarray, list[str]]:
+        """Each node's code, and the names. Where two files have a function of one name, it has its file's."""
+        tree, codes = self._tree, np.full(len(self._tree.line), NONE)
+        keys: dict[tuple[str, str | None], int] = {}
+        for node, name in enumerate(tree.function_names):
+            if name:
+                codes[node] = keys.setdefault((name, tree.places[tree.line[node]][0]), len(keys))
+        uses, label = Counter(name for name, _ in keys), self._recording.label_of
+        return codes, [name if uses[name] == 1 else f"{name} in {label(file)}" for name, file in keys]
 
     def _line_names(self) -> list[str]:
         """With the whole path, where two files have one name."""
@@ -73,67 +108,113 @@ class Targets:
     def short_name(self, target: Target) -> str:
         return self._short.get(target.name, target.name)
 
-    def is_innermost(self, target: Target) -> bool:
-        """A region that never held another."""
-        return target.kind == REGION and target.code not in self._outer_codes
+    @cached_property
+    def wrappers(self) -> set[Target]:
+        """The targets that say nothing of what to change, as most of their time is other targets'.
+
+        Those are a line that calls the user's functions, and a function or region around the whole step.
+        """
+        graph, tree, none = self._graph, self._tree, np.zeros(len(self._graph.steps), bool)
+        own_ns = tree.totals(
+            np.append(self._command_nodes, self._nodes), np.append(graph.running_ns, self._ns)
+        )
+        found = {one for one in self.all if one.kind == LINE and own_ns[one.code] < self.total_ns[one] / 2}
+        on_device = self.time_on(Work(np.ones(len(graph.timed), bool), none))
+        whole_ns, device_ns = profiled_ns(self._recording), max(1, graph.since_ready_ns.sum())
+        outer = set(self._region_codes[self._parents[self._parents >= 0]].tolist())
+        return found | {
+            one
+            for one in self.all
+            if one.kind in (REGION, FUNCTION)
+            and (
+                max(self.total_ns[one] / whole_ns, on_device[one] / device_ns) >= _NEARLY_ALL
+                or (one.kind == REGION and one.code in outer)
+            )
+        }
+
+    def _below(self, kind: str, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        codes = self._tree.line if kind == LINE else self._function_codes
+        return self._tree.sums_below(nodes, values, codes, len(self._names[kind]))
 
     def time_on(self, path: Work) -> dict[Target, float]:
-        """No less than each target's time within some commands and host stretches."""
-        graph, steps = self._graph, self._graph.steps
-        running = graph.running_ns * path.commands
-        host = np.cumsum(graph.host_ns * path.steps, dtype=float)
-        (region_first, region_last), (build_first, build_last) = steps.spans(REGION), steps.spans("build")
+        """No less than each target's time within some commands and host stretches, or shares of them."""
+        graph = self._graph
+        running, launched = graph.running_ns * path.commands, graph.since_ready_ns * path.commands
+        host, (first, last) = np.cumsum(self._host_ns * path.steps, dtype=float), graph.steps.spans(REGION)
         inside = self._region_rows >= 0
-        launched = (graph.since_ready_ns * path.commands)[inside]
         of_regions = subtree_sums(
-            np.bincount(self._region_rows[inside], launched, len(self._parents)), self._parents
+            np.bincount(self._region_rows[inside], launched[inside], len(self._parents)), self._parents
         )
+        nodes, pieces = np.append(self._command_nodes, self._nodes), self._ns * path.steps[self._steps]
         by_kind = {
-            REGION: np.bincount(self._region_codes, of_regions + host[region_last] - host[region_first]),
-            LINE: np.bincount(
-                np.append(self._line_codes, self._build_codes),
-                np.append(running, host[build_last] - host[build_first]),
-            ),
+            REGION: np.bincount(self._region_codes, of_regions + host[last] - host[first]),
+            LINE: self._below(LINE, nodes, np.append(running, pieces)),
+            FUNCTION: self._below(FUNCTION, nodes, np.append(launched, pieces)),
         }
         by_name = np.bincount(self._name_codes, running)
         return {one: float(by_kind.get(one.kind, by_name)[one.code]) for one in self._found}
+
+    @cached_property
+    def _variances(self) -> dict[str, np.ndarray]:
+        """In periods squared. A lone sample is unsure as a whole, and a run of them only at its ends."""
+        samples = self._samples
+        differs = np.diff(samples.node, prepend=NONE - 1, append=NONE - 1) != 0
+        own = np.where(differs[1:] & differs[:-1], 1, (differs[1:] | differs[:-1]) / 8)
+        used = np.unique(self._pieces.sample)
+        return {kind: self._below(kind, samples.node[used], own[used]) for kind in (LINE, FUNCTION)}
+
+    def margin(self, target: Target) -> float:
+        """Twice the standard error that sampling gives its time, as a share of that."""
+        if target.kind not in (LINE, FUNCTION):
+            return 0.0
+        variance = max(0.0, self._variances[target.kind][target.code])
+        return float(2 * self._samples.period_ns * variance**0.5 / max(1, self.total_ns[target]))
 
     def number(self, target: Target) -> int:
         return self._first_of.get(target.kind, 0) + target.code
 
     @cached_property
     def parts(self) -> Parts:
-        """A region is all that it did: host time, commands and their latencies, nested regions too."""
-        graph, steps = self._graph, self._graph.steps
-        regions, lines = self._first_of[REGION] + self._region_codes, self._first_of[LINE]
-        first, last = map(np.append, steps.spans(REGION), steps.spans("build"))
-        of_spans = np.append(regions, lines + self._build_codes)
+        """A region or function is all that it did: host time, and commands with their launch latencies."""
+        graph, steps, tree = self._graph, self._graph.steps, self._tree
+        commands, regions = np.arange(len(graph.timed)), self._first_of[REGION] + self._region_codes
+        first, last = steps.spans(REGION)
         listings = [
-            commands_by_code(self._name_codes, graph.running_ns, 0),
-            commands_by_code(self._line_codes, graph.running_ns, lines),
-            commands_by_region(self._region_rows, graph.since_ready_ns, self._parents, regions),
-            Listing(len(graph.timed) + np.arange(len(steps)), graph.host_ns, of_spans, first + 1, last + 1),
+            commands_by_code(self._name_codes, graph.running_ns),
+            by_subtree(commands, graph.since_ready_ns, self._region_rows, preorder(self._parents), regions),
+            Listing(len(commands) + np.arange(len(steps)), self._host_ns, regions, first + 1, last + 1),
         ]
+        parts, nodes = (
+            np.append(commands, len(commands) + self._steps),
+            np.append(self._command_nodes, self._nodes),
+        )
+        for kind, codes, ns in (
+            (LINE, tree.line, graph.running_ns),
+            (FUNCTION, self._function_codes, graph.since_ready_ns),
+        ):
+            targets = np.where(codes == NONE, NONE, self._first_of[kind] + codes)
+            listings.append(by_subtree(parts, np.append(ns, self._ns), nodes, tree.spans, targets))
         return Parts(listings, len(self._found))
 
     def work(self, target: Target) -> Work:
         _, parts, ns = self.parts.of(np.array([self.number(target)]))
         every = np.zeros(len(self._graph.timed) + len(self._graph.steps), np.int64)
-        every[parts] = ns
+        np.add.at(every, parts, ns)
         return Work(*np.split(every, [len(self._graph.timed)]))
 
     @cached_property
     def _by_name(self) -> dict[str, list[Target]]:
         found: dict[str, list[Target]] = {}
         for one in self._found:
-            for name in {one.name, self.short_name(one)} - {""}:
+            bare = one.name.partition(" in ")[0] if one.kind == FUNCTION else ""
+            for name in {one.name, self.short_name(one), bare} - {""}:
                 found.setdefault(name, []).append(one)
         return found
 
     @cached_property
     def _by_line(self) -> dict[int | None, list[Target]]:
         found: dict[int | None, list[Target]] = {}
-        for one in self._found[self._first_of[LINE] :]:
+        for one in self._found[self._first_of[LINE] : self._first_of[FUNCTION]]:
             found.setdefault(self._places[one.code][1], []).append(one)
         return found
 
@@ -150,7 +231,10 @@ class Targets:
         text = given if isinstance(given, str) else f"line {given}"
         for name in (text, text.strip()):
             if found := self._by_name.get(name):
-                return found
+                # A function that is named after its kernel or region does not stand for that name as well.
+                return [one for one in found if one.kind != FUNCTION] or found
+            if name.endswith("()") and (found := self._by_name.get(name[:-2])):
+                return [one for one in found if one.kind == FUNCTION] or found
         if place := _PLACE.fullmatch(text.strip()):
             # A bare number is a line of the profiled cell.
             wanted = place[1] or next(iter(self._recording.sources), None)

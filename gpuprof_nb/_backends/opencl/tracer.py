@@ -91,12 +91,12 @@ class OpenCLTracer(AttachingTracer):
             batch.unseen.append(self.failure)
         return batch
 
-    def empty_reason(self) -> str:
+    def empty_reason(self) -> str | None:
         if advice := runtime.came_too_late():
             return advice
-        if runtime.seems_absent():
+        if "pyopencl" in sys.modules and runtime.seems_absent():
             return f"This machine has no OpenCL runtime. {runtime.cure()}"
-        return self.failure or "No OpenCL command was seen; only this process is traced, not its children."
+        return self.failure
 
     def _decode(self, records: list[Record]) -> None:
         for _, chunk in records:

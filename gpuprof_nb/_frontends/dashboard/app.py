@@ -17,6 +17,7 @@ from gpuprof_nb._api.profile import Profile
 from gpuprof_nb._api.readers import has_data
 from gpuprof_nb._formats.replacing import PROFILE, check_replaceable, export_kind
 from gpuprof_nb._formats.writing import expanded
+from gpuprof_nb._frontends.dashboard.cells import cells_html
 from gpuprof_nb._frontends.dashboard.controls import Controls
 from gpuprof_nb._frontends.dashboard.monitor import Monitor
 from gpuprof_nb._store.store import Snapshot
@@ -177,6 +178,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             self._ask(None)
         shown = self._profiles.get(self._controls.profile.value)
         self._list_devices({} if shown is None else shown._recording.device_names)
+        self._controls.cells.value = "" if shown is None else cells_html(shown._recording)
         self._draw()
         self._show_comparison()
 

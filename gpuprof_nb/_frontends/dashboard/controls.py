@@ -48,6 +48,7 @@ class Controls:
         self.confirmation = _row(self.replace, self.cancel)
         self.status = widgets.HTML()
         self.comparison = widgets.HTML()
+        self.cells = widgets.HTML()
         self.view = widgets.VBox()
 
     def rows(self) -> list[Any]:
@@ -58,5 +59,6 @@ class Controls:
             self.status,
             self.confirmation,
             self.comparison,
+            self.cells,
             self.view,
         ]

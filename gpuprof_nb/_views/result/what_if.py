@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from gpuprof_nb._analysis.host import period_of
 from gpuprof_nb._analysis.replay.goals import LATENCY, THROUGHPUT, Goal
 from gpuprof_nb._analysis.replay.graph import Outcome
 from gpuprof_nb._analysis.replay.prediction import predict
 from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay, has_work
-from gpuprof_nb._analysis.replay.targets import LINE, REGION, Target
+from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration, format_value
@@ -20,9 +21,10 @@ from gpuprof_nb._views.scene import MOST_BARS, Message, Scene
 
 # Of commands, waits, regions and marks. Past this, the result does not wait for the best target.
 MOST_ROWS_UNASKED = 200_000
+_SAMPLES_PER_ROW = 10  # which take as long to replay
 _CURVES, _MOST_POINTS = 6, 30
 _SPEEDUPS = (0.0, *SPEEDUPS)
-_LEAST_GAIN = 0.005
+_LEAST_GAIN, _SURE = 0.005, 0.05
 _TITLE = "Best target"
 
 
@@ -46,6 +48,7 @@ class WhatIf:
     def __init__(self, recording: Recording, timeline: Timeline) -> None:
         self._recording, self._timeline = recording, timeline
         self.rows = sum(map(recording.tables.size, ("commands", "waits", "regions", "marks")))
+        self.rows += recording.tables.size("host_samples") // _SAMPLES_PER_ROW
         # The recorded timeline and the predicted one, which a zoom asks for again.
         self._latest: dict[bool, tuple[tuple[int, float], CriticalTimeline, Outcome]] = {}
 
@@ -69,29 +72,38 @@ class WhatIf:
     def _best(self) -> FindingText:
         replay = self._replay
         whole, best = replay.goals.whole, replay.best()
-        assert best is not None
         count = len(replay.caveats(whole))
         advice = f"what_if() gives {'a caveat' if count == 1 else f'{count} caveats'}." if count else ""
-        if (most := best.gains[0]) < _LEAST_GAIN:
-            evidence = f"Predicted: no kernel, copy, line or region would gain {_LEAST_GAIN:.1%}."
-            return FindingText(_TITLE, "none", evidence, "Put gp.region around the host's own work.")
-        (half,) = replay.curve(best.target, whole, [0.5]).gains
-        evidence = (
-            f"Predicted: twice as fast, it would save {_percent(half)} of the time; "
-            f"at most {_percent(most)} ({format_duration(most * whole.recorded_ns)})."
-        )
-        if best.target.kind == REGION:  # one around everything always wins, and says little
-            if not replay.targets.is_innermost(best.target):
-                evidence += self._runner_up("innermost region", replay.targets.is_innermost)
-            evidence += self._runner_up("command", lambda one: one.kind not in (REGION, LINE))
-        return FindingText(_TITLE, f"{self._name(best.target)} · {best.target.kind}", evidence, advice)
+        if best is None or (most := best.gains[0]) < _LEAST_GAIN:
+            evidence = f"Predicted: no single kernel, copy or line would gain {_LEAST_GAIN:.1%}."
+            if not period_of(self._recording):
+                advice = "Put gp.region around each part of the host's own work."
+            return FindingText(_TITLE, "none", evidence, advice)
+        target = best.target
+        (half,) = replay.curve(target, whole, [0.5]).gains
+        evidence = f"Predicted: twice as fast, it would save {self._range(target, 0.5, half)} of the time; "
+        if (text := self._range(target, 1, most)) == _percent(most):
+            text += f" ({format_duration(most * whole.recorded_ns)})"
+        evidence += f"at most {text}."
+        if target.kind in (REGION, FUNCTION):
+            if period_of(self._recording):
+                evidence += self._runner_up(LINE, lambda one: one.kind == LINE)
+            evidence += self._runner_up("command", lambda one: one.is_command)
+        return FindingText(_TITLE, f"{self._name(target)} · {target.kind}", evidence, advice)
+
+    def _range(self, target: Target, speedup: float, gain: float) -> str:
+        """One figure only where the recording supports it."""
+        low, high = self._replay.bounds(target, self._replay.goals.whole, speedup, gain)
+        return _percent(gain) if max(high - gain, gain - low) < _SURE else f"{low:.0%} to {high:.0%}"
 
     def _runner_up(self, what: str, allowed: Callable[[Target], bool]) -> str:
         if (best := self._replay.best(allowed)) is None:
             return ""
-        if best.gains[0] < _LEAST_GAIN:
+        if (most := self._range(best.target, 1, best.gains[0])) == _percent(best.gains[0]) and best.gains[
+            0
+        ] < _LEAST_GAIN:
             return f" No {what} would gain {_LEAST_GAIN:.1%}."
-        return f" The best {what} is {self._name(best.target)}, with at most {_percent(best.gains[0])}."
+        return f" The best {what} is {self._name(best.target)}, with at most {most}."
 
     def curves(self, point: str | None) -> dict[str, Any]:
         try:
@@ -123,7 +135,7 @@ class WhatIf:
         for target in targets:
             if target.kind == REGION:
                 owners.setdefault(labels.region_look(target.name, target.code)[1], target)
-            elif target.kind != LINE and target.name in codes:
+            elif target.is_command and target.name in codes:
                 owners.setdefault(self._timeline.look_of(codes[target.name])[1], target)
         colours = {target: colour for colour, target in owners.items()}
         spare = (colour for colour in reversed(labels.PALETTE) if colour not in owners)
@@ -151,4 +163,4 @@ class WhatIf:
 
     def _name(self, target: Target) -> str:
         short = self._replay.targets.short_name(target)
-        return shorten(short) if target.kind == REGION else short
+        return shorten(short) if target.kind in (REGION, FUNCTION) else short

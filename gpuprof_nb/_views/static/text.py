@@ -6,15 +6,19 @@ from textwrap import wrap
 
 import numpy as np
 
+from gpuprof_nb._analysis.idle import profiled_ns
+from gpuprof_nb._analysis.lines import by_line
 from gpuprof_nb._model.metrics import PROGRESS
-from gpuprof_nb._model.names import printable, shorten
-from gpuprof_nb._model.tables import Recording
-from gpuprof_nb._model.units import format_count, format_value
+from gpuprof_nb._model.names import place_text, printable, shorten
+from gpuprof_nb._model.tables import Recording, rows_of
+from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, devices_text
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
+LINE_HEADINGS = ("line", "code", "host time", "share")
+_LONGEST_CODE = 60
 _MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS, _WIDTH = 8, 400, 16, 100
 
 
@@ -22,6 +26,21 @@ def shown_notes(recording: Recording) -> list[str]:
     notes = [note[:_LONGEST_NOTE] for note in recording.notes[:_MOST_NOTES]]
     more = len(recording.notes) - len(notes)
     return [*notes, f"and {format_count(more, 'more note')} in .notes"] if more else notes
+
+
+def line_rows(recording: Recording) -> list[tuple[str, ...]]:
+    """Where the host's time went, for a profile with no commands to list."""
+    if recording.tables.size("commands"):
+        return []
+    lines, whole_ns = (
+        rows_of(by_line(recording)[["source", "line", "code", "host_ns"]]),
+        profiled_ns(recording),
+    )
+    return [
+        (place_text(source, line), (code or "")[:_LONGEST_CODE], format_duration(ns), f"{ns / whole_ns:.0%}")
+        for source, line, code, ns in lines[:TOP_ROWS]
+        if ns
+    ]
 
 
 def more_remarks(explorer: Explorer) -> list[str]:
@@ -71,9 +90,11 @@ def as_text(explorer: Explorer) -> str:
             (t for t in explorer.tracks if t.device != PROGRESS), _MOST_COUNTERS
         )
     ]
+    lines = line_rows(recording)
     paragraphs = (
         title,
         columns([HEADINGS, *top]) if top else [],
+        columns([LINE_HEADINGS, *lines]) if lines else [],
         columns([PROGRESS_HEADINGS, *explorer.progress[:TOP_ROWS]], 1) if explorer.progress else [],
         columns([WORKER_HEADINGS, *explorer.workers[:TOP_ROWS]]) if explorer.workers else [],
         columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],

@@ -31,10 +31,10 @@ def test_with_no_arguments_every_target_is_ranked_over_ten_speed_ups(profile):
     table = profile.what_if()
     assert table.dtypes.astype(str).to_dict() == SCHEMAS["what_if"]
     assert table[["target", "kind"]].drop_duplicates().to_numpy().tolist() == [
-        ["request", "region"],
         ["infer", "kernel"],
         ["In[1] line 2", "line"],
         ["reply", "region"],
+        ["request", "region"],  # it gains the most, but only wraps the others
     ]
     assert table["speedup"][:10].tolist() == approx([0.1 * step for step in range(1, 11)])
     assert set(table["method"]) == {"replay"}
@@ -96,8 +96,8 @@ def test_a_bad_question_names_its_fault(profile, arguments, error, message):
     assert message in str(raised.value)
 
 
-def test_with_nothing_to_analyse_it_says_what_to_add():
-    with pytest.raises(ValueError, match=r"nothing to speed up.*gp\.region"):
+def test_with_nothing_to_analyse_it_says_what_is_lacking():
+    with pytest.raises(ValueError, match=r"nothing to speed up.*no region"):
         gp.Profile(recording()).what_if()
     with pytest.raises(ValueError, match=r"has none. Call gp.progress\('done'\)"):
         run(lambda m: m.launch("kernel", 1)).what_if(point="done")
@@ -169,18 +169,17 @@ def test_the_answer_survives_a_file(profile, tmp_path):
 
 def test_the_summary_names_the_best_target_and_the_most_it_can_gain(profile, monkeypatch):
     expected = (
-        "Best target: request · region Predicted: twice as fast, it would save 21% of the time; at most 42% "
-        "(440 ms). The best innermost region is reply, with at most 10%. The best command is infer, with at "
-        "most 31%."
+        "Best target: infer · kernel Predicted: twice as fast, it would save 16% of the time; at most 31% "
+        "(330 ms)."
     )
     assert expected in " ".join(repr(profile).split())
-    assert "at most 42% (440 ms)" in profile._repr_html_()
+    assert "at most 31% (330 ms)" in profile._repr_html_()
     assert "Best target: none" in repr(run(lambda m: (m.launch("hidden", 5), m.work(50))))
     machine = Machine()
     with machine.region("all"):
         machine.launch("hidden", 5)
         machine.work(50)
-    assert "No command would gain 0.5%." in " ".join(repr(machine.profile()).split())
+    assert "Put gp.region around each part" in " ".join(repr(machine.profile()).split())
     monkeypatch.setattr(view, "MOST_ROWS_UNASKED", 10)
     assert "Call what_if()" in repr(profile)
 
@@ -194,8 +193,8 @@ def test_a_region_around_everything_does_not_hide_what_is_inside_it():
 
     profile = run(program)
     assert (
-        "at most 100% (100 ms). The best innermost region is load, with at most 60%. "
-        "The best command is infer, with at most 40%."
+        "Best target: load · region Predicted: twice as fast, it would save 30% of the time; at most 60% "
+        "(60 ms). The best command is infer, with at most 40%."
     ) in " ".join(repr(profile).split())
     explorer = Explorer(profile._recording)
     curves = {curve["cells"][0]: curve["colour"] for curve in explorer.what_if.curves(None)["curves"]}

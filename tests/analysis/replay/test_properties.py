@@ -87,8 +87,8 @@ def test_the_gain_never_falls_and_never_exceeds_the_speed_up(seed):
         assert (np.diff(found, prepend=0) >= -1e-12).all()
         assert (found <= np.array(SPEEDUPS) + 1e-12).all()
         assert replay.curve(target, whole, SPEEDUPS).gains == approx(found, abs=1e-9)
-        most.append(found[-1])
-    assert replay.best().gains == approx([max(most)])
+        most += [found[-1]] * target.is_command
+    assert replay.best(lambda one: one.is_command).gains == approx([max(most)])
 
 
 @pytest.mark.parametrize("seed", SEEDS[:6])

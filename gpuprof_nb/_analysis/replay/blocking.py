@@ -1,0 +1,147 @@
+"""When threads waited on a lock, a queue or a join, as their samples show, and what let them go on.
+
+The stack says that a thread waits, but not for whom. It is taken to wait for the threads that did something
+just as it went on; failing that, for those that were at work; and failing that, for the device.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuprof_nb._analysis.host import HostSamples
+from gpuprof_nb._analysis.idle import idle_gaps
+from gpuprof_nb._analysis.intervals import Intervals, holding, union
+from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, BEFORE_CALLS, Steps
+from gpuprof_nb._model.tables import Recording, plain
+
+_CLOSE = 1.25  # in periods: two instants that samples cannot tell apart
+_MOST_PAIRS = 2_000_000  # of a block and a thread. Past this, only the main thread's blocks are followed.
+# Who let a thread go on, the likeliest first.
+_JUST_THEN, _AT_WORK, _DEVICE, _ALWAYS_THERE, _NOBODY = range(5)
+_NEVER = np.iinfo(np.int64).max // 2
+
+
+class Links(NamedTuple):
+    """What the samples add to a graph."""
+
+    handed: np.ndarray  # steps that end a block
+    handing: np.ndarray  # and for each, a step of another thread that it followed
+    woken: np.ndarray  # steps that end a block
+    waking: np.ndarray  # and for each, the row of the command that it followed
+    finals: np.ndarray  # the last steps of the threads that ended
+    unsure: Intervals  # blocks that any of several threads may have ended
+
+
+def _neighbours(known: np.ndarray, times: np.ndarray) -> Intervals:
+    """The latest of the sorted `known` at or before each time, and the first after it."""
+    rows, padded = np.searchsorted(known, times, "right"), np.r_[-_NEVER, known, _NEVER]
+    return padded[rows], padded[rows + 1]
+
+
+class Blocking:
+    """Its times are on the samples' axis."""
+
+    def __init__(self, recording: Recording, samples: HostSamples, steps: Steps) -> None:
+        self._samples, self._close = samples, round(_CLOSE * samples.period_ns)
+        self._end_ns = steps.body_end_ns if steps.body_end_ns >= 0 else recording.duration_ns
+        self._steps = np.sort(samples.of_threads(steps.thread, (steps.time, steps.time))[0])
+        waits = (plain(recording.waits[column]) for column in ("thread", "start_ns", "end_ns"))
+        self._waits = union(*samples.of_threads(next(waits), (next(waits), next(waits))))
+        self._blocks = self._find_blocks()
+        self._lanes = lanes = np.unique(samples.lane)
+        self._born, self._gone = samples.born[lanes], samples.gone[lanes]
+        self._has_ended = (lanes > 0) & (self._gone + self._close < self._end_ns)
+        self._gone[~self._has_ended] = recording.duration_ns
+        self._gaps = idle_gaps(recording)
+        self._follow()
+
+    def _find_blocks(self) -> Intervals:
+        samples = self._samples
+        at, origin = samples.at, samples.at - samples.time
+        blocked = samples.is_blocked & ~samples.within(self._waits) & (samples.time < self._end_ns)
+        step_before, step_after = _neighbours(self._steps, at)
+        is_next = samples.lane[1:] == samples.lane[:-1]
+        earlier, later = np.maximum(at - samples.period_ns, origin), at + samples.period_ns
+        earlier[1:][is_next], later[:-1][is_next] = at[:-1][is_next], at[1:][is_next]
+        later = np.minimum(later, origin + self._end_ns)
+        goes_on = blocked[1:] & blocked[:-1] & is_next & (step_before[1:] == step_before[:-1])
+        # A step between two samples tells the time better than they do.
+        starts = np.where(step_before >= earlier, step_before, (earlier + at) // 2)
+        ends = np.where(step_after <= later, step_after, (at + later) // 2)
+        starts, ends = (
+            starts[blocked & ~np.append(False, goes_on)],
+            ends[blocked & ~np.append(goes_on, False)],
+        )
+        return starts[ends > starts], ends[ends > starts]
+
+    def _follow(self) -> None:
+        samples, close = self._samples, self._close
+        (lane, start), (_, end) = map(samples.off_axis, self._blocks)
+        followed = np.flatnonzero((lane == 0) | (len(lane) * len(self._lanes) <= _MOST_PAIRS))
+        # Pairs of a block and another thread that was there during it.
+        block, other = (
+            np.repeat(followed, len(self._lanes)),
+            np.tile(np.arange(len(self._lanes)), len(followed)),
+        )
+        kept = (self._lanes[other] != lane[block]) & (self._born[other] < end[block])
+        block, other = block[kept], other[kept]
+        origin = self._lanes[other] * samples.width
+        at = origin + end[block]
+        # Since when that thread had stood still, if it had.
+        in_block, in_wait = holding(*self._blocks, at - 1), holding(*self._waits, at - 1)
+        since = np.select(
+            [self._gone[other] < end[block], in_wait >= 0, in_block >= 0],
+            [origin + self._gone[other], np.append(self._waits[0], 0)[in_wait], self._blocks[0][in_block]],
+            at,
+        )
+        stops = (self._lanes * samples.width + self._gone)[self._has_ended]
+        event_before, event_after = _neighbours(np.sort(np.r_[self._steps, self._blocks[0], stops]), at)
+        is_old = (self._lanes > 0) & (self._born < close) & ~self._has_ended
+        is_eventful = (at - np.maximum(event_before, origin + start[block]) < close) & (event_before > origin)
+        tier = np.select(
+            [since <= origin + start[block], since < at - close, is_eventful | (event_after - at < close)],
+            [_NOBODY, _NOBODY, _JUST_THEN],
+            np.where(is_old[other], _ALWAYS_THERE, _AT_WORK),
+        )
+        gap = np.searchsorted(self._gaps.since, end + close // 2, "right") - 1
+        fell_idle = np.append(self._gaps.since, 0)[gap] > np.maximum(start, end - close)
+        best = np.where(fell_idle, _DEVICE, _NOBODY)
+        np.minimum.at(best, block, tier)
+        is_likeliest = (tier == best[block]) & (tier != _NOBODY)
+        # As in a join of several threads: one that finished earlier would be waited for if it were last.
+        finished = (since > origin + start[block]) & (since < at) & (in_wait < 0) & (best[block] != _NOBODY)
+        linked = is_likeliest | finished
+        self._handed, self._releases, self._in_wait = block[linked], since[linked], in_wait[linked] >= 0
+        self._woken = np.flatnonzero(best == _DEVICE)
+        self._waking = self._gaps.before[gap[self._woken]]
+        is_unsure = np.bincount(block, is_likeliest & (since == at), len(lane)) > 1
+        self._unsure = union(start[is_unsure], end[is_unsure])
+
+    def steps(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray | int]]:
+        """For each kind of step to add: threads, times, and the place among calls of the same instant."""
+        samples, others = self._samples, self._lanes > 0
+        origin = self._lanes[others] * samples.width
+        first_step, last_step = (
+            _neighbours(self._steps, origin - 1)[1],
+            _neighbours(self._steps, origin + samples.width - 1)[0],
+        )
+        born = np.minimum(origin + self._born[others], first_step)
+        started = born - origin  # by the main thread, which needs a step there for it to follow
+        is_free = (holding(*self._waits, started) < 0) & (holding(*self._blocks, started) < 0)
+        kinds: dict[str, tuple[np.ndarray, np.ndarray | int]] = {
+            "block start": (self._blocks[0], AFTER_CALLS),
+            "block end": (self._blocks[1], BEFORE_CALLS),
+            "release": (self._releases, np.where(self._in_wait, BEFORE_CALLS, AFTER_CALLS)),
+            "thread start": (born, BEFORE_CALLS),
+            "thread end": (np.maximum(origin + self._gone[others], last_step), AFTER_CALLS),
+            "spawn": (started[is_free & (started < self._end_ns)], AFTER_CALLS),
+        }
+        found = {kind: (*samples.off_axis(at), tie) for kind, (at, tie) in kinds.items()}
+        return {kind: (samples.threads[lanes], times, tie) for kind, (lanes, times, tie) in found.items()}
+
+    def links(self, steps: Steps) -> Links:
+        """`steps` has those that `steps()` gave."""
+        ends, finals = steps.of["block end"], steps.of["thread end"][self._has_ended[self._lanes > 0]]
+        return Links(
+            ends[self._handed], steps.of["release"], ends[self._woken], self._waking, finals, self._unsure
+        )

@@ -24,6 +24,7 @@ GROUPS = (
     "replay",
     "growth",
     "accuracy",
+    "host_lines",
     "cluster",
     "nvidia",
     "amd",

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -24,7 +24,7 @@ def _seconds(bench: Bench, shape: Shape, speedup: float) -> float:
 
 
 def _gains(bench: Bench, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """In percent: each recording's predictions, and the truth, which is timed with no profiler."""
+    """In percent: each recording's predictions with their ranges, and the truth, timed with no profiler."""
     profiles = []
 
     def record() -> float:
@@ -36,29 +36,36 @@ def _gains(bench: Bench, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     variants = {str(speedup): partial(_seconds, bench, shape, speedup) for speedup in (0, *SPEEDUPS)}
     seconds = interleave({**variants, "record": record}, ROUNDS)
     true = [1 - np.median(seconds[str(speedup)] / seconds["0"]) for speedup in SPEEDUPS]
-    predicted = [profile.what_if(shape.target, SPEEDUPS, shape.point)["gain"] for profile in profiles[1:]]
+    tables = [profile.what_if(shape.target, SPEEDUPS, shape.point) for profile in profiles[1:]]
+    predicted = [[table[column] for table in tables] for column in ("gain", "gain_low", "gain_high")]
     return 100 * np.array(predicted), 100 * np.array(true)
 
 
 def _row(name: str, predicted: np.ndarray, true: np.ndarray) -> Result:
-    medians, truths = (" and ".join(f"{g:.1f}" for g in gains) for gains in (np.median(predicted, 0), true))
-    return Result(name, f"predicted {medians}; true {truths}")
+    medians = (f"{gain:.1f} ({low:.0f} to {high:.0f})" for gain, low, high in np.median(predicted, 1).T)
+    truths, worst = " and ".join(f"{gain:.1f}" for gain in true), np.abs(predicted[0] - true).max()
+    return Result(name, f"predicted {' and '.join(medians)}; true {truths}; worst error {worst:.1f}")
+
+
+def compare(device: cl.Device, shapes: Sequence[Shape], uncounted: Sequence[Shape] = ()) -> Iterator[Result]:
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+    bench, name, errors, misses = Bench(device), device.platform.name, [], []
+    for shape in (*shapes, *uncounted):
+        predicted, true = _gains(bench, shape)
+        yield _row(f"{name}: {shape.name}", predicted, true)
+        if shape in shapes:
+            errors.append(predicted[0] - true)
+            misses.append(np.clip(true, predicted[1], predicted[2]) - true)
+    for what, found in (
+        ("median of the recordings", np.median(errors, 1)),
+        ("one recording", errors),
+        ("one recording's range", misses),
+    ):
+        mean, worst = np.abs(found).mean(), np.abs(found).max()
+        measured, met = f"mean {mean:.1f}, worst {worst:.1f}", mean <= 3 and worst <= 8
+        yield Result(f"{name}: error in points, {what}", measured, "mean 3, worst 8", met)
 
 
 def run() -> Iterator[Result]:
-    warnings.simplefilter("ignore", cl.CompilerWarning)
     for platform in cl.get_platforms():
-        bench, errors = Bench(platform.get_devices()[0]), []
-        for shape in (*SHAPES, *BROKEN_ASSUMPTIONS):
-            predicted, true = _gains(bench, shape)
-            yield _row(f"{platform.name}: {shape.name}", predicted, true)
-            if shape in SHAPES:
-                errors.append(predicted - true)
-        for what, found in (("median of the recordings", np.median(errors, 1)), ("one recording", errors)):
-            mean, worst = np.abs(found).mean(), np.abs(found).max()
-            yield Result(
-                f"{platform.name}: error in points, {what}",
-                f"mean {mean:.1f}, worst {worst:.1f}",
-                "mean 3, worst 8",
-                mean <= 3 and worst <= 8,
-            )
+        yield from compare(platform.get_devices()[0], SHAPES, BROKEN_ASSUMPTIONS)

@@ -41,7 +41,7 @@ class Bench:
         event.wait()
         self._rounds_per_ms *= 20e6 / (event.profile.end - event.profile.start)
 
-    def _cut(self, name: str, amount: float) -> float:
+    def cut(self, name: str, amount: float) -> float:
         return amount * (1 - self.speedup) if name == self.target else amount
 
     def launch(
@@ -53,17 +53,17 @@ class Bench:
         items: int = 1,
     ) -> cl.Event:
         (kernel, buffer), on = self._kernels[name], on or self.queue
-        rounds = np.uint32(self._cut(name, ms) * self._rounds_per_ms)
+        rounds = np.uint32(self.cut(name, ms) * self._rounds_per_ms)
         event: cl.Event = kernel(on, (items,), (1,), buffer, rounds, wait_for=after)
         on.flush()
         return event
 
     def upload(self) -> None:
-        cl.enqueue_copy(self.queue, self._device, self._host[: int(self._cut("copy to device", _COPY_BYTES))])
+        cl.enqueue_copy(self.queue, self._device, self._host[: int(self.cut("copy to device", _COPY_BYTES))])
 
     def sleep(self, name: str, ms: float) -> None:
         with gp.region(name):
-            time.sleep(self._cut(name, ms) / 1e3)
+            time.sleep(self.cut(name, ms) / 1e3)
 
 
 def _serial(bench: Bench) -> None:
@@ -190,9 +190,9 @@ SHAPES = (
     Shape("Fork and join on a thread pool", _pooled, "decode"),
     Shape("A server's throughput", _serving, "a", "served"),
     Shape("A server's latency", _serving, "a", "request"),
+    Shape("The host waits on a lock that a callback releases", _asleep_on_a_callback, "a"),
 )
 BROKEN_ASSUMPTIONS = (
     Shape("A CPU device and a computing host share the cores", _competing, "a"),
     Shape("A loop that sleeps until a deadline", _paced, "a"),
-    Shape("The host waits on a lock that a callback releases", _asleep_on_a_callback, "a"),
 )

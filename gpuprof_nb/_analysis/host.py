@@ -18,7 +18,7 @@ from gpuprof_nb._model.tables import Recording, narrow, plain
 _REACH = 2.5  # in periods. What is further from every sample is unknown.
 # What a thread's innermost frame is or calls when it waits for another thread.
 _WAITING_FUNCTION = r"Condition\.wait|Thread\.join|Thread\._wait_for_tstate_lock"
-_WAITING_CALL = r"(?i).*(\.acquire|queue\.get|(?<!b)(lock|mutex)\w*\.__enter__)"
+_WAITING_CALL = r"with .*|.*(\.acquire|[qQ]ueue\.get|_lock\.__enter__)"
 
 
 def period_of(recording: Recording) -> int | None:

@@ -10,6 +10,7 @@ _STRING_OR_COMMENT = re.compile(r"""("{3}|'{3}|"|')(?:\\.|(?!\1)[^\\])*\1|#[^\n]
 _BRACKETS = re.compile(r"(\()[^][(){}]*\)|[\[{][^][(){}]*[\]}]")
 # Stand for a pair of round brackets, and for any other pair or a string.
 _ROUND, _OTHER = "\1", "\2"
+_WITH = re.compile(r"\s*with +([^\W\d][\w.]*) *:")
 _CALL = re.compile(rf"(?:[\w.{_ROUND}{_OTHER}]*[{_ROUND}{_OTHER}]\.)?([^\W\d][\w.]*){_ROUND}")
 
 
@@ -47,13 +48,18 @@ def covers_words(lines: Sequence[str], span: Span) -> bool:
 
 
 def called(lines: Sequence[str], span: Span) -> str | None:
-    """The dotted name that it calls, if it is a call.
+    """The dotted name that it calls, if it is a call; or `with` and the name, if it enters or leaves that.
 
     >>> line = ["x = 1 + np.load(f')', g(2)).sum()"]
     >>> [called(line, Span(1, 1, *columns)) for columns in ((8, 27), (8, 33), (4, 33), (8, 15))]
     ['np.load', 'sum', None, None]
+    >>> [called(["with self.lock: x"], Span(1, 1, *columns)) for columns in ((0, 17), (5, 14), (16, 17))]
+    ['with self.lock', 'with self.lock', None]
     """
-    _, text, _ = _split(lines, span) or ("", "", "")
+    before, text, after = _split(lines, span) or ("", "", "")
+    # Up to Python 3.12 that instruction spans the whole statement, and since then only the name.
+    if before.split() in ([], ["with"]) and text and (entered := _WITH.match(before + text + after)):
+        return f"with {entered[1]}"
     if not text.endswith(")") or len(text) > _LONGEST:
         return None
     text, count = _STRING_OR_COMMENT.sub(lambda found: _OTHER if found[1] else "", text), 1

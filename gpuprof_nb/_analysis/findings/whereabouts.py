@@ -60,7 +60,7 @@ class Whereabouts:
             {tree.line[one]: one for one in tree.users_frames(node)}.values(), _MOST_CALLERS + 2
         )
         call, texts = tree.stacks["call"].iloc[node], [self._frame(one) for one in callers[:_MOST_CALLERS]]
-        doing = "" if pd.isna(call) else f"in {shorten(call)} "
+        doing = "" if pd.isna(call) else f"in `{shorten(call)}` " if " " in call else f"in {shorten(call)} "
         beyond = ", and further up" * (len(callers) > _MOST_CALLERS)
         return (
             f"{doing}at {self._frame(first)}{', called from ' * bool(texts)}{', from '.join(texts)}{beyond}"

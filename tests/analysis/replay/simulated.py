@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+import numpy as np
+
 from gpuprof_nb import Profile
 from gpuprof_nb._model.records import Source
 from tests.formats.example import command, recording
@@ -9,6 +11,8 @@ from tests.formats.example import command, recording
 MS = 1_000_000
 MAIN = 1
 WAKE_UP_NS = 1
+PERIOD_NS = 5 * MS
+_BLOCKED, _IN_WAIT = 98, 99  # lines
 
 
 class Machine:
@@ -20,6 +24,7 @@ class Machine:
         self._thread, self._clocks, self._stack = MAIN, {MAIN: 0}, []
         self._free, self._ends, self._ids = {}, {}, iter(range(10**9))
         self._rows = {name: [] for name in ("commands", "waits", "dependencies", "regions", "marks")}
+        self._spans = []  # thread, start, end, line
 
     @property
     def now(self):
@@ -29,8 +34,20 @@ class Machine:
         names = [*names, *(region["name"] for region in self._stack)]
         return round(ms * MS * (self._factor if self._target in names else 1))
 
-    def work(self, ms):
-        self._clocks[self._thread] += self._length(ms)
+    def _advance(self, end_ns, line):
+        if end_ns > self.now:
+            self._spans.append((self._thread, self.now, end_ns, line))
+            self._clocks[self._thread] = end_ns
+
+    def work(self, ms, line=1):
+        """Lines 10 to 19 are in the function `f1`, and so on."""
+        self._advance(self.now + self._length(ms, f"In[1] line {line}", f"f{line // 10}"), line)
+
+    def block(self, until_ns):
+        self._advance(until_ns + WAKE_UP_NS, _BLOCKED)
+
+    def end_of(self, command):
+        return self._ends[command]
 
     def launch(self, name, ms, queue=0, device="gpu", after=(), kind="kernel", line=2):
         own = next(self._ids)
@@ -51,7 +68,7 @@ class Machine:
     def wait(self, *commands, until=()):
         """`until` are commands that hold the wait up, though it does not name them."""
         own, start = next(self._ids), self.now
-        self._clocks[self._thread] = max([start, *map(self._ends.get, [*commands, *until])])
+        self._advance(max([start, *map(self._ends.get, [*commands, *until])]), _IN_WAIT)
         self._rows["waits"].append({"id": own, "thread": self._thread, "start_ns": start, "end_ns": self.now})
         self._rows["dependencies"] += [{"id": own, "after": earlier} for earlier in commands]
 
@@ -76,16 +93,41 @@ class Machine:
         self._stack.pop()["end_ns"] = self.now
 
     @contextmanager
-    def thread(self, number):
-        """What is in the block runs on another thread, from now or from when that one is free."""
-        self._clocks[number] = max(self.now + WAKE_UP_NS, self._clocks.get(number, 0))
+    def resumed(self, number):
+        """What is in the block runs on another thread, as soon as that one is free."""
+        self._clocks.setdefault(number, 0)
         outer, self._thread, self._stack = (self._thread, self._stack), number, []
         yield
         self._thread, self._stack = outer
 
+    @contextmanager
+    def thread(self, number):
+        """The same, but not before now."""
+        self._clocks.setdefault(number, now := self.now)
+        with self.resumed(number):
+            self.block(now)
+            yield
+
     def join(self):
         if (latest := max(self._clocks.values())) > self.now:
-            self._clocks[MAIN] = latest + WAKE_UP_NS
+            self.block(latest)
+
+    def sampled(self, seed):
+        """The profile, with the samples that its threads would have given."""
+        ticks = np.random.default_rng(seed).integers(PERIOD_NS // 2, 3 * PERIOD_NS // 2, 10_000).cumsum()
+        frame = {"file": "cell", "is_users": True, "function": "<module>"}
+        stacks = [frame | {"id": line, "line": line} for line in range(100)]
+        for line in range(10, 90):
+            stacks[line] |= {"parent": 9, "function": f"f{line // 10}"}
+        stacks[_BLOCKED]["call"] = "lock.acquire"
+        samples = [
+            {"time_ns": tick, "thread": thread, "stack": line}
+            for thread, start, end, line in self._spans
+            for tick in ticks[slice(*np.searchsorted(ticks, [start, end]))]
+        ]
+        samples.sort(key=lambda row: row["time_ns"])
+        stats = self.profile().stats | {"host_sampling": {"period_ns": PERIOD_NS}}
+        return self.profile(stacks=stacks, host_samples=samples, stats=stats)
 
     def profile(self, **fields):
         duration_ns = max([*self._clocks.values(), *self._ends.values()])

@@ -1,0 +1,183 @@
+"""What-if on host lines and functions, and across threads, against running the shorter program."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from gpuprof_nb._analysis.replay.prediction import predict
+from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay
+from tests.analysis.replay.simulated import Machine, gains, run, true_gain
+
+LINE = "In[1] line 10"
+
+
+def serial(m):
+    for _ in range(30):
+        m.work(20, 10)
+        m.work(7, 11)
+        m.work(6, 20)
+        m.wait(m.launch("kernel", 12))
+
+
+def beside_a_kernel(m):
+    for _ in range(20):
+        running = m.launch("kernel", 18)
+        m.work(30, 10)
+        m.wait(running)
+
+
+def short_steps(m):
+    for _ in range(400):
+        m.work(1, 10)
+        running = m.launch("kernel", 2)
+        m.work(1.5, 20)
+        m.wait(running)
+
+
+def prefetching(m):
+    for _ in range(20):
+        with m.resumed(2):
+            m.work(35, 10)
+            made_ns = m.now
+        m.block(made_ns)
+        m.work(4, 20)
+        m.wait(m.launch("kernel", 16))
+
+
+def pooled(m):
+    for _ in range(20):
+        for thread, ms, line in (2, 30, 10), (3, 18, 20):
+            with m.thread(thread):
+                m.work(ms, line)
+        m.join()
+        m.work(12, 30)
+
+
+def a_thread_for_each_step(m):
+    for step in range(15):
+        m.work(15, 30)
+        with m.thread(2 + step):
+            m.work(60, 10)
+        m.work(30, 20)
+        m.join()
+
+
+def called_back(m):
+    for _ in range(20):
+        m.block(m.end_of(m.launch("kernel", 30)))
+        m.work(10, 10)
+
+
+def beside_a_background_thread(m):
+    """It never stops, and nothing waits for it."""
+    serial(m)
+    end_ns = m.now
+    with m.resumed(2):
+        m.work(end_ns / 1e6, 50)
+
+
+def ending_with_a_worker_by_chance(m):
+    with m.thread(2), m.region("side"):
+        m.work(99.9, 20)
+    m.work(100, 10)
+    m.wait(m.launch("kernel", 100))
+
+
+def sampled(program, seed=0):
+    program(machine := Machine())
+    return machine.sampled(seed)
+
+
+CASES = [
+    *((serial, target) for target in (LINE, "In[1] line 20", "f1", "kernel")),
+    (beside_a_kernel, LINE),
+    *((short_steps, target) for target in (LINE, "f2")),
+    *((prefetching, target) for target in (LINE, "f2", "kernel")),
+    *((pooled, target) for target in (LINE, "f2", "f3")),
+    *((a_thread_for_each_step, target) for target in (LINE, "f2", "f3")),
+    (called_back, "kernel"),
+    (beside_a_background_thread, LINE),
+]
+
+
+@pytest.mark.parametrize(("program", "target"), CASES)
+def test_it_predicts_what_running_the_shorter_program_gives(program, target):
+    true = [true_gain(program, target, speedup) for speedup in (0.3, 0.6)]
+    errors = np.abs(
+        [np.subtract(gains(sampled(program, seed), target, [0.3, 0.6]), true) for seed in range(4)]
+    )
+    assert errors.mean() < 0.02
+    assert errors.max() < 0.04
+
+
+def test_a_thread_that_was_seen_working_did_not_wait_for_one_that_ended_just_then():
+    assert gains(run(ending_with_a_worker_by_chance), "side", [0.5])[0] > 0.1  # all that timing can say
+    assert gains(sampled(ending_with_a_worker_by_chance), "side", [0.5]) == [0]
+
+
+def test_a_line_that_waits_for_another_thread_has_nothing_to_gain():
+    assert gains(sampled(pooled), "In[1] line 98", [1])[0] < 0.03
+
+
+@pytest.mark.parametrize("program", [serial, pooled, prefetching, called_back])
+def test_no_speed_up_gives_back_the_recording_and_the_shortcuts_hold(program):
+    replay = Replay(recording := sampled(program)._recording)
+    whole = replay.goals.whole
+    for target in replay.targets.all:
+        work = replay.targets.work(target)
+        assert predict(recording, replay.graph, work, 0.0).recording.commands.equals(recording.commands)
+        found = [whole.gain(replay.graph.replay(work, speedup)) for speedup in SPEEDUPS]
+        assert replay.curve(target, whole, SPEEDUPS).gains == approx(found, abs=1e-9)
+        if found[-1]:
+            assert replay._swept([target], SPEEDUPS)[0].gains == approx(found, abs=1e-9)
+
+
+def test_the_best_target_is_the_line_and_not_what_calls_it():
+    profile = sampled(serial)
+    assert f"Best target: {LINE} · line" in repr(profile)
+    assert profile.what_if(speedups=1)["target"].iloc[-1] == "In[1] line 9"
+    assert profile.what_if("f1()", 1)[["target", "kind"]].to_numpy().tolist() == [["f1", "function"]]
+
+
+def test_a_function_is_the_best_target_where_its_time_is_spread_over_its_lines():
+    def spread(m):
+        for line in [*range(10, 20)] * 10:
+            m.work(8, line)
+        m.wait(m.launch("kernel", 150))
+
+    assert "Best target: f1 · function" in repr(sampled(spread))
+
+
+def test_few_samples_give_a_range_that_holds_the_truth():
+    def brief(m):
+        m.work(12, 10)
+        m.wait(m.launch("kernel", 8))
+
+    (low, high), *_ = sampled(brief).what_if(LINE, 1)[["gain_low", "gain_high"]].to_numpy()
+    assert low < 0.6 < high
+    assert "% to " in repr(sampled(brief))
+
+
+def test_a_wait_for_something_unrecorded_gives_a_range_up_to_the_kernels_gain():
+    def blind(m):
+        m.wait(until=[m.launch("kernel", 80)])
+        m.work(20)
+
+    found = run(blind).what_if("kernel", 0.5)
+    assert found[["gain", "gain_low", "gain_high"]].to_numpy().tolist() == [approx([0, 0, 0.4])]
+
+
+def test_a_wait_that_ran_later_commands_stops_once_it_has_nothing_to_wait_for():
+    def double_buffered(m):
+        launched = []
+        for _ in range(20):
+            for in_use in launched[-2:-1]:
+                m.wait(in_use, until=launched[-1:] if m.end_of(in_use) > m.now else ())
+            m.work(15)
+            launched.append(m.launch("kernel", 30))
+        m.wait(launched[-1])
+
+    truth = partial(true_gain, double_buffered, "kernel")
+    assert gains(run(double_buffered), "kernel", [0.3, 0.6]) == approx([truth(0.3), truth(0.6)], abs=0.01)

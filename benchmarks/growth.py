@@ -47,7 +47,10 @@ OTHERS: dict[str, Action] = {
         for name in ("findings", "summary", "by_line", "by_kernel", "progress", "timeseries")
     },
     "`compare()`": lambda profile: repr(gp.compare(profile, profile)),
-    **{f"export to {suffix}": partial(_export, f"x{suffix}") for suffix in (".json", ".html", ".coz")},
+    **{
+        f"export to {suffix}": partial(_export, f"x{suffix}")
+        for suffix in (".json", ".speedscope.json", ".html", ".coz")
+    },
 }
 
 

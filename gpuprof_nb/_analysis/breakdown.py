@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,6 @@ class _Ledger:
 
     def __init__(self, span: Intervals) -> None:
         self.left = span
-        self.rows: Counter[tuple[str, Place]] = Counter()
 
     def claim(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """What each span gets. Of those that overlap, the one that began first keeps the time."""
@@ -35,11 +35,6 @@ class _Ledger:
         self.left = without(self.left, union(starts[lasting], ends[lasting]))
         return got
 
-    def enter(self, kind: str, tree: CallTree, nodes: np.ndarray, nanoseconds: np.ndarray) -> None:
-        totals = tree.totals(nodes, nanoseconds).tolist()
-        self.rows.update({(kind, place): ns for place, ns in zip(tree.places, totals, strict=True) if ns})
-        self.rows[kind, _NOWHERE] += int(nanoseconds.sum()) - sum(totals)
-
 
 def _unknown_from(recording: Recording) -> int:
     """From when a command that is missing, or one without times, may have kept a device busy."""
@@ -48,10 +43,11 @@ def _unknown_from(recording: Recording) -> int:
     return 0 if missing_from(recording) else max(0, int(untimed.min(initial=recording.duration_ns)))
 
 
-def breakdown(recording: Recording) -> pd.DataFrame:
+def claims(recording: Recording, tree: CallTree) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each kind of known time, with nodes and their nanoseconds. `tree` has the commands and compilations."""
     commands, builds = compact(recording), compact(recording, "compilations")
-    sites, tree = commands.sites, CallTree(recording, commands.sites, builds.sites)
-    ledger, nodes = _Ledger(span := whole_span(recording)), tree.leaves[0][commands.site]
+    sites = commands.sites
+    ledger, nodes = _Ledger(whole_span(recording)), tree.leaves[0][commands.site]
     starts = np.where(commands["end_ns"] == MISSING, MISSING, commands["start_ns"])
     ends = np.maximum(starts, commands["end_ns"])
     is_collective = sites["name"].isin(list(filter(_COLLECTIVE.search, sites["name"].cat.categories)))
@@ -63,20 +59,26 @@ def breakdown(recording: Recording) -> pd.DataFrame:
     }
     for kind, chosen in kinds.items():
         rows = commands.where(chosen)
-        ledger.enter(kind, tree, nodes[rows], ledger.claim(starts[rows], ends[rows]))
+        yield kind, nodes[rows], ledger.claim(starts[rows], ends[rows])
     ledger.claim(*unwatched(recording))
     building = ledger.claim(builds["start_ns"], np.maximum(builds["start_ns"], builds["end_ns"]))
-    ledger.enter("compile", tree, tree.leaves[1][builds.site], building)
+    yield "compile", tree.leaves[1][builds.site], building
     ledger.claim(np.array([_unknown_from(recording)]), np.array([recording.duration_ns]))
     enqueued = commands["enqueued_ns"]
-    ledger.enter("launch", tree, nodes, ledger.claim(enqueued, np.maximum(enqueued, starts)))
+    yield "launch", nodes, ledger.claim(enqueued, np.maximum(enqueued, starts))
     if len(samples := HostSamples(recording, tree)):
         gaps = idle_gaps(recording)
         following = np.append(gaps.after, -1)[holding(gaps.since, gaps.until, ledger.left[0])]
-        ledger.enter(
-            "host", tree, samples.node, samples.share_of(samples.of_launchers(ledger.left, following))
-        )
-    whole_ns = length(*span)
-    ledger.rows["unknown", _NOWHERE] = whole_ns - ledger.rows.total()
-    found = [(kind, *place, ns, ns / whole_ns) for (kind, place), ns in ledger.rows.most_common() if ns]
+        yield "host", samples.node, samples.share_of(samples.of_launchers(ledger.left, following))
+
+
+def breakdown(recording: Recording) -> pd.DataFrame:
+    tree = CallTree(recording, compact(recording).sites, compact(recording, "compilations").sites)
+    rows, whole_ns = Counter[tuple[str, Place]](), length(*whole_span(recording))
+    for kind, nodes, nanoseconds in claims(recording, tree):
+        totals = tree.totals(nodes, nanoseconds).tolist()
+        rows.update({(kind, place): ns for place, ns in zip(tree.places, totals, strict=True) if ns})
+        rows[kind, _NOWHERE] += int(nanoseconds.sum()) - sum(totals)
+    rows["unknown", _NOWHERE] = whole_ns - rows.total()
+    found = [(kind, *place, ns, ns / whole_ns) for (kind, place), ns in rows.most_common() if ns]
     return table_of_rows("breakdown", found)

@@ -13,9 +13,9 @@ from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.idle import watched
 from gpuprof_nb._analysis.intervals import Intervals, covered, holding, order_of, overlaps, union, without
 from gpuprof_nb._analysis.lookup import rows_by_id
+from gpuprof_nb._analysis.sample_runs import REACH
 from gpuprof_nb._model.tables import Recording, narrow, plain
 
-_REACH = 2.5  # in periods. What is further from every sample is unknown.
 # What a thread's innermost frame is or calls when it waits for another thread.
 _WAITING_FUNCTION = r"Condition\.wait|Thread\.join|Thread\._wait_for_tstate_lock"
 _WAITING_CALL = r"with .*|.*(\.acquire|[qQ]ueue\.get|_lock\.__enter__)"
@@ -57,7 +57,7 @@ class HostSamples:
 
         # When each lane's thread was first and last there. The last of each is for a thread with no lane.
         # Any but the main one may have begun or ended just beside its first or last sample.
-        reach, is_edge = round(_REACH * self.period_ns), np.diff(self.lane, prepend=-1, append=-1) != 0
+        reach, is_edge = round(REACH * self.period_ns), np.diff(self.lane, prepend=-1, append=-1) != 0
         beside = np.where(self.lane > 0, self.period_ns // 2, reach)
         self.born, self.gone = np.full((2, len(self.threads) + 1), self.width - 1)
         self.born[self.lane[is_edge[:-1]]] = np.maximum(self.time - beside, 0)[is_edge[:-1]]

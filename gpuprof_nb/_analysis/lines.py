@@ -7,7 +7,7 @@ from gpuprof_nb._analysis.call_tree import CallTree
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time
-from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.records import MISSING, lines_of
 from gpuprof_nb._model.tables import Compact, Recording, nullable, table
 
 
@@ -15,15 +15,19 @@ def _spans(rows: Compact) -> np.ndarray:
     return np.asarray(rows.sums("end_ns")[1] - rows.sums("start_ns")[1])
 
 
+def sampled_ns(recording: Recording, samples: HostSamples) -> tuple[np.ndarray, ...]:
+    """Each sample's host time, and its idle time where that is known."""
+    if not knows_idle_time(recording):
+        return samples.wall_ns(None)[:1]
+    gaps = idle_gaps(recording)
+    return samples.wall_ns(samples.of_launchers((gaps.since, gaps.until), gaps.after))
+
+
 def _host_figures(recording: Recording, tree: CallTree, inclusive: bool) -> np.ndarray:
     """Two rows: each line's host time, and its idle time."""
     found = np.full((2, len(tree.places)), MISSING)
     if len(samples := HostSamples(recording, tree)):
-        idle = None
-        if knows_idle_time(recording):
-            gaps = idle_gaps(recording)
-            idle = samples.of_launchers((gaps.since, gaps.until), gaps.after)
-        for row, ns in enumerate(samples.wall_ns(idle)[: 1 if idle is None else 2]):
+        for row, ns in enumerate(sampled_ns(recording, samples)):
             found[row] = tree.totals(samples.node, ns, inclusive)
         found[:, [line is None for _, line in tree.places]] = MISSING
     return found
@@ -73,8 +77,3 @@ def by_line(recording: Recording, inclusive: bool = False) -> pd.DataFrame:
         "code": [code(*place) for place in places],
     }
     return table("by_line", words | {name: nullable(values[rows]) for name, values in figures.items()})
-
-
-def lines_of(text: str | None) -> list[str]:
-    """As Python counts them: `splitlines` would also break at a form feed."""
-    return text.removesuffix("\n").split("\n") if text else []

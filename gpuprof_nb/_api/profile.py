@@ -239,11 +239,13 @@ class Profile:
         return shareable(replace(self._recording, about=about), sources)
 
     def export(self, path: str | os.PathLike[str], table: str = "commands", *, sources: bool = False) -> None:
-        """Write a Chrome trace (.json, .json.gz), a page (.html), what-if curves (.coz) or `table` (.csv).
+        """Write the profile for another tool, in the format that the name's ending gives.
 
+        That is a Chrome trace (.json, .json.gz), flame graphs (.speedscope.json), a page (.html), what-if
+        curves (.coz) or `table` (.csv).
         It replaces an earlier export of that kind, and no other file. `sources` is as for `save`.
         """
-        from gpuprof_nb._formats import chrome, coz, csv, replacing, writing
+        from gpuprof_nb._formats import chrome, coz, csv, replacing, speedscope, writing
         from gpuprof_nb._formats.sharing import shareable
 
         target = Path(path)
@@ -262,6 +264,8 @@ class Profile:
 
             with writing.atomically(target) as page:
                 page.write(as_page(Explorer(recording), encodable(target.stem)).encode())
+        elif kind is replacing.STACKS:
+            speedscope.write(recording, target)
         elif kind is replacing.CURVES:
             coz.write(Replay(recording), target)
         else:

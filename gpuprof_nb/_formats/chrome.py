@@ -3,6 +3,7 @@
 import gzip
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuprof_nb._analysis import flame
+from gpuprof_nb._analysis.call_tree import CallTree
+from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._formats.json_columns import (
     Texts,
     as_json,
@@ -22,16 +26,16 @@ from gpuprof_nb._formats.json_columns import (
     objects,
     quoted,
 )
-from gpuprof_nb._formats.tracks import Tracks, nested, side_by_side
+from gpuprof_nb._formats.tracks import Tracks, nested, numbered, side_by_side, step_text, thread_name
 from gpuprof_nb._formats.writing import atomically
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.schema import RECORDED, Role
 from gpuprof_nb._model.tables import Recording, plain
-from gpuprof_nb._model.workers import STRIDE, host_label, titled
+from gpuprof_nb._model.workers import HOST, STRIDE, titled
+from gpuprof_nb._store.batch import Codes
 
 _ROWS_AT_ONCE = 20_000
 _NEVER = 2**63 - 1
-_HOST = "host"
 
 
 def write(recording: Recording, path: Path) -> None:
@@ -63,17 +67,15 @@ def _runs(*keys: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], changes, [len(keys[0])]])
 
 
-def _numbered(noun: str, number: int) -> str:
-    """In brackets, since Perfetto writes the track's own number after its name."""
-    return f"{noun}[{'?' if number == MISSING else number}]"
-
-
 class _Trace:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._tracks = Tracks(recording.device_names)
-        self._tracks.process(_HOST)
+        self._tracks.process(HOST)
         self._workers: list[str] = recording.workers["worker"].tolist()
+        frames, self._tree = flame.frames_of(recording), CallTree(recording)
+        self._folded, self._unfolded = flame.Paths(frames, folds=True), flame.Paths(frames, folds=False)
+        self._step_text = cache(partial(step_text, recording))
         tables = recording.tables.items()
         times = (plain(rows[c]) for name, rows in tables for c in RECORDED[name].having(Role.TIME, rows))
         # Perfetto drops whatever comes before time 0.
@@ -83,21 +85,16 @@ class _Trace:
         # Events of one instant are read in the file's order, so what encloses or launches comes first.
         yield from self._cells()
         yield from self._host_spans()
+        yield from self._sampled_stacks()
         yield from self._marks()
         yield from self._commands()
         yield from self._counters()
         yield self._tracks.names()
 
-    def _thread(self, thread: int) -> tuple[str, str]:
-        """The process that it stands under, and its name."""
-        if not 0 <= thread // STRIDE < len(self._workers):
-            return _HOST, _numbered("thread", thread)
-        return host_label(self._workers[thread // STRIDE]), _numbered("thread", thread)
-
     def _queue(self, queue: int) -> str:
         if not 0 <= queue // STRIDE < len(self._workers):
-            return _numbered("queue", queue)
-        return f"{_numbered('queue', queue % STRIDE)} of {titled(self._workers[queue // STRIDE])}"
+            return numbered("queue", queue)
+        return f"{numbered('queue', queue % STRIDE)} of {titled(self._workers[queue // STRIDE])}"
 
     def _time(self, nanoseconds: np.ndarray) -> Texts:
         return microseconds(nanoseconds + self.shift_ns)
@@ -108,13 +105,16 @@ class _Trace:
             phase = pc.if_else(unfinished, '"B"', phase)
         return joined('{"ph":', phase, ',"ts":', self._time(starts), ",", track, ",", members, "}")
 
-    def _place(self, rows: pd.DataFrame) -> dict[str, Texts]:
-        sources = self._recording.sources
-
-        def label(file: str) -> str:  # a cell's file name says nothing
-            return sources[file].label if file in sources and sources[file].label.startswith("In[") else file
-
-        return {"file": quoted(rows["file"], label), "line": numbers(rows["line"])}
+    def _place(self, name: str) -> dict[str, Texts]:
+        """Perfetto ignores the format's own table of frames, so a call has its stack as an argument."""
+        recording, calls = self._recording, compact(self._recording, name)
+        rows, paths = recording.tables[name], self._folded.of_sites(self._tree, calls)
+        stacks = pa.array([as_json([*map(self._step_text, path)]) for path in paths], pa.large_string())
+        return {
+            "file": quoted(rows["file"], recording.full_label_of),
+            "line": numbers(rows["line"]),
+            "stack": pa.DictionaryArray.from_arrays(calls.site, stacks, mask=calls["stack"] == MISSING),
+        }
 
     def _on_tracks(
         self,
@@ -135,23 +135,23 @@ class _Trace:
         starts, ends = plain(cells["start_ns"]), plain(cells["end_ns"])
         names = joined("In[", numbers(cells["execution_count"]), "]").fill_null("cell")
         members = joined('"cat":"cell","name":"', names, '"')
-        for rows, track in self._on_tracks(_HOST, "cells", nested, starts, ends):
+        for rows, track in self._on_tracks(HOST, "cells", nested, starts, ends):
             yield self._spans(members.take(rows), track, starts[rows], ends[rows])
 
     def _host_spans(self) -> Iterator[Texts]:
-        regions, waits, builds = tables = (
+        regions, waits, _ = tables = (
             self._recording.regions,
             self._recording.waits,
             self._recording.compilations,
         )
         region_arguments = objects({key: numbers(regions[key]) for key in ("id", "parent", "flops", "bytes")})
         region_names = joined(quoted(regions["name"])).fill_null('"region"')
-        wait_arguments = objects({"id": numbers(waits["id"]), **self._place(waits)})
+        wait_arguments = objects({"id": numbers(waits["id"]), **self._place("waits")})
         members = pa.concat_arrays(
             [
                 joined('"cat":"region","name":', region_names, ',"args":', region_arguments),
                 joined('"cat":"wait","name":"wait","args":', wait_arguments),
-                joined('"cat":"compilation","name":"compile","args":', objects(self._place(builds))),
+                joined('"cat":"compilation","name":"compile","args":', objects(self._place("compilations"))),
             ]
         )
         threads, starts, ends = (
@@ -160,16 +160,41 @@ class _Trace:
         )
         ends[ends == MISSING] = _NEVER
         for thread, own in _groups(threads):
-            for chunk, track in self._on_tracks(*self._thread(thread), nested, starts[own], ends[own]):
+            for chunk, track in self._on_tracks(
+                *thread_name(self._recording, thread), nested, starts[own], ends[own]
+            ):
                 rows = own[chunk]
                 yield self._spans(members.take(rows), track, starts[rows], ends[rows])
+
+    def _sampled_stacks(self) -> Iterator[Texts]:
+        """A flame chart for each thread, on a track of its own: sampled edges would cross measured ones."""
+        for thread, runs in flame.thread_runs(self._recording).items():
+            process, name = thread_name(self._recording, thread)
+            track = self._tracks.thread(process, f"{name} Python")
+            stacks, rows = np.unique(runs.key, return_inverse=True)
+            paths = [self._unfolded.of_sample(stack) for stack in stacks.tolist()]
+            # A call is its caller's code and a step. Callers are written first, so that their callees nest.
+            calls, codes = Codes[tuple[int, flame.Step]](), [-1] * len(paths)
+            for depth in range(max(map(len, paths))):
+                first = len(calls.values)
+                codes = [
+                    calls.code((caller, path[depth])) if depth < len(path) else -1
+                    for caller, path in zip(codes, paths, strict=True)
+                ]
+                names = pa.array([as_json(self._step_text(step)) for _, step in calls.values[first:]])
+                spans = runs._replace(key=np.array(codes)[rows]).joined()
+                for own in map(
+                    spans.take, _chunks(np.flatnonzero((spans.key >= 0) & (spans.end > spans.start)))
+                ):
+                    members = joined('"cat":"sampled","name":', names.take(own.key - first))
+                    yield self._spans(members, track, own.start, own.end)
 
     def _marks(self) -> Iterator[Texts]:
         marks = self._recording.marks
         names, times = joined(quoted(marks["name"])).fill_null('"progress"'), plain(marks["time_ns"])
         members = joined('"cat":"progress","name":', names, ',"args":{"count":', numbers(marks["count"]), "}")
         for thread, own in _groups(plain(marks["thread"])):
-            track = self._tracks.thread(*self._thread(thread))
+            track = self._tracks.thread(*thread_name(self._recording, thread))
             for rows in _chunks(own):
                 yield self._spans(members.take(rows), track, times[rows], times[rows])
 
@@ -191,7 +216,7 @@ class _Trace:
 
         launched = np.flatnonzero(enqueued != MISSING)
         for thread, own in _groups(plain(commands["thread"])[launched]):
-            track = self._tracks.thread(*self._thread(thread))
+            track = self._tracks.thread(*thread_name(self._recording, thread))
             for rows in _chunks(launched[own]):
                 members = joined('"cat":"launch","name":"launch","args":{"id":', ids.take(rows), "}")
                 if (untimed := ~timed[rows]).any():  # the mark is all that shows of such a command
@@ -217,7 +242,7 @@ class _Trace:
                 key: quoted(commands[key], lambda s: list(map(int, s)))
                 for key in ("global_size", "local_size")
             },
-            **self._place(commands),
+            **self._place("commands"),
             "counters": self._command_counters(),
         }
 
@@ -247,7 +272,7 @@ class _Trace:
             (device, metric): unit for device, metric, unit in metrics[["device", "metric", "unit"]].values
         }
         times, values = plain(samples["time_ns"]), samples["value"].to_numpy()
-        for device, on_device in _by_name(samples["device"], np.flatnonzero(np.isfinite(values)), _HOST):
+        for device, on_device in _by_name(samples["device"], np.flatnonzero(np.isfinite(values)), HOST):
             for metric, own in _by_name(samples["metric"], on_device, "counter"):
                 # Viewers name the track after the event and its one argument.
                 name, unit = as_json(metric), as_json(units.get((device, metric)) or "value")

@@ -31,6 +31,9 @@ PAGE = Kind(
 TRACE = Kind(
     "a trace that gpuprof exported", (".json", ".json.gz"), rb'\{"otherData":\{"recorder": ?"gpuprof_nb"'
 )
+STACKS = Kind(
+    "a speedscope file that gpuprof exported", (".speedscope.json",), rb'\{"exporter": "gpuprof_nb"'
+)
 CURVES = Kind("a Coz file that gpuprof exported", (".coz",), rb"startup\ttime=0\tpredicted=1\n")
 # CSV has no place for a signature. Ours has a byte order mark, quoted names, and one of these among them.
 TABLE = Kind(
@@ -41,12 +44,12 @@ TABLE = Kind(
 
 
 def export_kind(path: Path) -> Kind:
-    for kind in (PAGE, TRACE, CURVES, TABLE):
+    for kind in (PAGE, STACKS, TRACE, CURVES, TABLE):
         if path.name.lower().endswith(kind.endings):
             return kind
     raise ValueError(
-        f"cannot export to {path.name!r}; end the name in .json, .json.gz, .html, .coz or .csv, "
-        "or use save() for a .gpuprof file"
+        f"cannot export to {path.name!r}; end the name in .json, .json.gz, .speedscope.json, .html, .coz "
+        "or .csv, or use save() for a .gpuprof file"
     )
 
 

@@ -5,7 +5,28 @@ import heapq
 import numpy as np
 import pyarrow as pa
 
+from gpuprof_nb._analysis.flame import Step
 from gpuprof_nb._formats.json_columns import Texts, as_json
+from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.workers import HOST, STRIDE, host_label
+
+
+def numbered(noun: str, number: int) -> str:
+    """In brackets, since Perfetto writes the track's own number after its name."""
+    return f"{noun}[{'?' if number == MISSING else number}]"
+
+
+def thread_name(recording: Recording, thread: int) -> tuple[str, str]:
+    """The process that it stands under, and its own name."""
+    workers = recording.workers["worker"]
+    is_workers = 0 <= thread // STRIDE < len(workers)
+    return host_label(workers.iloc[thread // STRIDE]) if is_workers else HOST, numbered("thread", thread)
+
+
+def step_text(recording: Recording, step: Step) -> str:
+    place = recording.place_text(step.file, step.line)
+    return f"{step.name} ({place})" if step.name and place else step.name or place
 
 
 class Tracks:

@@ -378,10 +378,15 @@ class Recording:
             if len(rows):
                 yield Sampled(*one, times[rows], values[rows])
 
+    def source_of(self, file: str) -> Source:
+        return self.sources.get(file) or Source(PurePath(file).name, None)
+
     def label_of(self, file: str | None) -> str | None:
-        if file is None:
-            return None
-        return self.sources[file].label if file in self.sources else PurePath(file).name
+        return None if file is None else self.source_of(file).label
+
+    def full_label_of(self, file: str) -> str:
+        """With its folder, unless it is a cell, whose file name says nothing."""
+        return label if (label := self.source_of(file).label).startswith("In[") else file
 
     def place_text(self, file: str | None, line: int | None) -> str:
         return place_text(self.label_of(file), line)

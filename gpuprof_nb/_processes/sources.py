@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gpuprof_nb._analysis.lines import lines_of
 from gpuprof_nb._capture import file_texts
 from gpuprof_nb._capture.loaded_code import agreed_text
 from gpuprof_nb._formats.sharing import lines_with_figures
-from gpuprof_nb._model.records import Site, Source
+from gpuprof_nb._model.records import Site, Source, lines_of
 from gpuprof_nb._model.tables import Recording
 
 

@@ -30,6 +30,8 @@ MINOR_COLOUR, BUILD_COLOUR = "#6f86a3", "#a8826b"
 OTHERS_LOOK = ("other commands", MINOR_COLOUR)
 # Muted, so that none is taken for a command's.
 REGION_COLOURS = ("#8d86b8", "#6b9e9b", "#b58598", "#9c9868", "#7a96b8")
+LINE_COLOURS = ("#3f7f7a", "#a85f6b", "#4d6489", "#a98640", "#7b5a94", "#668a4e", "#8c5e45", "#5a87a8")
+OTHER_LINES_LOOK = ("other lines", GREY)
 REPORTED_COLOUR, HOST_WORK_COLOUR = "#9a72d6", "#5c6b7d"
 WAIT_LOOK, REGIONS_LOOK = ("host wait", GREY), ("other regions", GREY)
 TOP_ROWS, TOP_FINDINGS = 8, 3
@@ -82,9 +84,9 @@ def top_rows(
     return rows
 
 
-def colour_of(position: int) -> str:
+def colour_of(position: int, palette: Sequence[str] = PALETTE) -> str:
     """Names are coloured in the order of their first appearance."""
-    return PALETTE[position % len(PALETTE)]
+    return palette[position % len(palette)]
 
 
 def region_look(name: str, position: int) -> tuple[str, str]:

@@ -20,6 +20,8 @@ MOST_BARS = 5000
 MOST_POINTS = 3000
 # Lanes and names that are not a queue's or a command's. Region lanes go on downwards from theirs.
 WAITS, BUILDS, REGIONS, OTHERS = -1, -2, -3, -4
+HOST = -10  # the lane of the main thread's lines, which is the top one
+HOST_LANE = (HOST, "host")
 # Past this many queues, the others of each device share one lane, under the queue number REST.
 MOST_LANES, REST = 8, MISSING
 # How many of the series that the user's code reports are plotted before the user picks others.

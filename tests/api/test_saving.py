@@ -21,7 +21,7 @@ from tests.helpers import eventually
 from tests.importers.written_traces import launch, torch_text
 
 DATA = Path(__file__).parents[1] / "formats/data"
-EXPORTS = ("a.html", "a.json", "a.json.gz", "a.csv", "a.coz")
+EXPORTS = ("a.html", "a.json", "a.json.gz", "a.speedscope.json", "a.csv", "a.coz")
 
 
 @pytest.fixture(autouse=True)

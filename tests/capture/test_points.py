@@ -21,6 +21,7 @@ from gpuprof_nb._model.tables import SCHEMAS
 from gpuprof_nb._views.live.feed import Feed
 from gpuprof_nb._views.reduce import BAR
 from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.scene import HOST
 from tests.analysis.replay.simulated import MS, run
 from tests.analysis.replay.test_cases import requests
 from tests.formats.example import recording
@@ -305,7 +306,8 @@ def test_the_live_view_gets_lanes_and_series_that_the_result_keeps():
     def update():
         running = own._running
         content, buffers = feed.update(running._snapshot(), running._elapsed_ns())
-        return content, np.frombuffer(buffers[0], BAR)
+        bars = np.frombuffer(buffers[0], BAR)
+        return content, bars[bars["lane"] != HOST]
 
     feed = Feed([], 10 * MS)
     with session() as own, gp.region("epoch"):
@@ -316,9 +318,9 @@ def test_the_live_view_gets_lanes_and_series_that_the_result_keeps():
             gp.counter("loss", 0.5)
         content, bars = update()
         assert len(update()[1]) == 0
-    assert [label for _, label in content["lanes"]] == ["host waits", "regions", ""]
+    assert [label for _, label in content["lanes"]] == ["host", "host waits", "regions", ""]
     assert [content["names"][name][0] for name in bars["name"]] == ["step"] * 3
-    assert [item["name"] for item in content["unfinished"]] == ["epoch"]
+    assert [item["name"] for item in content["unfinished"] if item["lane"] != HOST] == ["epoch"]
     assert {track["label"]: track["shown"] for track in content["tracks"]} == {
         "epoch.in_flight": True,
         "step.departures": False,
@@ -328,5 +330,5 @@ def test_the_live_view_gets_lanes_and_series_that_the_result_keeps():
         "loss": True,
     }
     final, _ = Explorer(own.profile._recording).message()
-    assert {*content["names"].values()} < {*final["names"].values()}
+    assert {content["names"][name] for name in bars["name"]} < {*final["names"].values()}
     assert {track["key"] for track in content["tracks"]} < {track["key"] for track in final["tracks"]}

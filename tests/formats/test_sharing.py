@@ -27,7 +27,7 @@ from gpuprof_nb._formats.paths import shared_file, without_folders
 from gpuprof_nb._formats.sharing import shareable
 from gpuprof_nb._model.records import Site, Source
 from gpuprof_nb._processes.sources import joined_sources
-from gpuprof_nb._views.result.tables import source_tables
+from gpuprof_nb._views.result.source import listings
 from tests.formats.example import command, full, recording
 from tests.kernel import running_kernel
 
@@ -143,10 +143,10 @@ def test_nothing_planted_in_a_recording_is_in_its_file(tmp_path):
 def test_the_source_tab_leaves_out_the_gaps_and_says_why():
     commands = [command(n, 1, 2, file="job.py", line=n) for n in (2, 5, 6)]
     whole = recording(commands=commands, sources={"job.py": Source("job.py", "a\nb\nc\nd\ne\n")})
-    (listing,) = source_tables(shareable(whole, sources=False))
-    assert [row[:2] for row in listing["rows"]] == [(2, "b"), (5, "e"), (6, "")]
+    listing = listings(shareable(whole, sources=False), has_commands=True)
+    assert [row[:2] for row in listing["files"][0]["rows"]] == [(2, "b"), (5, "e"), (6, "")]
     assert ["sources=True" in listing["remarks"][0], "not known" in listing["remarks"][1]] == [True, True]
-    assert source_tables(whole.with_tables(commands=whole.commands[:2]))[0]["remarks"] == []
+    assert listings(whole.with_tables(commands=whole.commands[:2]), has_commands=True)["remarks"] == []
 
 
 def test_the_figures_and_their_types_are_untouched():
@@ -197,7 +197,8 @@ while len(gp.load("{name}.gpuprof.journal").waits) < 2:
 shutil.copy("{name}.gpuprof.journal", "{name}.copy");
 """
 EXPORTS = """
-for ending in ("again", "html", "json", "json.gz", "coz", "by_line.csv", "commands.csv", "findings.csv"):
+for ending in ("again", "html", "json", "json.gz", "speedscope.json", "coz",
+               "by_line.csv", "commands.csv", "findings.csv"):
     profile, path = gp.last(), "{name}." + ending
     if ending == "again":
         profile.save(path, {keyword})
@@ -218,12 +219,12 @@ def test_from_a_notebook_to_every_kind_of_file(tmp_path, any_opencl):
             kernel.run(EXPORTS.format(name=name, keyword=keyword)).raise_on_error()
         assert "hushtyped" in kernel.value("' '.join(gp.last().by_line().code)")
     found = {path.name: secrets_in(path.read_bytes()) for path in folder.glob("[bw]*.*")}
-    assert [secrets for name, secrets in found.items() if name.startswith("bare")] == [set()] * 10
+    assert [secrets for name, secrets in found.items() if name.startswith("bare")] == [set()] * 11
     for name in ("whole.gpuprof", "whole.copy", "whole.again", "whole.html"):
         assert {"hushmodule", "hushcell", "hushcomment"} <= found[name]
     assert not any("hushvariable" in secrets for secrets in found.values())
     for name in ("bare.gpuprof", "bare.copy"):
-        assert sorted(gp.load(folder / name).by_line()["code"]) == [
+        assert sorted(gp.load(folder / name).by_line().query("launches > 0")["code"]) == [
             'grind(queue, (1,), None, buffer, np.uint32(len("…"))).wait()',
             'job.grind(job.queue, (1,), None, job.buffer, job.np.uint32(len(f"…"))).wait()',
         ]

@@ -25,6 +25,6 @@ def test_a_name_that_is_not_utf_8_is_escaped_in_a_journal_and_in_every_export(tm
         assert (
             ESCAPED.encode() in repr(profile).encode() and ESCAPED.encode() in profile._repr_html_().encode()
         )
-        for suffix in ("json", "csv", "html", "coz"):
+        for suffix in ("json", "speedscope.json", "csv", "html", "coz"):
             profile.export(path := tmp_path / f"out.{suffix}", sources=sources)
             assert "caf" in path.read_text(encoding="utf-8") or suffix == "html"

@@ -103,7 +103,7 @@ def test_it_saves_loads_exports_and_compares_whole(profile, tmp_path):
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(profile, name), obj=name)
     for name in ("by_worker", "what_if", "by_line", "findings", "by_kernel"):
         pd.testing.assert_frame_equal(getattr(loaded, name)(), getattr(profile, name)(), obj=name)
-    for name in ("trace.json", "page.html", "curves.coz", "commands.csv"):
+    for name in ("trace.json", "a.speedscope.json", "page.html", "curves.coz", "commands.csv"):
         loaded.export(tmp_path / name)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {"0/host", "1/host"} <= {

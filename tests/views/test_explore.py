@@ -88,10 +88,12 @@ def test_a_selected_range_has_its_own_tables():
         ["long", "kernel", "1", "20 ms"],
         ["short", "kernel", "1", "2 ms"],
     ]
-    assert [(line, cells[0], cells[3]) for line, _, cells, _ in tables["sources"][0]["rows"]] == [
-        (2, "20 ms", ""),
-        (3, "2 ms", ""),
-        (4, "", "20 ms"),
+    assert tables["sources"]["headings"] == ["device time", "launches", "host waiting"]
+    rows = tables["sources"]["files"][0]["rows"]
+    assert [(line, *(text for text, _ in cells)) for line, _, cells, _ in rows] == [
+        (2, "20 ms", "1", ""),
+        (3, "2 ms", "1", ""),
+        (4, "", "", "20 ms"),
     ]
     assert ask(long_and_short(), "tables", range=[90 * MS, 95 * MS])["top"] == []
 

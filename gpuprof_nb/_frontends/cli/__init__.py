@@ -57,7 +57,12 @@ def _parser() -> _Parser:
         description="Print the summary of a profile or a trace, or convert it.",
     )
     add("file", metavar="FILE", help="a .gpuprof file, a torch.profiler trace or rocprofv3 output")
-    add("-o", "--output", metavar="OUT", help="write a .html, .json, .json.gz, .csv, .coz or .gpuprof file")
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="write a .html, .json(.gz), .speedscope.json, .csv, .coz or .gpuprof file",
+    )
     add("--table", metavar="NAME", help="the table for a .csv file; commands by default")
     add("--sources", action="store_true", help=_SOURCES)
 

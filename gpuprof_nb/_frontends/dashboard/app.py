@@ -26,7 +26,7 @@ from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.static import html
 
 _LIVE = "monitoring now"
-_ENDINGS = (".gpuprof", ".html", ".json.gz", ".json", ".csv", ".coz")
+_ENDINGS = (".gpuprof", ".html", ".speedscope.json", ".json.gz", ".json", ".csv", ".coz")
 
 
 class Dashboard(widgets.VBox):  # type: ignore[misc]

@@ -8,7 +8,13 @@ from gpuprof_nb._session.choosing import group_names
 from gpuprof_nb._session.registry import known_sets, select_backends
 
 _INTERVALS = ("100us", "1ms", "10ms", "100ms", "1s")
-_EXPORTS = {"HTML page": ".html", "Chrome trace": ".json", "CSV of commands": ".csv", "Coz curves": ".coz"}
+_EXPORTS = {
+    "HTML page": ".html",
+    "Chrome trace": ".json",
+    "speedscope": ".speedscope.json",
+    "CSV of commands": ".csv",
+    "Coz curves": ".coz",
+}
 
 
 def _button(text: str, tooltip: str, **options: Any) -> Any:

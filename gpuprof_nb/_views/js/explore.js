@@ -1,8 +1,10 @@
 // What a finished profile adds: finer plots, tables for a range of time, one kernel's details, and what-if.
 import { button, element, pickable, remark, setText } from "./dom.js";
+import { Flame } from "./flame.js";
 import { SECOND } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
-import { finding, findingList, kernelDetails, progressTable, sourceTables, topRow, topTable, workerTable } from "./tables.js";
+import { Source } from "./source.js";
+import { finding, findingList, kernelDetails, progressTable, topRow, topTable, workerTable } from "./tables.js";
 import { WhatIf } from "./whatif.js";
 
 export class Explorer {
@@ -17,7 +19,9 @@ export class Explorer {
     this.detail = null; // a frame for a range of time
     this.tables = this.frame.tables;
     this.hasPoints = this.tables.progress.length > 1;
-    this.tab = this.hasPoints && !this.tables.top.length ? "Progress" : "Kernels";
+    this.tab = this.tables.top.length ? "Kernels" : this.hasPoints ? "Progress" : "Source";
+    this.flame = new Flame(this);
+    this.source = new Source();
     this.zooms = new Questions(this, (frame, { range }) => {
       this.detail = { ...frame, range };
       this.redraw();
@@ -30,14 +34,8 @@ export class Explorer {
 
   build() {
     const more = [...(this.hasPoints ? ["Progress"] : []), ...(this.frame.byWorker.length > 1 ? ["Workers"] : [])];
-    this.tabs = ["Kernels", "Source", ...more, "What if"].map((name) => Object.assign(
-      button(name, "", () => {
-        this.tab = name;
-        this.showTables(this.tables);
-        this.redraw();
-      }),
-      { role: "tab" },
-    ));
+    this.tabs = [...(this.tables.top.length ? ["Kernels"] : []), "Flame graph", "Source", ...more, "What if"].map((name) =>
+      Object.assign(button(name, "", () => this.open(name)), { role: "tab" }));
     this.scope = element("span", { className: "gpuprof-scope" });
     this.clear = button("Clear", "Go back to the whole profile", () => this.select(null));
     this.status = element("span", { className: "gpuprof-note gpuprof-status" });
@@ -49,11 +47,25 @@ export class Explorer {
       {},
       ...findingList(this.frame.findings),
       ...this.frame.best.map((best) => finding(best, "gpuprof-best")),
-      element("div", { className: "gpuprof-bar" }, tabs, this.scope, this.clear, this.status),
+      element("div", { className: "gpuprof-bar" }, tabs, this.scope, this.clear, this.source.toggle, this.status),
+      this.flame.root,
+      this.source.root,
       this.tabBody,
       this.kernel,
       ...this.frame.notes.map(remark),
     );
+  }
+
+  open(tab) {
+    this.tab = tab;
+    this.showTables(this.tables);
+    this.redraw();
+  }
+
+  openSource(file, line) {
+    this.source.pick(file, line, this.tables.sources);
+    this.open("Source");
+    this.tabs.find((tab) => tab.textContent === "Source").focus({ preventScroll: true });
   }
 
   colourOf(code) {
@@ -66,12 +78,16 @@ export class Explorer {
     const whatIf = this.tab === "What if";
     setText(this.scope, whatIf ? "Predicted by replaying this recording" : this.tab === "Workers" ? "Whole profile" : tables.scope);
     this.clear.hidden = !this.selection;
-    this.tabBody.hidden = whatIf;
+    this.flame.root.hidden = this.tab !== "Flame graph";
+    this.source.root.hidden = this.tab !== "Source";
+    this.source.toggle.hidden = this.source.root.hidden || !tables.sources.hasCalls;
+    this.tabBody.hidden = whatIf || !this.flame.root.hidden || !this.source.root.hidden;
     if (whatIf && !this.whatIf) this.tabBody.after((this.whatIf = new WhatIf(this)).root);
     if (this.whatIf) this.whatIf.root.hidden = !whatIf;
     this.rows = this.tab !== "Kernels" ? [] : tables.top.map(([code, cells]) =>
       pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code)));
-    if (this.tab === "Source") this.tabBody.replaceChildren(...sourceTables(tables.sources));
+    if (this.tab === "Source") this.source.show(tables.sources);
+    else if (this.tab === "Flame graph") this.flame.ask();
     else if (this.tab === "Progress") this.fill(progressTable(tables.progress), tables.morePoints, "progress()");
     else if (this.tab === "Workers") this.fill(workerTable(this.frame.byWorker), this.frame.moreWorkers, "by_worker()");
     else this.fill(this.rows.length ? topTable(this.rows) : "", tables.more, "summary()");
@@ -102,6 +118,7 @@ export class Explorer {
 
   select(range) {
     this.selection = range;
+    this.source.place = null;
     this.selections.ask(range && { ask: "tables", range: this.selectedNs() });
     if (!range) this.showTables(this.frame.tables);
     this.redraw();

@@ -64,7 +64,7 @@ export function timeline(Bokeh) {
   const renderers = [
     // The outline keeps a command that is narrower than a pixel visible.
     figure.glyph("Quad", figure.source("bars", ...EDGES, "colour", "alpha"), { ...bar, line_alpha: ALPHA, fill_alpha: ALPHA, line_width: 0.5 }),
-    figure.glyph("Quad", figure.source("unfinished", ...EDGES, "colour"), { ...bar, line_dash: "dotted", fill_alpha: 0.15 }),
+    figure.glyph("Quad", figure.source("unfinished", ...EDGES, "colour", "alpha"), { ...bar, line_dash: "dotted", fill_alpha: ALPHA }),
   ];
   const text = { x_offset: 4, text_baseline: "middle", text_color: "white", text_font_size: "11px" };
   figure.glyph("Text", figure.source("captions", "x", "y", "text"), { ...fields("x", "y", "text"), ...text });

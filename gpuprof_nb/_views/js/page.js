@@ -51,7 +51,8 @@ const final = await decode(data.final);
 let levels = null;
 let listener = null;
 
-async function answer({ ask, picked, range, target, speedup }) {
+async function answer({ ask, picked, range, target, speedup, measure }) {
+  if (ask === "flame") return [final[0].flames[measure], []];
   if (ask === "curves") return [final[0].curves, []];
   if (ask === "predict") return decode(data.predictions[speedup ? `${target} ${speedup}` : "recorded"]);
   if (ask === "kernel") return [final[0].kernels[picked] ?? { error: "This page has details only for the table's rows." }, []];

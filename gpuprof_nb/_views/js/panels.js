@@ -2,7 +2,7 @@
 import { element, setText, swatch } from "./dom.js";
 import * as figures from "./figures.js";
 import { ceiling, formatDuration, formatTimeTicks, formatValue } from "./format.js";
-import { BAR } from "./run.js";
+import { BAR, HOST_LANE } from "./run.js";
 
 export const SECOND = 1e9;
 export const { LEFT, RIGHT } = figures;
@@ -90,6 +90,7 @@ export class Timeline extends Panel {
         top: unfinished.map(({ lane }) => rows.get(lane) + 0.1),
         bottom: unfinished.map(({ lane }) => rows.get(lane) + 0.9),
         colour: unfinished.map(({ colour }) => colour),
+        alpha: unfinished.map(({ lane }) => (lane === HOST_LANE ? 1 : 0.15)), // samples have shown it so far
       };
     }
     this.show(start, end, ink);
@@ -99,23 +100,27 @@ export class Timeline extends Panel {
   caption(start, end) {
     const scale = (this.root.clientWidth - LEFT - RIGHT) / (end - start);
     if (this.captioned === (this.captioned = String([start, end, scale]))) return;
-    const { left, right, top, bottom, alpha, colour } = this.model("bars").data;
+    const { names, bars, unfinished } = this.frame;
     const captions = { x: [], y: [], text: [] };
     const tallEnough = this.labels.length <= 24 || this.frame.workers;
     const written = []; // bars of several threads can overlap in one lane
-    for (let i = 0; tallEnough && i < left.length; i++) {
-      const from = Math.max(left[i], start);
-      const room = Math.floor(((Math.min(right[i], end) - from) * scale - 6) / CHARACTER_WIDTH);
-      const faint = alpha[i] < 0.7 || colour[i].length > "#rrggbb".length;
-      if (room < 5 || bottom[i] - top[i] < 0.7 || faint) continue;
-      const [name] = this.frame.names[this.frame.bars[i * BAR.width + BAR.name]];
-      const to = from + (Math.min(name.length, room) * CHARACTER_WIDTH) / scale;
-      if (written.some(([lane, first, last]) => lane === top[i] && from < last && first < to)) continue;
-      written.push([top[i], from, to]);
-      captions.x.push(from);
-      captions.y.push((top[i] + bottom[i]) / 2);
-      captions.text.push(name.length > room ? `${name.slice(0, room - 1)}…` : name);
-    }
+    const write = ({ left, right, top, bottom, alpha, colour }, nameOf) => {
+      for (let i = 0; tallEnough && i < left.length; i++) {
+        const from = Math.max(left[i], start);
+        const room = Math.floor(((Math.min(right[i], end) - from) * scale - 6) / CHARACTER_WIDTH);
+        const faint = alpha[i] < 0.7 || colour[i].length > "#rrggbb".length;
+        if (room < 5 || bottom[i] - top[i] < 0.7 || faint) continue;
+        const name = nameOf(i);
+        const to = from + (Math.min(name.length, room) * CHARACTER_WIDTH) / scale;
+        if (written.some(([lane, first, last]) => lane === top[i] && from < last && first < to)) continue;
+        written.push([top[i], from, to]);
+        captions.x.push(from);
+        captions.y.push((top[i] + bottom[i]) / 2);
+        captions.text.push(name.length > room ? `${name.slice(0, room - 1)}…` : name);
+      }
+    };
+    write(this.model("bars").data, (i) => names[bars[i * BAR.width + BAR.name]][0]);
+    write(this.model("unfinished").data, (i) => unfinished[i].name);
     this.model("captions").data = captions;
   }
 
@@ -155,6 +160,7 @@ export class Timeline extends Panel {
     if (!bar.length) return null;
     const [name, colour] = frame.names[bar[BAR.name]];
     const [count, busy, bytes] = [bar[BAR.count], bar[BAR.busy], bar[BAR.bytes]];
+    if (bar[BAR.lane] === HOST_LANE) return tooltip([swatch(colour), name], `about ${formatDuration(busy)}, from samples`, frame.sites[bar[BAR.site]]);
     const time = count > 1
       ? `${count.toLocaleString("en")} merged: ${formatDuration(busy)} in all, ${formatDuration(busy / count)} each`
       : formatDuration(busy);

@@ -3,6 +3,7 @@ export const BAR = {
   lane: 0, name: 1, site: 2, start: 3, end: 4, count: 5, busy: 6, bytes: 7, low: 8, high: 9, density: 10,
   width: 11,
 };
+export const HOST_LANE = -10;
 const NOTHING = new Float64Array(0);
 // JupyterLab detaches cells that scroll out of sight, often only for a moment.
 const LINGER_MS = 2000;

@@ -2,7 +2,6 @@
 import { element, remark, swatch, table, tableRow } from "./dom.js";
 
 const TOP = ["name", "kind", "calls", "total", "mean", "share"];
-const SOURCE = ["device time", "launches", "copied", "host waiting", "compiling"];
 const SHOWN_FINDINGS = 3;
 
 export function topRow([colour, name, ...cells]) {
@@ -33,27 +32,6 @@ export function findingList(findings) {
   const items = findings.map((one) => finding(one, "gpuprof-finding"));
   const rest = items.splice(SHOWN_FINDINGS);
   return rest.length ? [...items, element("details", {}, element("summary", {}, `${rest.length} more`), ...rest)] : items;
-}
-
-export function sourceTables(sources) {
-  if (!sources.length) return [remark("No source line was recorded.")];
-  const used = SOURCE.map((_, i) => i < 4 || sources.some(({ rows }) => rows.some(([, , cells]) => cells[i])));
-  const shown = (cells) => cells.filter((_, i) => used[i]);
-  const rows = sources.flatMap(({ label, rows: lines }) => [
-    element("tr", { className: "gpuprof-file" }, element("td", { colSpan: 7 }, label)),
-    ...lines.map(([number, code, cells, heat], i) => {
-      const row = tableRow("td", [...shown(cells), String(number ?? ""), code], 0);
-      row.firstChild.style.background =
-        `linear-gradient(to left, var(--gpuprof-heat) ${100 * heat}%, transparent 0)`;
-      row.lastChild.style.textAlign = "left";
-      if (lines[i - 1]?.[0] && number > lines[i - 1][0] + 1) row.classList.add("gpuprof-gap");
-      return row;
-    }),
-  ]);
-  const listing = table([...shown(SOURCE), "line", ""], rows, 0);
-  listing.classList.add("gpuprof-source");
-  const remarks = new Set(sources.flatMap((source) => source.remarks));
-  return [...[...remarks].map(remark), listing];
 }
 
 function histogram(bins, colour) {

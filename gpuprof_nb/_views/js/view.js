@@ -2,6 +2,7 @@
 import { button, element, remark, setText } from "./dom.js";
 import { Explorer } from "./explore.js";
 import { HeatMap } from "./heat.js";
+import { drawHostKey } from "./hostkey.js";
 import { Overlay } from "./overlay.js";
 import { Counter, SECOND, Timeline } from "./panels.js";
 import { topRow, topTable } from "./tables.js";
@@ -52,6 +53,7 @@ export class View {
       zoomOut: button("−", "Zoom out", () => this.zoom(2)),
       zoomIn: button("+", "Zoom in (or Ctrl + wheel; drag to pan)", () => this.zoom(0.5)),
     };
+    this.hostKey = element("div", { className: "gpuprof-host-key", hidden: true });
     this.panels = element("div", { className: "gpuprof-panels" }, this.timeline.root);
     this.overlay = new Overlay(this.panels, this);
     this.chipBar = element("div", { className: "gpuprof-chips" });
@@ -73,6 +75,7 @@ export class View {
         element("span", { className: "gpuprof-buttons" }, ...Object.values(this.buttons)),
       ),
       this.silence,
+      this.hostKey,
       this.panels,
       this.chipBar,
       this.running,
@@ -130,13 +133,15 @@ export class View {
     }
     const finest = this.explorer?.frameFor(this.range) ?? frame;
     this.timeline.draw(finest, this.explorer?.picked ?? null, ...this.range, ink);
+    const [start, end] = frame.final ? this.range : [now - 1, now];
+    drawHostKey(this.hostKey, finest, frame.final ? "host in view" : "host now", Math.max(0, start) * SECOND, Math.min(now, end) * SECOND);
     if (finest.heat) this.drawHeat(finest.heat, ink);
     this.drawCounters(finest, ink);
     this.drawControls(frame);
     this.overlay.draw(frame.cells, this.explorer?.selection);
     this.explorer?.whatIf?.draw(this.range, ink);
-    // While it runs, only regions need names on their bars: the table gives the commands' colours.
-    if (frame.final || frame.workers || frame.lanes.some(([, label]) => label === "regions")) this.timeline.caption(...this.range);
+    // While it runs, only regions and lines need names on their bars: the table gives the commands' colours.
+    if (frame.final || frame.workers || frame.lanes.some(([, label]) => ["regions", "host"].includes(label))) this.timeline.caption(...this.range);
     if (!frame.final) this.running.replaceChildren(frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
   }
 

@@ -1,5 +1,6 @@
 """The live view's data: it reads a store by cursor, and turns what is new into one message."""
 
+import threading
 from collections import defaultdict
 from typing import Any
 
@@ -18,9 +19,11 @@ from gpuprof_nb._store.batch import Codes, Columns, take
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import Frozen
 from gpuprof_nb._views import labels
+from gpuprof_nb._views.live import host
 from gpuprof_nb._views.live.points import LivePoints
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points, thin_samples
 from gpuprof_nb._views.scene import (
+    HOST_LANE,
     MOST_BARS,
     MOST_LANES,
     MOST_POINTS,
@@ -78,8 +81,13 @@ class Feed:
 
     _lists_devices = True  # or else the table of top commands adds them up
 
-    def __init__(self, metrics: list[Metric], interval_ns: int, device: str | None = None) -> None:
+    def __init__(
+        self, metrics: list[Metric], interval_ns: int, device: str | None = None, thread: int | None = None
+    ) -> None:
+        """The host lane is of `thread`, or else of the process's main thread."""
         self._metrics = metrics
+        self._thread = thread or threading.main_thread().ident or 0
+        self._host: host.LiveHost | None = None  # until there are samples
         self._only_device = device
         self._command_count = 0
         self._cursors: defaultdict[str, int] = defaultdict(int)
@@ -101,6 +109,10 @@ class Feed:
     def update(self, snapshot: Snapshot, elapsed_ns: int) -> Message:
         new = {name: self._unread(name, table) for name, table in snapshot.tables.items()}
         bars = merge_bars(self._new_bars(snapshot, new), _NEW_BARS)
+        if len(new["host_samples"]["time_ns"]):
+            self._host = self._host or host.LiveHost(snapshot, self._thread)
+            if (lines := self._host.advance(new["host_samples"])) is not None:
+                bars = np.concatenate([bars, merge_bars(lines, _NEW_BARS)])
         points = self._new_points(snapshot, new)
         if snapshot.point_names or snapshot.counters:
             points |= self._reported.advance(snapshot, new, snapshot.as_of_ns - _LATE_NS)
@@ -118,6 +130,7 @@ class Feed:
             if self._shows(site.device) and (site.name or not site.device)
         ]
         unfinished += self._reported.unfinished() if self._reported.lanes else []
+        unfinished += self._host.unfinished() if self._host else []
         same_hardware = snapshot.counter_devices.get(self._only_device or "", ())
         devices: defaultdict[str, list[str]] = defaultdict(list)
         for device, name in sorted(self._points):
@@ -127,9 +140,9 @@ class Feed:
         scene = Scene(
             elapsed_ns=elapsed_ns,
             headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped, (), snapshot.missing),
-            lanes=lane_labels(self._lanes.values) + self._reported.lanes,
+            lanes=[HOST_LANE] * bool(self._host) + lane_labels(self._lanes.values) + self._reported.lanes,
             look_of=self._look_of,
-            site_text=lambda code: _site_text(snapshot.sites[code]),
+            site_text=lambda code: self._text_of_site(snapshot, code),
             bars=bars,
             tracks=[
                 Track(device, metric, points.get((device, metric.name), _NO_POINTS))
@@ -151,7 +164,14 @@ class Feed:
         own = len(self._lanes.values) < MOST_LANES or (device, queue) in self._lanes.values
         return self._lanes.code((device, queue if own else REST))
 
+    def _text_of_site(self, snapshot: Snapshot, code: int) -> str:
+        if self._host and code >= host.FIRST_SITE:
+            return self._host.site_text(code)
+        return _site_text(snapshot.sites[code])
+
     def _look_of(self, name: int) -> Look:
+        if self._host and name <= host.FIRST_NAME:
+            return self._host.look_of(name)
         if name < 0:
             return labels.WAIT_LOOK if name == WAITS else self._reported.look_of(name)
         return shorten(self._names.values[name]), labels.colour_of(name)

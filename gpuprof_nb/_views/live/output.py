@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -46,9 +47,9 @@ class Output:
     def follow(
         self, metrics: list[Metric], interval_ns: int, of_cluster: bool
     ) -> Callable[[Snapshot, int], None]:
-        """The function that sends one live update."""
+        """The function that sends one live update. Call this on the cell's thread."""
         assert self._channel is not None
-        return self._channel.follow(metrics, interval_ns, of_cluster=of_cluster)
+        return self._channel.follow(metrics, interval_ns, of_cluster=of_cluster, thread=threading.get_ident())
 
     def finish(self, recording: Recording | None) -> None:
         """Show the result. With None, as when the start was interrupted, only take the live view away."""

@@ -37,10 +37,15 @@ class Channel(anywidget.AnyWidget):
         self.on_msg(self._reply)
 
     def follow(
-        self, metrics: list[Metric], interval_ns: int, device: str | None = None, of_cluster: bool = False
+        self,
+        metrics: list[Metric],
+        interval_ns: int,
+        device: str | None = None,
+        of_cluster: bool = False,
+        thread: int | None = None,
     ) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update."""
-        feed = Feed(metrics, interval_ns, device)
+        feed = Feed(metrics, interval_ns, device, thread)
         if of_cluster:
             from gpuprof_nb._views.live.cluster_feed import ClusterFeed
 

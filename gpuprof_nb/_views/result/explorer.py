@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuprof_nb._analysis.findings import findings
+from gpuprof_nb._analysis.flame import Paths, frames_of
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import length
 from gpuprof_nb._analysis.selection import between, on_device
@@ -16,10 +17,10 @@ from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import thin_points
-from gpuprof_nb._views.result import tables
+from gpuprof_nb._views.result import flame, source, tables
 from gpuprof_nb._views.result.timeline import Timeline
 from gpuprof_nb._views.result.what_if import WhatIf
-from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, Message, Scene, Track, as_points
+from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, OTHERS, Look, Message, Scene, Track, as_points
 
 _MOST_ROWS = 200
 
@@ -70,6 +71,10 @@ class Explorer:
     def progress(self) -> list[list[str]]:
         return tables.progress_rows(self.recording)
 
+    @cached_property
+    def _paths(self) -> Paths:
+        return Paths(frames_of(self.recording), folds=True)
+
     def scene(
         self,
         start_ns: int,
@@ -109,6 +114,7 @@ class Explorer:
             "whole": len(self.timeline) <= MOST_BARS and longest <= MOST_POINTS and not self.timeline.heat,
             "findings": self.findings,
             "best": self.what_if.best,
+            "measures": flame.measures(self.recording),
             "notes": self.recording.notes,
             "byWorker": [tables.WORKER_HEADINGS, *self.workers[:_MOST_ROWS]],
             "moreWorkers": max(0, len(self.workers) - _MOST_ROWS),
@@ -127,6 +133,8 @@ class Explorer:
         part = between(self.recording, start_ns, end_ns) if question.get("range") else self.recording
         if question["ask"] == "kernel":
             return tables.kernel_details(part, self.timeline.names[question["picked"]]), []
+        if question["ask"] == "flame":
+            return flame.graph(part, self._paths, question["measure"], self._look_of), []
         spans = (np.clip(compact(part)[edge], start_ns, end_ns) for edge in ("start_ns", "end_ns"))
         scope = (
             f"{format_duration(end_ns - start_ns)} from {format_duration(start_ns)}: "
@@ -144,14 +152,18 @@ class Explorer:
         totals = (labels.Totals(*key, *own) for key, *own in sites if None not in key)
         # A cluster's rows add its devices up.
         several = commands.sites["device"].nunique() > 1 and recording.workers.empty
-        rows = labels.top_rows(
-            totals, lambda name: self.timeline.look_of(self._codes[name]), sum(total_ns), several
-        )
+        rows = labels.top_rows(totals, self._look_of, sum(total_ns), several)
         return [(self._codes[name], row) for name, row in rows]
 
-    @staticmethod
+    def _look_of(self, name: str) -> Look:
+        return self.timeline.look_of(self._codes.get(name, OTHERS))
+
     def _tables(
-        recording: Recording, top: list[tuple[int, labels.TopRow]], progress: list[list[str]], scope: str
+        self,
+        recording: Recording,
+        top: list[tuple[int, labels.TopRow]],
+        progress: list[list[str]],
+        scope: str,
     ) -> dict[str, Any]:
         return {
             "scope": scope,
@@ -159,5 +171,5 @@ class Explorer:
             "more": max(0, len(top) - _MOST_ROWS),
             "progress": [tables.PROGRESS_HEADINGS, *progress[:_MOST_ROWS]],
             "morePoints": max(0, len(progress) - _MOST_ROWS),
-            "sources": tables.source_tables(recording),
+            "sources": source.listings(recording, has_commands=bool(self.timeline.names)),
         }

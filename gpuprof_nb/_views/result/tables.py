@@ -1,6 +1,6 @@
 """The tables beside the plots, as rows of text."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ import pandas as pd
 from gpuprof_nb._analysis import kernel
 from gpuprof_nb._analysis.cluster.busy import by_worker
 from gpuprof_nb._analysis.grouping import compact
-from gpuprof_nb._analysis.lines import by_line, lines_of
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import MISSING
@@ -19,13 +18,7 @@ from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._model.workers import NOTEBOOK
 from gpuprof_nb._views.labels import duration_text, sizes_text
 
-_MOST_FILES, _MOST_LINES, _SHORT_FILE, _LONGEST_LINE, _CONTEXT = 12, 200, 20, 300, 2
 _MOST_SIZES, _MOST_COUNTERS = 8, 200
-_EXCERPT = (
-    "This profile carries only the lines that have figures, without their strings and comments. "
-    "For the whole text, save or export it from the session that recorded it with sources=True or --sources."
-)
-_NO_TEXT = "A line is blank where the text that ran is not known: its file was edited, or is not available."
 PROGRESS_HEADINGS = ("point", "units", "passes", "rate", "latency", "p50", "p99", "in flight")
 WORKER_HEADINGS = ("worker", "host", "tasks", "in tasks", "commands", "device busy", "waiting", "clock ±")
 
@@ -46,48 +39,11 @@ def finding_texts(rows: list[Any], label_of: Callable[[Any], str | None]) -> lis
     return texts
 
 
-def _cell(value: int | None, unit: str) -> str:
+def cell_text(value: int | None, unit: str) -> str:
     """Blank for nothing, so that the lines which matter stand out."""
     if not value:
         return "NA" if value is None else ""
     return format_value(value, unit) if unit else f"{value:,}"
-
-
-def source_tables(recording: Recording) -> list[dict[str, Any]]:
-    """For each cell or file: rows of line number, code, figures and share of the heaviest line's time."""
-    table = by_line(recording)
-    shown = {"device_ns": "ns", "launches": "", "bytes": "B", "wait_ns": "ns", "compile_ns": "ns"}
-    measured: defaultdict[str | None, dict[int | None, list[Any]]] = defaultdict(dict)
-    for file, line, *figures in rows_of(table[["file", "line", *shown]]):
-        measured[file][line] = figures
-    heaviest = max(plain(table["device_ns"]).max(initial=1), 1)
-    files = list(dict.fromkeys([*list(recording.sources)[:1], *measured]))[:_MOST_FILES]
-    listings = []
-    for file in files:
-        own, source = measured[file], recording.sources.get(file or "")
-        text = dict(enumerate(lines_of(source and source.text), 1))
-        numbers: set[int | None] = set(list(own)[:_MOST_LINES])
-        is_excerpt = source is not None and source.is_excerpt
-        if is_excerpt:
-            text = {number: code for number, code in text.items() if code}
-        # The first is the profiled cell. Of the others, only short ones are shown whole.
-        if len(text) <= (_MOST_LINES if file == files[0] else _SHORT_FILE):
-            numbers |= set(text)
-        else:
-            numbers |= {n + step for n in numbers if n for step in range(-_CONTEXT, _CONTEXT + 1)} & set(text)
-        rows = []
-        for number in sorted(numbers, key=lambda n: n or 0):
-            figures = own.get(number, [0] * len(shown))
-            cells = [_cell(*pair) for pair in zip(figures, shown.values(), strict=True)]
-            rows.append(
-                (number, text.get(number or 0, "")[:_LONGEST_LINE], cells, (figures[0] or 0) / heaviest)
-            )
-        if rows:
-            lacks_text = any(number and not text.get(number, "").strip() for number in own)
-            remarks = [_EXCERPT] * is_excerpt + [_NO_TEXT] * lacks_text
-            label = recording.label_of(file) or "No line was recorded"
-            listings.append({"label": label, "rows": rows, "remarks": remarks})
-    return listings
 
 
 def progress_rows(
@@ -122,7 +78,12 @@ def worker_rows(recording: Recording) -> list[list[str]]:
     table = by_worker(recording).sort_values(["task_ns", "busy_ns"], ascending=False, kind="stable")
     shown = {"tasks": "", "task_ns": "ns", "commands": "", "busy_ns": "ns", "wait_ns": "ns"}
     return [
-        [shorten(name), shorten(host or ""), *map(_cell, figures, shown.values()), duration_text(clock_ns)]
+        [
+            shorten(name),
+            shorten(host or ""),
+            *map(cell_text, figures, shown.values()),
+            duration_text(clock_ns),
+        ]
         for name, host, clock_ns, *figures in rows_of(
             table[["worker", "host", "clock_uncertainty_ns", *shown]]
         )

@@ -1,6 +1,7 @@
 """All of a recording's spans as columns, from which any range of time is drawn at its full resolution."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,10 @@ from gpuprof_nb._views import labels
 from gpuprof_nb._views.heat import RecordedHeat
 from gpuprof_nb._views.reduce import Spans, bars_of
 from gpuprof_nb._views.result.groups import Groups
+from gpuprof_nb._views.result.host import host_spans
 from gpuprof_nb._views.scene import (
     BUILDS,
+    HOST_LANE,
     MOST_LANES,
     OTHERS,
     REGIONS,
@@ -96,6 +99,11 @@ class Timeline:
         ]
         if recording.tables.size("compilations"):
             self.lanes.append((BUILDS, "compiling"))
+        self._line_names = slice(0)
+        # A replay has no samples, and a cluster has a main thread in each process.
+        self._host = host_spans(recording) if like is None and self._groups is None else None
+        if self._host is not None:
+            self._add_lines(self._host[0], self._host[1].names.values)
         self.workers: dict[int, str] = {}  # by lane
         if self._groups is not None:
             self.lanes, self.workers = self._groups.labels(
@@ -124,6 +132,7 @@ class Timeline:
         # Negative names count from the end.
         folded = np.append(np.full(len(self._looks), REGIONS), sorted(_FIXED_LOOKS))
         folded[: len(self.names)] = OTHERS
+        folded[self._line_names] = self._line_names.stop
         kept = [*self._kept, *([] if picked is None else [picked])]
         folded[kept] = kept
 
@@ -137,6 +146,8 @@ class Timeline:
         return self._looks[name]
 
     def site_text(self, site: int) -> str:
+        if self._host is not None and site >= len(self._places):
+            return self._host[1].callers(site - len(self._places))
         if site not in self._site_texts:
             rows, row = self._places[site]
             file, line, outer, inner = (rows[c].array[row] if c in rows else None for c in _PLACE)
@@ -145,17 +156,27 @@ class Timeline:
         return self._site_texts[site]
 
     @staticmethod
-    def _colour_the_largest(totals: np.ndarray) -> dict[int, str]:
+    def _colour_the_largest(totals: np.ndarray, palette: Sequence[str] = labels.PALETTE) -> dict[int, str]:
         """Each keeps the colour that it had in the live view, unless a larger one has that."""
         wanting: defaultdict[str, list[int]] = defaultdict(list)
-        for code in np.argsort(-totals, kind="stable")[: len(labels.PALETTE)].tolist():
-            wanting[labels.colour_of(code)].append(code)
-        spare = (colour for colour in labels.PALETTE if colour not in wanting)
+        for code in np.argsort(-totals, kind="stable")[: len(palette)].tolist():
+            wanting[labels.colour_of(code, palette)].append(code)
+        spare = (colour for colour in palette if colour not in wanting)
         return {
             code: next(spare) if rank else colour
             for colour, codes in wanting.items()
             for rank, code in enumerate(codes)
         }
+
+    def _add_lines(self, spans: Spans, names: list[str]) -> None:
+        first, totals = max(-1, *self._looks) + 1, np.bincount(spans.name, spans.end - spans.start)
+        major = self._colour_the_largest(totals, labels.LINE_COLOURS)
+        looks = [(name, major.get(code, labels.GREY)) for code, name in enumerate(names)]
+        self._looks |= enumerate([*looks, labels.OTHER_LINES_LOOK], first)
+        self._line_names = slice(first, first + len(names))
+        self._kept += [first + code for code in major]
+        self._parts.append(spans._replace(name=spans.name + first, site=spans.site + len(self._places)))
+        self.lanes.insert(0, HOST_LANE)
 
     def _sites(self, rows: Compact) -> np.ndarray:
         codes, firsts = codes_of(*(rows.sites[column] for column in _PLACE if column in rows.sites))

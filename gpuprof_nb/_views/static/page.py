@@ -57,13 +57,15 @@ def as_page(explorer: Explorer, title: str) -> str:
     kernels = {
         code: explorer.answer({"ask": "kernel", "picked": code})[0] for code, _ in final["tables"]["top"]
     }
+    flames = {name: explorer.answer({"ask": "flame", "measure": name})[0] for name in final["measures"]}
     curves, predictions = _what_if(explorer)
+    final |= {"offline": True, "kernels": kernels, "flames": flames, "curves": curves}
     key, packed = bundle()
     data = {
         "traits": {"run": _RUN, "bundle_key": key},
         "bundle": b64encode(packed).decode(),
         "loader": b64encode(script("loader.js").encode()).decode(),
-        "final": _encoded((final | {"offline": True, "kernels": kernels, "curves": curves}, buffers)),
+        "final": _encoded((final, buffers)),
         "levels": [_encoded(level.message()) for level in levels],
         "predictions": predictions,
         "mostBars": MOST_BARS,

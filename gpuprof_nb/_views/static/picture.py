@@ -1,7 +1,7 @@
 """A small SVG of a scene, which is what a saved notebook keeps."""
 
 from base64 import b64encode
-from collections import defaultdict
+from collections import Counter, defaultdict
 from html import escape
 from itertools import compress
 
@@ -10,13 +10,14 @@ import numpy as np
 from gpuprof_nb._model.names import printable
 from gpuprof_nb._model.units import format_duration, format_value
 from gpuprof_nb._views.heat import Heat
+from gpuprof_nb._views.host_lines import BEFORE_PLACE
 from gpuprof_nb._views.reduce import merge_bars, thin_points
-from gpuprof_nb._views.scene import Scene, Track, track_colour
+from gpuprof_nb._views.scene import HOST, HOST_LANE, Scene, Track, track_colour
 from gpuprof_nb._views.worker_lanes import short_name
 
 _WIDTH, _LEFT, _RIGHT = 900, 84, 12
 _PLOT = _WIDTH - _LEFT - _RIGHT
-_AXIS, _TRACK, _HEAT = 22, 48, 256
+_AXIS, _KEY, _TRACK, _HEAT = 22, 18, 48, 256
 # These keep a cell's saved output under 100 KB whatever was recorded.
 _MOST_BARS, _MOST_POINTS, _MOST_TRACKS, _MOST_LABELS = 700, 2000, 16, 14
 _INK = "#7d838c"  # readable on light and dark pages alike, since an image cannot see the theme
@@ -27,10 +28,12 @@ def as_svg(scene: Scene, heat: Heat | None = None) -> str:
     lane_height = min(26.0, 364 / len(lanes))
     tracks = list(compress(scene.tracks, scene.shown()))[:_MOST_TRACKS]
     tracks_top = _AXIS + lane_height * len(lanes) + 4
+    key_top, tracks_top = tracks_top, tracks_top + _KEY * (HOST_LANE in lanes)
     heat_top, heat_height = round(tracks_top), 0 if heat is None else min(14 * len(heat.names), _HEAT) + 20
     tracks_top += heat_height
     height = round(tracks_top + _TRACK * len(tracks) + 2)
     parts = [*_time_axis(scene.elapsed_ns, height), *_timeline(scene, lanes, lane_height)]
+    parts += _host_key(scene, key_top + 12)
     if heat is not None:
         parts += _heat(heat, heat_top + 16, heat_height - 20)
     for row, track in enumerate(tracks):
@@ -91,6 +94,19 @@ def _timeline(scene: Scene, lanes: list[tuple[int, str]], lane_height: float) ->
     return parts + [
         f'<path fill="{colour}" opacity="{opacity}" d="{"".join(pieces)}"/>'
         for (colour, opacity), pieces in paths.items()
+    ]
+
+
+def _host_key(scene: Scene, y: float) -> list[str]:
+    """The lines with the most time, by their places alone: a saved notebook keeps no source text."""
+    totals = Counter[int]()
+    for name, busy in scene.bars[scene.bars["lane"] == HOST][["name", "busy"]].tolist():
+        totals[int(name)] += busy
+    return [
+        f'<rect x="{x}" y="{y - 8:.0f}" width="8" height="8" fill="{colour}"/>'
+        + svg_text(x + 12, y, f"{busy / scene.elapsed_ns:.0%} {text.rpartition(BEFORE_PLACE)[2]}")
+        for x, (name, busy) in zip(range(_LEFT, _PLOT, _PLOT // 3), totals.most_common(3), strict=False)
+        for text, colour in [scene.look_of(name)]
     ]
 
 

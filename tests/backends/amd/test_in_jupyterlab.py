@@ -31,7 +31,7 @@ def test_kernels_move_while_the_cell_runs(hip_machine, tmp_path):
         tab.start(1)
         expect(page.locator(".gpuprof-top tbody tr").first).to_contain_text("gemm", timeout=60_000)
         page.wait_for_function(f"{BARS} > 60")
-        assert page.evaluate(f"{VIEW}.timeline.labels") == ["queue 1", "host waits"]
+        assert page.evaluate(f"{VIEW}.timeline.labels") == ["host", "queue 1", "host waits"]
         shoot(tab.output(1), "amd-running")
         (tmp_path / "stop").touch()
         tab.await_cell(1)

@@ -32,7 +32,7 @@ def test_kernels_and_counters_move_while_the_cell_runs(machine, tmp_path):
         tab.start(1)
         expect(page.locator(".gpuprof-top tbody tr").first).to_contain_text("gemm", timeout=60_000)
         page.wait_for_function(f"{BARS} > 90")
-        assert page.evaluate(f"{VIEW}.timeline.labels") == ["queue 16", "host waits"]
+        assert page.evaluate(f"{VIEW}.timeline.labels") == ["host", "queue 16", "host waits"]
         shoot(tab.output(1), "nvidia-running")
         (tmp_path / "stop").touch()
         tab.await_cell(1)

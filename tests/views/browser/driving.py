@@ -4,6 +4,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from gpuprof_nb._views.scene import HOST
+
 SET_UP = '''import ctypes, os, time, warnings, numpy as np
 %load_ext gpuprof_nb
 import pyopencl as cl
@@ -22,7 +24,9 @@ def told_to_stop():
 # The cell runs until the test says so, so that no check races with its end.
 BUSY = "%%gpuprof -o p\nwhile not told_to_stop():\n    work()"
 VIEW = "document.querySelector('.gpuprof-view').gpuprof"
-BARS = f"{VIEW}.timeline.model('bars').data.left.length"
+# Those that are drawn, but for the host's lines.
+BARS = f"""{VIEW}.timeline.model('bars').data.left.filter(
+    (_, i) => {VIEW}.timeline.frame.bars[11 * i] !== {HOST}).length"""
 PANELS = f"[{VIEW}.timeline, ...{VIEW}.counters.values()]"
 RANGES = f"{PANELS}.map(({{plot}}) => [plot.x_range.start, plot.x_range.end])"
 
@@ -71,7 +75,8 @@ def hover_over_longest_bar(page):
         const left = edges.left.map((x) => Math.max(x, start));
         const right = edges.right.map((x) => Math.min(x, end));
         const box = view.el.getBoundingClientRect();
-        const widths = [...left].map((_, i) => (top[i] < 1 ? right[i] - left[i] : 0));
+        const isQueue = (i) => timeline.frame.bars[11 * i] === 0;
+        const widths = [...left].map((_, i) => (isQueue(i) ? right[i] - left[i] : 0));
         const i = widths.indexOf(Math.max(...widths));
         return [box.x + view.frame.x_scale.compute((left[i] + right[i]) / 2),
                 box.y + view.frame.y_scale.compute((top[i] + bottom[i]) / 2)];

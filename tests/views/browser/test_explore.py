@@ -10,6 +10,7 @@ import gpuprof_nb as gp
 from benchmarks import million
 from tests.lab import notebook_of
 from tests.made_up import MS, MadeUp
+from tests.stacked import recording_of
 from tests.views.browser.driving import BARS, SET_UP, VIEW, hover_over_longest_bar, press, shared_range, shoot
 
 pytestmark = pytest.mark.browser
@@ -84,25 +85,35 @@ def test_zooming_selecting_and_picking_among_a_million(lab):
         assert tab.errors == []
 
 
-def test_the_source_tab_and_findings_point_at_lines_of_this_cell_and_earlier_ones(lab):
-    cell = "%%gpuprof\nwork()\ntime.sleep(1)  # <b>rest</b>\ngrind(queue, (1,), None, buffer).wait()"
+def test_the_flame_graph_source_and_findings_point_at_lines_of_this_cell_and_earlier_ones(lab):
+    cell = "%%gpuprof\nwork()\ntime.sleep(1.5)  # <b>rest</b>\ngrind(queue, (1,), None, buffer).wait()"
     with lab.open(notebook_of(SET_UP, cell, ""), height=1600) as tab:
         tab.run(0)
         tab.run(1)
         view = tab.page.locator("gpuprof-plot .gpuprof-view")
         expect(view.locator(".gpuprof-finding").first).to_have_text(
-            re.compile(r"Idle device .* In\[2\] line 4")
+            re.compile(r"Idle device .* In\[2\] line 3")
         )
         view.get_by_role("tab", name="Source").click()
         expect(view.locator(".gpuprof-file")).to_have_text(["In[2]", "In[1]"])
-        rows = view.locator(".gpuprof-source tbody tr")
+        rows, opened = (view.locator(f".gpuprof-source tbody tr{which}") for which in ("", "[aria-selected]"))
         expect(rows.nth(1)).to_have_text("1%%gpuprof")
-        expect(rows.nth(3)).to_have_text("3time.sleep(1)  # <b>rest</b>")
-        expect(rows.nth(4).locator("td")).to_have_text(
-            [re.compile("s$"), "1", "", re.compile("s$"), "4", cell[-39:]]
-        )
+        expect(opened).to_have_text(re.compile(r"^(1\.\d+ s){2}3time.sleep\(1.5\)  # <b>rest</b>$"))
         expect(rows.filter(has_text="enqueue_copy")).to_contain_text("4.1 kB")
         shoot(tab.output(1), "source")
+
+        view.get_by_role("tab", name="Flame graph").click()
+        expect(view.locator("[data-kind=line]").first).to_contain_text("time.sleep(1.5)  # <b>rest</b>")
+        press(tab.page, "Device time")
+        kernels = view.locator("[data-kind=command]", has_text="grind")
+        expect(view.locator(".gpuprof-reading")).to_contain_text("under the lines that launched it")
+        expect(kernels).to_have_count(2)
+        press(tab.page, "Select")
+        drag(tab.page, 0.001, 0.5)
+        expect(kernels).to_have_count(1)
+        kernels.click()
+        expect(opened).to_have_text(re.compile(r"11 *grind\(queue"))
+        assert tab.errors == []
 
 
 def test_the_dashboard_monitors_across_cells_compares_saves_and_exports(front_end):
@@ -165,10 +176,20 @@ def test_the_exported_page_zooms_and_picks_offline(offline, tmp_path):
 
 def test_names_stay_text_in_the_exported_page(offline, tmp_path):
     name, made = "</script><img src=x onerror=window.broken=1>", MadeUp()
-    made.command(name, 0, MS)
+    file = name.replace("/", "")
+    stack = made.stack(*((name, file, line) for line in range(1, 9)), ("f", "cell.py", 2))
+    for line in range(1, 60):
+        made.command("lesser", 0, 1, stack=made.stack(("g", "cell.py", 10 + line)), line=10 + line)
+    made.command(name, 0, MS, stack=stack, line=90)
+    made.host_samples([MS], made.stack((name, file, 1)))
     made.store.note(name)
-    made.profile(2 * MS).export(tmp_path / "<i>.html")
+    gp.Profile(recording_of(made, 2)).export(tmp_path / "<i>.html")
     offline.goto((tmp_path / "<i>.html").as_uri())
-    offline.locator(".gpuprof-sheet tbody tr").click()
+    offline.locator(".gpuprof-sheet tbody tr").first.click()
     expect(offline.locator(".gpuprof-full-name")).to_contain_text(name)
+    expect(offline.locator(".gpuprof-host-key")).to_contain_text(f"{name} · {file} line 1")
+    offline.get_by_role("tab", name="Flame graph").click()
+    offline.locator("[data-kind=line]", has_text=f"{file} line 8, in {name}").press("Enter")
+    expect(offline.locator(".gpuprof-source tr[aria-selected]")).to_have_text(re.compile("8$"))
+    expect(offline.locator(".gpuprof-source tr[aria-selected]")).to_be_in_viewport()
     assert (offline.evaluate("window.broken"), offline.title()) == (None, "<i>")

@@ -35,7 +35,10 @@ def test_plots_move_and_controls_work_while_the_kernel_is_busy(lab):
         start_busy(tab)
         expect(page.locator(".gpuprof-top tbody tr").first).to_contain_text("grind")
         expect(page.locator(".gpuprof-headline")).to_have_text(re.compile(r"s · \d+ commands · nothing lost"))
-        assert page.evaluate(f"{VIEW}.timeline.labels") == ["queue 0", "queue 1", "host waits"]
+        assert page.evaluate(f"{VIEW}.timeline.labels") == ["host", "queue 0", "queue 1", "host waits"]
+        expect(page.locator(".gpuprof-host-key")).to_have_text(
+            re.compile(r"now■ \d+% queue.finish.* line 13")
+        )
 
         press(page, "Pause")
         await_updates(page, 1)

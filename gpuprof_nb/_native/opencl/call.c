@@ -102,6 +102,8 @@ static cl_int record(struct call *call, int64_t bytes) {
     else if (call->shadow.queue && command.is_instant && event)
         command.timer = echo(call, event);
     command.is_users = call->asked.event && command.timer == event;
+    command.fences[0] = call->fence;
+    command.fences[1] = command.is_users ? NULL : fence;
     /* The clock is fitted to a few commands, for which it is read a second time. */
     bool is_sample = command.before_ns - atomic_load_explicit(&queue->sampled_ns, memory_order_relaxed) > SAMPLE_PERIOD_NS;
     command.after_ns = is_sample ? queue->sampled_ns = now_ns() : command.before_ns;
@@ -124,7 +126,8 @@ static cl_int record(struct call *call, int64_t bytes) {
     if (!is_due) leave_queue(queue);
     core_unlock();
 
-    if (fence && !is_known) driver->ReleaseEvent(fence);
+    if (is_held) call->fence = NULL;
+    if (fence && !is_known && !is_held) driver->ReleaseEvent(fence);
     if (command.timer && command.timer != event && !is_held) driver->ReleaseEvent(command.timer);
     if (event && !call->asked.event && !(is_held && command.timer == event)) driver->ReleaseEvent(event);
     if (is_due) {

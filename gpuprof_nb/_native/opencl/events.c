@@ -26,11 +26,12 @@ bool mark_awaited(cl_uint count, const cl_event *awaited) {
     return is_repeat;
 }
 
-bool end_timer(cl_event event) {
+bool end_timer(cl_event event, cl_event *fence) {
     struct entry *entry = map_find(&events, event);
     if (!entry) return false;
     entry->numbers[FLAGS] &= ~IS_TIMER;
     if (entry->numbers[REFERENCES]) return false;
+    *fence = entry->pointer;
     map_remove(&events, entry);
     return true;
 }
@@ -50,10 +51,9 @@ cl_int on_ReleaseEvent(cl_event event) {
     bool is_put_off = false;
     core_lock();
     struct entry *entry = map_find(&events, event);
-    if (entry && !--entry->numbers[REFERENCES]) {
+    if (entry && !--entry->numbers[REFERENCES] && !(is_put_off = entry->numbers[FLAGS] & IS_TIMER)) {
         fence = entry->pointer;
-        entry->pointer = NULL;
-        if (!(is_put_off = entry->numbers[FLAGS] & IS_TIMER)) map_remove(&events, entry);
+        map_remove(&events, entry);
     }
     core_unlock();
     if (fence) driver->ReleaseEvent(fence);

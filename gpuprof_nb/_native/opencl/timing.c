@@ -85,10 +85,10 @@ static size_t read_some(struct queue *queue, size_t from, enum how how, struct o
         if (how == UP_TO_UNFINISHED) break;
     }
 
-    cl_event unheld[READ_AT_ONCE];
+    cl_event unheld[3 * READ_AT_ONCE];
     core_lock();
     for (size_t at = 0; at < done; at++) {
-        const struct pending *command = &commands[at];
+        struct pending *command = &commands[at];
         const struct stamps *own = &stamps[at];
         if (!command->timer || (own->state > CL_COMPLETE && how != GIVING_UP)) continue;
         queue->is_stuck |= own->state > CL_COMPLETE && queue->shadow.queue;
@@ -97,7 +97,9 @@ static size_t read_some(struct queue *queue, size_t from, enum how how, struct o
             LOG(TIMINGS, command->id, queue->device, command->before_ns, command->after_ns, own->queued, own->start,
                 own->end);
         AT(queue->pending, struct pending, from + at).timer = NULL;
-        if (!command->is_users || end_timer(command->timer)) unheld[to_release++] = command->timer;
+        if (!command->is_users || end_timer(command->timer, &command->fences[1])) unheld[to_release++] = command->timer;
+        for (size_t side = 0; side < 2 && own->state <= CL_COMPLETE; side++)
+            if (command->fences[side]) unheld[to_release++] = command->fences[side];
     }
     core_unlock();
     for (size_t at = 0; at < to_release; at++) driver->ReleaseEvent(unheld[at]);

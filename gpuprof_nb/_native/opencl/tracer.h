@@ -7,6 +7,8 @@
 struct pending {
     int64_t id, site, before_ns, after_ns; /* the host's clock around the call, if it was read twice */
     cl_event timer; /* NULL once they are read */
+    /* Held until then, since PoCL crashes if a command fails while nobody holds its event. */
+    cl_event fences[2];
     bool is_instant, is_users;
 };
 
@@ -64,8 +66,8 @@ bool know_event(cl_event event, int64_t id, int64_t flags, cl_event fence);
 int64_t id_of(cl_event event);
 /* Whether these are host copies that have been waited for before. From now on they are. */
 bool mark_awaited(cl_uint count, const cl_event *events);
-/* Whether the caller must release it: the user's last release of a timer is put off until now. */
-bool end_timer(cl_event event);
+/* Whether the caller must release it and its fence: the user's last release of a timer is put off until now. */
+bool end_timer(cl_event event, cl_event *fence);
 
 /* timing.c */
 enum { READ_AT_ONCE = 64 };

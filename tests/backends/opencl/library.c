@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define CHECK(condition) \
     if (!(condition)) fprintf(stderr, "line %d: %s\n", __LINE__, #condition), abort()
@@ -79,6 +81,13 @@ void work_as_in_opencl_1_1(cl_command_queue queue) {
     cl_event marker;
     CHECK(!clEnqueueMarker(queue, &marker) && !clEnqueueWaitForEvents(queue, 1, &marker) && !clEnqueueBarrier(queue));
     CHECK(!clReleaseEvent(marker) && !clFinish(queue));
+}
+
+/* As in a driver from before OpenCL 1.2. */
+void remove_barriers_with_wait_lists(void) {
+    void **slot = *(void ***)platform + 106;
+    CHECK(!mprotect((void *)((uintptr_t)slot & -(uintptr_t)getpagesize()), 1, PROT_READ | PROT_WRITE));
+    *slot = NULL;
 }
 
 int has_extension(const char *function) { return clGetExtensionFunctionAddressForPlatform(platform, function) != NULL; }

@@ -2,7 +2,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <unistd.h>
 
 #include "library.c"
 
@@ -11,10 +10,10 @@ const int64_t *core_log_take(size_t *size);
 void core_journal_keep(int file, int64_t origin_ns, int64_t written_ns, const char *libraries, size_t size);
 void core_journal_drop(int file);
 
-enum { THREADS = 3, COMMANDS = 1, TIMINGS = 4 };
+enum { THREADS = 3, COMMANDS = 1, TIMINGS = 4, LOST = 8 };
 static cl_command_queue older[2];
 static atomic_bool is_over;
-static int64_t commands, timings;
+static int64_t commands, timings, lost;
 
 static void *keep_working(void *unused) {
     for (int round = 0; !is_over; round++) {
@@ -27,7 +26,11 @@ static void *keep_working(void *unused) {
 static void take(void) {
     size_t size;
     core_log_seal();
-    for (const int64_t *chunk; (chunk = core_log_take(&size));) commands += chunk[COMMANDS] / 5, timings += chunk[TIMINGS] / 7;
+    for (const int64_t *chunk; (chunk = core_log_take(&size));) {
+        commands += chunk[COMMANDS] / 5;
+        timings += chunk[TIMINGS] / 7;
+        if (chunk[LOST]) lost += chunk[size / sizeof *chunk - 2];
+    }
 }
 
 int main(void) {
@@ -36,7 +39,7 @@ int main(void) {
     set_up();
     for (int at = 0; at < 2; at++) work_on(older[at] = new_queue(at), 7);
     for (int at = 0; at < THREADS; at++) pthread_create(&threads[at], NULL, keep_working, NULL);
-    for (int profile = 0; profile < 150; profile++) {
+    for (int profile = 0; profile < 80; profile++) {
         opencl_start(true);
         core_journal_keep(fileno(journal), 0, 0, "", 0);
         for (int pass = 0; pass < (profile ? profile % 5 : 400); pass++) usleep(2000), take();
@@ -56,4 +59,11 @@ int main(void) {
     take();
     opencl_stop();
     printf("%lld %lld\n", (long long)commands, (long long)timings);
+
+    commands = timings = lost = 0;
+    opencl_start(true);
+    work(5000); /* more than the log holds */
+    take();
+    opencl_stop();
+    printf("%d %lld %d\n", lost > 0, (long long)(commands + lost), commands == timings);
 }

@@ -41,7 +41,15 @@ def test_threads_launch_while_profiles_start_and_stop(tmp_path, sanitizers):
     checked = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-g", "-O1"]
     sources = [file for file in c_files() if file.parent.name != "cuda"]
     compile_c(
-        *FLAGS, *checked, "-rdynamic", "-o", tmp_path / "stress", HERE / "stress.c", *sources, "-lOpenCL"
+        *FLAGS,
+        *checked,
+        "-rdynamic",
+        "-DMOST_LOGGED=131072",
+        "-o",
+        tmp_path / "stress",
+        HERE / "stress.c",
+        *sources,
+        "-lOpenCL",
     )
     # The runtime is not built with the sanitizers, and its leaks and locks are not ours to judge.
     (ignored := tmp_path / "ignored").write_text(
@@ -55,4 +63,4 @@ def test_threads_launch_while_profiles_start_and_stop(tmp_path, sanitizers):
     printed = run(
         "setarch", platform.machine(), "-R", tmp_path / "stress", env=only("pocl", tmp_path) | options
     )
-    assert printed.split() == ["1", "1", "204", "204"]
+    assert printed.split() == ["1", "1", "204", "204", "1", "5002", "1"]

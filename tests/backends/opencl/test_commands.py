@@ -99,6 +99,21 @@ def test_launches_that_cannot_finish_yet_are_timed_when_they_do(gpu):
     assert_timed_in_order(session.profile)
 
 
+def test_a_command_that_fails_has_na_times_and_a_note(gpu):
+    def fail_one():
+        gate = cl.UserEvent(gpu.context)
+        events = [gpu.launch(wait_for=[gate]), gpu.launch()]
+        gate.set_status(-1)
+        eventually(lambda: all(event.command_execution_status <= COMPLETE for event in events))
+        return [event.command_execution_status for event in events]
+
+    with gp.Session() as session:
+        states = fail_one()
+    assert states == fail_one()
+    assert pd.isna(session.profile.commands["end_ns"][0])
+    assert ["NA" in note for note in session.profile.notes] == [True]
+
+
 def test_compilations_are_timed_with_their_lines(gpu):
     with gp.Session() as session:
         cl.Program(gpu.context, "kernel void k() {}").build()

@@ -132,6 +132,14 @@ def test_the_markers_and_barriers_of_opencl_1_1(run):
     assert (names, lines, notes) == (["marker", "barrier", "barrier"], 3, [])
 
 
+def test_an_older_queue_that_cannot_be_fenced_gives_na_with_the_cure(run):
+    script = IN_C.format("library.work_as_in_opencl_1_1(older)")
+    names, _, notes, shown = run(
+        script.replace("with gp", "library.remove_barriers_with_wait_lists()\nwith gp"), "intel"
+    )
+    assert names == [] and "3 commands" in shown and "Make it with PROFILING_ENABLE" in notes[0]
+
+
 def test_a_thread_that_python_does_not_know(run):
     names, lines, *_ = run(IN_C.format("library.work_on_another_thread(3)"), "pocl")
     assert (names, lines) == (["count"] * 3 + ["barrier", "copy to host"], 0)

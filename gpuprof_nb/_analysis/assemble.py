@@ -173,7 +173,7 @@ def _derived(
     for device, work in work_by_device(commands, in_flight):
         values = activity(work, edges)
         if (device, BUFFER_BYTES.name) in levels:
-            values[BUFFER_BYTES.name] = peak_levels(*levels[device, BUFFER_BYTES.name], edges)
+            values[BUFFER_BYTES.name] = peak_levels(*levels.pop((device, BUFFER_BYTES.name)), edges)
         settled = np.searchsorted(edges[1:], known_until(device, snapshot.unfinished, duration_ns), "right")
         if not (work.start_ns != MISSING).any() and (work.end_ns != NOT_YET).any():
             settled = np.intp(0)
@@ -187,6 +187,10 @@ def _derived(
                 if count > first:
                     own = values[metric.name][first:count]
                     derived.append(Values(device, metric.name, edges[first + 1 : count + 1], own))
+    for (device, name), changes in levels.items():  # a device may have buffers and no command
+        if BUFFER_BYTES in run.metrics and (device, name) not in given:
+            described.append(Series(device, BUFFER_BYTES, run.interval_ns, None))
+            derived.append(Values(device, name, edges[1:], peak_levels(*changes, edges)))
     return described, derived
 
 

@@ -64,9 +64,11 @@ class LogDecoder:
         self.live_bytes: Counter[str] = Counter()
         self._unfinished: list[Unfinished] = []
         self._batch = Batch()
+        self._known_ns = 0
 
     def add(self, sealed: Chunk) -> None:
         batch, chunk = self._batch, sealed.tables
+        self._known_ns = max(self._known_ns, sealed.sealed_ns)
         for name, rows in (("commands", batch.commands), ("waits", batch.waits)):
             if name in chunk:
                 ids, sites, *rest = chunk[name]
@@ -86,7 +88,7 @@ class LogDecoder:
             [*map(self._as_unfinished, chunk["unfinished"].T.tolist())] if "unfinished" in chunk else []
         )
 
-    def take_batch(self, now_ns: int) -> Batch:
+    def take_batch(self) -> Batch:
         batch, self._batch = self._batch, Batch()
         batch.unfinished = self._unfinished
         batch.unordered_queues |= self._unordered
@@ -95,7 +97,9 @@ class LogDecoder:
             batch.device_uuids |= {label: device.uuid} if device.uuid else {}
             batch.host_devices |= {label} if device.is_cpu else set()
         for label, live_bytes in self.live_bytes.items():
-            batch.levels.add(now_ns, self._catalog.series.code((label, BUFFER_BYTES.name)), live_bytes)
+            batch.levels.add(
+                self._known_ns, self._catalog.series.code((label, BUFFER_BYTES.name)), live_bytes
+            )
         return batch
 
     def _device(self, number: int) -> str:

@@ -25,7 +25,7 @@ BUSY = Metric("device.busy", "%", "Share of the interval in which at least one c
 LAUNCHES = Metric("device.launches", "1/s", "Kernels enqueued")
 COPY_BANDWIDTH = Metric("device.copy_bandwidth", "B/s", "Bytes copied, each copy spread over its duration")
 QUEUE_DEPTH = Metric("device.queue_depth", "", "Commands enqueued and not finished, mean over the interval")
-BUFFER_BYTES = Metric("device.buffer_bytes", "B", "Live buffers that profiled commands have used, peak")
+BUFFER_BYTES = Metric("device.buffer_bytes", "B", "Live buffers that were made or used in the profile, peak")
 
 # Every tracer gives these: they follow from its records.
 FROM_COMMANDS = (BUSY, LAUNCHES, COPY_BANDWIDTH, QUEUE_DEPTH)

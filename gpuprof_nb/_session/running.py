@@ -331,5 +331,5 @@ class Running:
                 if traces and metric in (*FROM_COMMANDS, BUFFER_BYTES):
                     reasons[metric.name] = "No command was seen on any device."
         if snapshot.tables["commands"].size:
-            reasons[BUFFER_BYTES.name] = "No buffer of pyopencl or hip-python was seen."
+            reasons[BUFFER_BYTES.name] = "No buffer of OpenCL or hip-python was seen."
         return reasons

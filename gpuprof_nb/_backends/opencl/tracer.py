@@ -11,7 +11,7 @@ from gpuprof_nb._backends.opencl.labels import label_of
 from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._capture.interpreter import share_frames
 from gpuprof_nb._capture.log_decoder import LogDecoder, Renumbering
-from gpuprof_nb._capture.native_log import LogKeys, take_chunks
+from gpuprof_nb._capture.native_log import Chunk, LogKeys, take_chunks
 from gpuprof_nb._capture.ring import ConsumerRing
 from gpuprof_nb._native import function
 from gpuprof_nb._store.batch import Batch, Catalog, Handler, Record
@@ -73,13 +73,15 @@ class OpenCLTracer(AttachingTracer):
         function("opencl_close", None)()
 
     def hand_over(self) -> None:
+        now_ns = time.perf_counter_ns()
         function("core_log_seal", None)()
         with self._taking:
-            for chunk in take_chunks():
+            # An empty chunk says that the buffers are still as they were, which a new session must hear.
+            for chunk in [*take_chunks()] or [Chunk(now_ns, {})] * bool(self._decoder.live_bytes):
                 self.ring.add_later((self._code, chunk))
 
     def poll(self, closing: bool) -> Batch:
-        batch = self._decoder.take_batch(time.perf_counter_ns())
+        batch = self._decoder.take_batch()
         if batch.commands:
             batch.notes += self._notes
         size = self._blind_spots(self._text, len(self._text))

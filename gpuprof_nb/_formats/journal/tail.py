@@ -142,7 +142,7 @@ def with_tail(
     origin_ns, as_of_ns = _TIMES.unpack_from(entries[-1], len(SIGNATURE))[0], reaches_ns(entries[-1])
     sealed_ns = chunks[-1].sealed_ns - origin_ns if chunks else as_of_ns
     decoder.add(Chunk(sealed_ns, _news(chunks, origin_ns, snapshot)))
-    batch = decoder.take_batch(max(as_of_ns, sealed_ns))
+    batch = decoder.take_batch()
     for name, rows in batch.columns().items():
         tables[name].append(rows | {"site": rows["site"] + len(snapshot.sites)} if "site" in rows else rows)
 

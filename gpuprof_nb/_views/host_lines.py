@@ -34,6 +34,7 @@ class HostLines:
         self._frames, self._code = frames, Code(source_of)
         self._shown: dict[int, int] = {}
         self._firsts: dict[Frame | None, int] = {}
+        self.name_of, self.callers = cache(self._name_of), cache(self._callers)
         self.names: Codes[str] = Codes()
 
     def _users_frames(self, code: int | None) -> Iterator[int]:
@@ -50,7 +51,7 @@ class HostLines:
             self._shown[stack] = self._firsts.setdefault(place, stack if code is None else code)
         return self._shown[stack]
 
-    def name_of(self, frame: int) -> int:
+    def _name_of(self, frame: int) -> int:
         """A position in `names`."""
         _, function, file, line, is_users, _ = self._frames[frame]
         if not is_users:
@@ -58,7 +59,7 @@ class HostLines:
         what = self._code.text(file, line, _LONGEST_CODE) or shorten(function)
         return self.names.code(f"{what}{BEFORE_PLACE}{self._code.place(file, line)}")
 
-    def callers(self, frame: int) -> str:
+    def _callers(self, frame: int) -> str:
         frames = (self._frames[code] for code in self._users_frames(frame))
         places = islice(groupby(self._code.place(one.file, one.line) for one in frames), 1, _MOST_CALLERS + 2)
         return "\n".join(

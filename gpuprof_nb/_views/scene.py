@@ -93,8 +93,29 @@ class Scene:
         }
         return sorted(ranks, key=ranks.__getitem__)
 
-    def message(self) -> Message:
-        """With only the texts that these bars use."""
+    @cached_property
+    def _descriptions(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "key": f"{track.metric.name} {track.device}",
+                "label": self.track_label(track),
+                "unit": track.metric.unit,
+                "description": track.metric.description,
+                "colour": track_colour(track),
+                "shown": shown,
+                "reported": track.device in (PROGRESS, USER),
+            }
+            for track, shown in zip(self.tracks, self.shown(), strict=True)
+        ]
+
+    @cached_property
+    def _subjects(self) -> tuple[object, ...]:
+        return [track[:2] for track in self.tracks], self.device_names, self.counter_devices
+
+    def message(self, previous: "Scene | None" = None) -> Message:
+        """With only the texts that these bars use. `previous` saves describing the same tracks again."""
+        if previous is not None and previous._subjects == self._subjects:
+            vars(self)["_descriptions"] = previous._descriptions
         content = {
             "elapsed": self.elapsed_ns,
             "headline": self.headline,
@@ -103,17 +124,8 @@ class Scene:
             "names": {code: self.look_of(code) for code in _distinct(self.bars["name"])},
             "sites": {code: self.site_text(code) for code in _distinct(self.bars["site"]) if code >= 0},
             "tracks": [
-                {
-                    "key": f"{track.metric.name} {track.device}",
-                    "label": self.track_label(track),
-                    "unit": track.metric.unit,
-                    "description": track.metric.description,
-                    "colour": track_colour(track),
-                    "count": len(track.points),
-                    "shown": shown,
-                    "reported": track.device in (PROGRESS, USER),
-                }
-                for track, shown in zip(self.tracks, self.shown(), strict=True)
+                described | {"count": len(track.points)}
+                for track, described in zip(self.tracks, self._descriptions, strict=True)
             ],
             "cells": self.cells,
             "unfinished": [],

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuprof_nb._model.records import Site, Unfinished
+from gpuprof_nb._views.live import widget
 from gpuprof_nb._views.live.feed import Feed
+from gpuprof_nb._views.live.widget import Channel
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS
@@ -105,6 +108,21 @@ def test_the_browser_holds_a_bounded_amount_however_long_the_run():
     assert page.bars["count"].sum() == 20_000
     assert page.points["host.memory"][:, 1].max() == 9
     assert len(feed._activity["a"]._ended.kind) < 100
+
+
+def test_a_sleeping_process_is_drawn_less_often_until_something_happens(monkeypatch):
+    made, channel, cpu_ns, sent = MadeUp(), Channel(live=False), [0], []
+    monkeypatch.setattr(widget, "time", SimpleNamespace(process_time_ns=lambda: cpu_ns[0]))
+    monkeypatch.setattr(channel, "send", lambda content, _: sent.append(content["elapsed"] // (100 * MS)))
+    send = channel.follow(METRICS, 10 * MS)
+    for tick in range(1, 17):
+        made.samples("host.memory", [tick * 100 * MS], [1.0])
+        if tick == 8:
+            made.command("k", 700 * MS, 750 * MS)
+        cpu_ns[0] += 100 * MS if tick > 14 else MS
+        send(made.snapshot(tick * 100 * MS), tick * 100 * MS)
+    channel.dispose()
+    assert sent == [1, 6, 8, 13, 15, 16]
 
 
 def picture_of(html):

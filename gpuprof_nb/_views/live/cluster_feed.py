@@ -63,9 +63,7 @@ class ClusterFeed(Feed):
         bars = merge_bars(bars, 4 * feed._NEW_BARS)
         points = {key: thin_points(one, feed._NEW_POINTS) for key, one in self._curves(snapshot, new).items()}
         compacted = self._remember(bars, points, elapsed_ns)
-        is_whole = compacted or self.replace_next or self._number % feed._REPLACE_EVERY == 0
-        self.replace_next = False
-        if is_whole:
+        if is_whole := self._is_whole(compacted, elapsed_ns):
             bars, points = self._bars, self._points
         unfinished = self._unfinished(snapshot)
         self._used_lanes |= {*map(int, set(bars["lane"].tolist())), *(item["lane"] for item in unfinished)}

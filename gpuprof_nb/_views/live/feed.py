@@ -44,7 +44,7 @@ _NEW_BARS, _NEW_POINTS, _MOST_CELLS = 240, 60, 200
 # So many new samples come only from hardware streams. They are cut to a column for each 10 ms.
 _FLOOD_SAMPLES, _FLOOD_COLUMN_NS = 10_000, 10_000_000
 # Jupyter drops messages when a cell prints too fast; a full one now and then mends the plot.
-_REPLACE_EVERY = 20
+_REPLACE_EVERY_NS = 2 * 10**9
 # A record reaches the ring a little after the time that it carries.
 _LATE_NS = 20_000_000
 _SITE = np.dtype([(field, np.int64) for field in ("lane", "name", "kind", "device", "key")])
@@ -103,7 +103,8 @@ class Feed:
         self._bars = _NO_BARS
         self._points: dict[tuple[str, str], np.ndarray] = {}
         self._reported = LivePoints(interval_ns)
-        self._number = 0
+        self._number = self._whole_ns = 0
+        self._scene: Scene | None = None
         self.replace_next = True
 
     def update(self, snapshot: Snapshot, elapsed_ns: int) -> Message:
@@ -119,9 +120,7 @@ class Feed:
             bars = np.concatenate([bars, merge_bars(self._reported.bars(), _NEW_BARS)])
         points = {key: thin_points(one, _NEW_POINTS) for key, one in points.items()}
         compacted = self._remember(bars, points, elapsed_ns)
-        replace = compacted or self.replace_next or self._number % _REPLACE_EVERY == 0
-        self.replace_next = False
-        if replace:
+        if replace := self._is_whole(compacted, elapsed_ns):
             bars, points = self._bars, self._points
 
         unfinished = [
@@ -152,10 +151,20 @@ class Feed:
             counter_devices=snapshot.counter_devices,
             cells=[(count, start, end or elapsed_ns) for count, start, end in snapshot.cells[-_MOST_CELLS:]],
         )
-        content, buffers = scene.message()
+        (content, buffers), self._scene = scene.message(self._scene), scene
         self._number += 1
         content |= {"number": self._number, "replace": replace, "followed": FOLLOWED_NS}
         return content | {"top": self._top, "notes": snapshot.notes, "unfinished": unfinished}, buffers
+
+    def has_news(self, snapshot: Snapshot) -> bool:
+        """Any but samples, which come whether or not anything happens."""
+        unread = {name for name, table in snapshot.tables.items() if table.size > self._cursors[name]}
+        return self.replace_next or bool(snapshot.unfinished or unread - {"samples", "host_samples"})
+
+    def _is_whole(self, compacted: bool, elapsed_ns: int) -> bool:
+        if is_whole := compacted or self.replace_next or elapsed_ns >= self._whole_ns + _REPLACE_EVERY_NS:
+            self.replace_next, self._whole_ns = False, elapsed_ns
+        return is_whole
 
     def _shows(self, device: str | None) -> bool:
         return self._only_device is None or device in (self._only_device, "host", None)

@@ -63,8 +63,6 @@ class LiveHost:
     def unfinished(self) -> list[dict[str, Any]]:
         if self._frame is None:
             return []
-        name, colour = self.look_of(self._name_of(self._frame))
+        (name, colour), site = self.look_of(self._name_of(self._frame)), self._lines.callers(self._frame)
         span = {"since": self._since_ns, "until": self._latest_ns}
-        return [
-            {"lane": HOST, "name": name, "colour": colour, "site": self._lines.callers(self._frame), **span}
-        ]
+        return [{"lane": HOST, "name": name, "colour": colour, "site": site, **span}]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,9 @@ from gpuprof_nb._views.scene import Message
 
 if TYPE_CHECKING:
     from gpuprof_nb._views.result.explorer import Explorer
+
+# While the process uses less than this share of a core and nothing happens, updates come this far apart.
+_ASLEEP_CPU, _ASLEEP_PERIOD_NS = 0.1, 450_000_000
 
 
 class Channel(anywidget.AnyWidget):
@@ -51,7 +55,17 @@ class Channel(anywidget.AnyWidget):
 
             feed = ClusterFeed(metrics, interval_ns)
         self._feed = feed
-        return lambda snapshot, elapsed_ns: self._post(feed.update(snapshot, elapsed_ns))
+        sent_ns = sent_cpu_ns = 0
+
+        def send(snapshot: Snapshot, elapsed_ns: int) -> None:
+            nonlocal sent_ns, sent_cpu_ns
+            waited_ns, cpu_ns = elapsed_ns - sent_ns, time.process_time_ns()
+            is_asleep = cpu_ns - sent_cpu_ns < _ASLEEP_CPU * waited_ns
+            if not is_asleep or waited_ns >= _ASLEEP_PERIOD_NS or feed.has_news(snapshot):
+                sent_ns, sent_cpu_ns = elapsed_ns, cpu_ns
+                self._post(feed.update(snapshot, elapsed_ns))
+
+        return send
 
     def finish(self, explorer: Explorer) -> None:
         self._explorer, self._feed = explorer, None

@@ -14,7 +14,7 @@ from benchmarks.measure import Result
 from gpuprof_nb._analysis.assemble import Run, assemble, with_sources
 from gpuprof_nb._analysis.spilling import spilled
 from gpuprof_nb._model.metrics import FROM_COMMANDS
-from gpuprof_nb._model.records import MISSING, Site, Source
+from gpuprof_nb._model.records import MISSING, Frame, Site, Source
 from gpuprof_nb._store.batch import Batch, Catalog
 from gpuprof_nb._store.store import Store
 from gpuprof_nb._views.result.explorer import Explorer
@@ -22,6 +22,7 @@ from gpuprof_nb._views.static.html import as_html
 from gpuprof_nb._views.static.text import as_text
 
 COMMANDS, ROUNDS, STEPS_AT_ONCE = 10_000_000, 3, 1000
+PERIOD_NS = 5_000_000
 SHAPES = {
     "tiny": "tiny kernels, with a gap after each",
     "training": "a training loop, with copies on a second queue and a wait in each step",
@@ -35,10 +36,12 @@ def _recorded(shape: str) -> tuple[Store, int]:
     slots = np.tile(np.arange(million.STEP), (STEPS_AT_ONCE, 1))
     slot, none = slots.ravel(), np.full(slots.size, MISSING)
     is_copy = np.isin(slot, (0, million.STEP - 1)) & (shape == "training")
-    for one in range(million.STEP):
+    caller = catalog.frames.code(Frame(None, "<module>", "cell", 99, True))
+    stacks = [catalog.frames.code(Frame(caller, "step", "cell", one, True)) for one in range(million.STEP)]
+    for one, stack in enumerate(stacks):
         name, kind = ("copy to host", "copy") if is_copy[one] else (f"kernel {one}", "kernel")
         queue = int(is_copy[one] and one == 0)
-        catalog.sites.code(Site(1, "cell", one, name, kind, "test", million.DEVICE, queue, (1024,)))
+        catalog.sites.code(Site(1, "cell", one, name, kind, "test", million.DEVICE, queue, (1024,), stack=stack))
     waiting = catalog.sites.code(Site(1, "cell", million.STEP))
     enqueued, starts, ends = million.times(slots)
     if shape == "tiny":
@@ -56,6 +59,10 @@ def _recorded(shape: str) -> tuple[Store, int]:
             batch.dependencies.extend(ids[last] + 1, ids[last])
         store.add_batch("test", batch, batch.columns())
         now += int(ends[-1]) + 20_000
+    store.host_period_ns = PERIOD_NS
+    ticks = np.arange(store.origin_ns, now, PERIOD_NS)
+    seen = np.random.default_rng(0).choice(stacks, len(ticks))
+    store.add_host_samples({"time_ns": ticks, "thread": np.ones_like(ticks), "stack": seen})
     return store, now - store.origin_ns
 
 
@@ -66,7 +73,7 @@ def _peak_bytes() -> int:
 def measure(shape: str) -> dict[str, float]:
     store, duration_ns = _recorded(shape)
     reasons = {metric.name: "" for metric in FROM_COMMANDS}
-    run = Run(million.INTERVAL_NS, duration_ns, list(FROM_COMMANDS), reasons, {"drain_ns": 0})
+    run = Run(million.INTERVAL_NS, duration_ns, list(FROM_COMMANDS), reasons, {"drain_ns": 0}, main_thread=1)
     before, began, cpu = _peak_bytes(), time.perf_counter(), time.process_time()
     recording = spilled(with_sources(assemble(store.snapshot(), run), run, lambda file: Source(file, None)))
     explorer = Explorer(recording)

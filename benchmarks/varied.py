@@ -27,6 +27,7 @@ class Launch(NamedTuple):
     mark: str | None = None
     metric: str = "counter"
     is_awaited: bool = False
+    function: str | None = None  # with one, the launch has a stack, and the host's work before it a sample
 
 
 Shape = Callable[[int], Launch]
@@ -39,6 +40,8 @@ SHAPES: dict[str, Shape] = {
     "files": lambda i: Launch(file=f"/project/module{i}.py"),
     "names of regions": lambda i: Launch(region=f"region{i}"),
     "progress points": lambda i: Launch(mark=f"point{i}"),
+    "sampled functions": lambda i: Launch(line=i + 1, function=f"step{i}", is_awaited=i % 3 == 0),
+    "sampled threads": lambda i: Launch(thread=MAIN + 1 + i, function="work", is_awaited=True),
     "queues": lambda i: Launch(f"kernel{i}", queue=i, is_awaited=i % 3 == 0),
     "threads": lambda i: Launch(f"kernel{i}", thread=MAIN + 1 + i, is_awaited=True),
     "metrics": lambda i: Launch(metric=f"counter{i}"),
@@ -53,6 +56,10 @@ def _run(launches: list[Launch]) -> tuple[dict[str, list[dict[str, Any]]], int]:
     for number, one in enumerate(launches):
         own = {"id": 2 * number, "thread": one.thread, "file": one.file, "line": one.line}
         began, now = now, now + dice.randrange(100_000, 400_000)
+        if one.function:
+            own["stack"] = number
+            rows["stacks"].append(own | {"id": number, "function": one.function, "is_users": True})
+            rows["host_samples"].append(own | {"time_ns": (began + now) // 2})
         start = max(now + 5_000, free[one.queue])
         end = free[one.queue] = start + dice.randrange(100_000, 450_000) * queues
         times = {"enqueued_ns": now, "start_ns": start, "end_ns": end, "duration_ns": end - start}
@@ -76,11 +83,12 @@ def profile(shape: Shape, count: int) -> Profile:
     rows, duration_ns = _run(launches)
     tables: dict[str, Any] = {
         name: table_of_rows(name, [tuple(map(row.get, SCHEMAS[name])) for row in rows[name]])
-        for name in ("commands", "waits", "dependencies", "regions", "marks")
+        for name in ("commands", "waits", "dependencies", "regions", "marks", "stacks", "host_samples")
     }
     metrics, interval_ns = dict.fromkeys(one.metric for one in launches), duration_ns // _SAMPLES
     times = np.arange(1, _SAMPLES + 1) * interval_ns
     lengths = {one.file: one.line for one in launches}
+    sampling = {"host_sampling": {"period_ns": 300_000}} if rows["stacks"] else {}
     return Profile(
         Recording(
             Tables(
@@ -94,7 +102,7 @@ def profile(shape: Shape, count: int) -> Profile:
             device_names={DEVICE: "Made-up device"},
             dropped={"samples": 0, "commands": 0},
             notes=[],
-            stats={"duration_ns": duration_ns, "interval_ns": interval_ns, "drain_ns": 0},
+            stats={"duration_ns": duration_ns, "interval_ns": interval_ns, "drain_ns": 0} | sampling,
             sources={file: Source(file, "launch(queue)\n" * lines) for file, lines in lengths.items()},
             main_thread=MAIN,
         )

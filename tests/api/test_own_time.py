@@ -43,6 +43,15 @@ def test_in_a_cell_of_one_launch(any_opencl, tmp_path):
     assert len(profile.commands) == 1
 
 
+def test_a_cell_with_no_device_work_gets_its_line_and_no_note_about_opencl(any_opencl, tmp_path):
+    with running_kernel(tmp_path, ENVIRONMENT) as kernel:
+        kernel.run("%load_ext gpuprof_nb\nfrom tests.processes import work\nwork.launch()").raise_on_error()
+        kernel.run("%%gpuprof --save cell.gpuprof\nimport time\ntime.sleep(0.3)").raise_on_error()
+    text = repr(gp.load(tmp_path / "cell.gpuprof"))
+    assert "Best target: In[2] line 3 · line" in text
+    assert "OpenCL" not in text
+
+
 def test_an_outer_session_claims_no_idle_time_from_an_inner_cells_start_and_stop(any_opencl, tmp_path):
     with running_kernel(tmp_path, ENVIRONMENT) as kernel:
         kernel.run("%load_ext gpuprof_nb\nfrom tests.processes import work\nwork.launch()").raise_on_error()

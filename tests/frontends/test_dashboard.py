@@ -41,6 +41,7 @@ def test_cells_get_their_spans_and_counts_and_stopping_leaves_nothing(tmp_path):
         kernel.run("d.stop(); cells = d.profile._recording.cells").raise_on_error()
         assert kernel.value("cells.execution_count.tolist()") == "[2, 3, 4, 5]"
         assert kernel.value("int((cells.end_ns - cells.start_ns)[0]) >= 2e8") == "True"
+        assert kernel.value("d._controls.cells.value.count('>In[')") == "4"
         assert (
             kernel.value("[label[:8] for label, _ in d._controls.profile.options]")
             == "['2. monit', '1. In[4]']"

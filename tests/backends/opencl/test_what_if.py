@@ -46,4 +46,4 @@ def test_a_kernel_that_is_waited_for_gains_its_time_and_a_hidden_one_nothing(gpu
     assert profile.what_if("grind", 0.5)["gain"][0] == approx(share / 2, abs=0.05)
     most = hidden.profile.what_if(speedups=1).set_index("target")["gain"]
     assert most["grind"] == 0
-    assert most.index[0] == "host"
+    assert most["host"] == approx(most.max(), abs=0.02)

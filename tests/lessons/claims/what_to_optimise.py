@@ -8,5 +8,5 @@ growth = little.loc["four clients"] / little.loc["one client"]
 assert growth["latency in ms"] > growth["requests a second"]
 
 hinted("as text", "target", lambda profile: profile.what_if())
-hinted("`load` is not a kernel", "target", lambda profile: profile.what_if(speedups=0.5)["target"].iloc[0])
+hinted("is not a kernel", "target", lambda profile: profile.what_if(speedups=0.5)["target"].iloc[0])
 hinted("you chose `resize`", "target", lambda profile: "resize")

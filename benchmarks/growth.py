@@ -44,7 +44,16 @@ OTHERS: dict[str, Action] = {
     "the view's questions": _explore,
     **{
         f"`{name}()`": getattr(gp.Profile, name)
-        for name in ("findings", "summary", "breakdown", "by_line", "by_cell", "by_kernel", "progress", "timeseries")
+        for name in (
+            "findings",
+            "summary",
+            "breakdown",
+            "by_line",
+            "by_cell",
+            "by_kernel",
+            "progress",
+            "timeseries",
+        )
     },
     "`compare()`": lambda profile: repr(gp.compare(profile, profile)),
     **{

@@ -41,7 +41,9 @@ def _recorded(shape: str) -> tuple[Store, int]:
     for one, stack in enumerate(stacks):
         name, kind = ("copy to host", "copy") if is_copy[one] else (f"kernel {one}", "kernel")
         queue = int(is_copy[one] and one == 0)
-        catalog.sites.code(Site(1, "cell", one, name, kind, "test", million.DEVICE, queue, (1024,), stack=stack))
+        catalog.sites.code(
+            Site(1, "cell", one, name, kind, "test", million.DEVICE, queue, (1024,), stack=stack)
+        )
     waiting = catalog.sites.code(Site(1, "cell", million.STEP))
     enqueued, starts, ends = million.times(slots)
     if shape == "tiny":

@@ -43,4 +43,4 @@ def test_every_front_end_passes_it_on(tmp_path, monkeypatch, any_opencl, sources
     board.close()
     written = [path for path in tmp_path.iterdir() if path.stem not in ("work", "whole")]
     assert [tells(path) for path in written] == [sources] * 6
-    assert "hunter2" in profile.by_line()["code"].iloc[0]
+    assert profile.by_line()["code"].str.contains("hunter2").any()

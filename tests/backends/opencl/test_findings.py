@@ -81,15 +81,15 @@ def test_compilation(warm):
 def test_idle_device(warm):
     def in_turn():
         warm.slow().wait()
-        time.sleep(0.3)
-        warm.grind(warm.queue, (1,), None, warm.buffer, np.uint32(1)).wait()  # here
+        time.sleep(0.3)  # here
+        warm.grind(warm.queue, (1,), None, warm.buffer, np.uint32(1)).wait()
 
     def side_by_side():
         event = warm.slow(rounds=600_000_000)
         time.sleep(0.3)
         event.wait()
 
-    assert "waited for the host" in check("idle device", in_turn, side_by_side)
+    assert "the host was in time.sleep" in check("idle device", in_turn, side_by_side)
 
 
 def test_transfer_bound(warm):

@@ -10,6 +10,7 @@ from gpuprof_nb._backends.opencl.runtime import cpu_runtime
 
 GROUPS = (
     "sampling",
+    "stacks",
     "launches",
     "first_cell",
     "notebook",

@@ -36,15 +36,13 @@ from gpuprof_nb._model.tables import (
     table_of_rows,
 )
 from gpuprof_nb._model.text import encodable
-from gpuprof_nb._store.batch import take
 from gpuprof_nb._store.store import Snapshot
-from gpuprof_nb._store.table import Frozen
 
 _POINTS = ("marks", "arrivals", "departures", "counters")
 _TOO_SHORT = "The profile is shorter than one sample of this metric."
 _INSTALLED = (
-    "Some commands have no file or line, since only installed packages were on their stack. Their `stack` "
-    "shows where. For a package's lines to count as yours, install it with `pip install -e`."
+    "Some commands have no file or line, since only installed packages were found on their stack. Their "
+    "`stack` shows where. For a package's lines to count as yours, install it with `pip install -e`."
 )
 
 
@@ -63,9 +61,6 @@ class Run:
 
 
 def assemble(snapshot: Snapshot, run: Run) -> Recording:
-    if (host := snapshot.tables["host_samples"]).size:  # sampling goes on during the stop
-        rows = take(dict(host), host["time_ns"] <= run.duration_ns)
-        snapshot = replace(snapshot, tables=snapshot.tables | {"host_samples": Frozen([], rows)})
     tables = {name: dict(snapshot.tables[name]) for name in _POINTS}
     regions = RecordedRegions(tables["arrivals"], tables["departures"])
     stacks = UsedStacks(snapshot)
@@ -95,6 +90,9 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             "cells", [(count, start, end or duration_ns) for count, start, end in snapshot.cells]
         ),
     }
+    host = stored_table(snapshot, "host_samples", regions, stacks)
+    is_within = host["time_ns"] <= duration_ns  # a worker stops after the notebook
+    made["host_samples"] = host if is_within.all() else host.frame()[is_within]
     for name in RECORDED.keys() & snapshot.tables.keys() - made.keys():
         made[name] = stored_table(snapshot, name, regions, stacks)
     return Recording(

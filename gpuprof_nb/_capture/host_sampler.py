@@ -36,7 +36,6 @@ class HostSampler:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._key_of = catalog, keys("core_sampled_frames")
-        self._stacks = Stacks(catalog.frames, self._key_of)
         self._threads: list[threading.Thread] = []
         self._size = ctypes.c_size_t()
         self._take = function("core_sampler_take", ctypes.c_void_p, ctypes.c_void_p, is_quick=True)
@@ -45,6 +44,7 @@ class HostSampler:
 
     def start(self) -> None:
         start = function("core_sampler_start", ctypes.c_bool, ctypes.c_int64, ctypes.c_size_t, is_quick=True)
+        self._stacks, self.period_ns, self.notes = Stacks(self._catalog.frames, self._key_of), None, []
         self._follow_threads()
         if not is_readable():
             self.notes = [_UNREADABLE]
@@ -56,17 +56,23 @@ class HostSampler:
     def stop(self) -> None:
         function("core_sampler_stop", None)()
 
+    def make_room(self) -> None:
+        """A session that begins inside a long one must not find the tree of frames full."""
+        if self._key_of(MOST_FRAMES // 2):
+            self.stop()
+            self.start()
+
     def poll(self) -> Columns | None:
         """The new rows of `host_samples`."""
         newly_skipped = self._follow_threads()
+        if self._key_of(MOST_FRAMES):
+            self.notes = [_FULL]
         if not (address := self._take(ctypes.byref(self._size))) or not self._size.value:
             return None
         rows = np.frombuffer(ctypes.string_at(address, self._size.value), np.int64).reshape(-1, 3)
         times, threads, numbers = (rows[~np.isin(rows[:, 1], newly_skipped)] if newly_skipped else rows).T
         listed = numbers.tolist()
         codes = {number: self._stacks[number].stack for number in set(listed)}
-        if self._key_of(MOST_FRAMES):
-            self.notes = [_FULL]
         stacks = np.array([-1 if (code := codes[number]) is None else code for number in listed], np.int64)
         return {"time_ns": times[stacks >= 0], "thread": threads[stacks >= 0], "stack": stacks[stacks >= 0]}
 

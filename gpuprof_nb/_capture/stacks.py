@@ -31,6 +31,11 @@ class Place(NamedTuple):
     def site(self, thread: int | None, *fields: Any, **named: Any) -> Site:
         return Site(thread, self.file, self.line, *fields, **named)._replace(stack=self.stack)
 
+    def inside(self, frame: Frame, frames: Codes[Frame]) -> "Place":
+        """One frame deeper. What only starts the user's code, such as IPython, is cut off."""
+        code = frames.code(frame._replace(parent=None if frame.is_users and not self.file else self.stack))
+        return Place(frame.file, frame.line, code) if frame.is_users else Place(self.file, self.line, code)
+
 
 class _Body(NamedTuple):
     """What a cell magic runs."""
@@ -98,14 +103,11 @@ class Stacks:
             is_in_magic = True
             bodies = tuple(body for body in bodies if body.file)
             bodies += self._body_below(place) if "cell" in name else ()
-        frame = Frame(place.stack, name, file, span.line if line > 0 else None, is_users and line > 0)
-        if frame.is_users:
-            # What only starts the user's code, such as IPython, is cut off.
-            frame = frame._replace(
-                parent=place.stack if place.file else None, call=called(self._lines(file), span)
-            )
-            place, bodies = Place(file, span.line), tuple(body for body in bodies if body.file)
-        return _Node(Place(*place[:2], self._frames.code(frame)), span, bodies, is_in_magic)
+        if is_users := is_users and line > 0:
+            bodies = tuple(body for body in bodies if body.file)
+        call = called(self._lines(file), span) if is_users else None
+        frame = Frame(None, name, file, span.line if line > 0 else None, is_users, call)
+        return _Node(place.inside(frame, self._frames), span, bodies, is_in_magic)
 
     def _body_below(self, magic: Place) -> tuple[_Body, ...]:
         if magic.file is None or magic.line is None:

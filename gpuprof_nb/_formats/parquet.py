@@ -15,7 +15,7 @@ from gpuprof_nb._model.tables import SCHEMAS, table
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _TYPES = {
-    **dict.fromkeys(("int64", "Int64"), pa.int64()),
+    **dict.fromkeys(("int64", "Int64", "Int32"), pa.int64()),
     **dict.fromkeys(("float64", "Float64"), pa.float64()),
     **dict.fromkeys(("string", "category", "object"), _TEXT),
     "bool": pa.bool_(),
@@ -48,7 +48,9 @@ def encode(name: str, frame: pd.DataFrame) -> memoryview:
         store_schema=False,
         use_dictionary=[column for column, dtype in schema.items() if _TYPES[dtype] == _TEXT],
         dictionary_pagesize_limit=2**30,  # past it, a long name would be written once for each row
-        column_encoding={c: "DELTA_BINARY_PACKED" for c, dtype in schema.items() if dtype.lower() == "int64"},
+        column_encoding={
+            c: "DELTA_BINARY_PACKED" for c, dtype in schema.items() if _TYPES[dtype] == pa.int64()
+        },
     )
     return memoryview(sink.getvalue()).cast("B")
 
@@ -89,7 +91,7 @@ def _from_arrow(values: Any, dtype: str, categories: list[str]) -> Any:
         return pd.Series(sizes_from_text(values), dtype=object, copy=False)
     if dtype == "string":
         return _categorical(values, values.dictionary.to_pylist()).astype("string")
-    masked: Any = pd.arrays.IntegerArray if dtype == "Int64" else pd.arrays.FloatingArray
+    masked: Any = pd.arrays.FloatingArray if dtype == "Float64" else pd.arrays.IntegerArray
     return masked(values.fill_null(0).to_numpy().copy(), values.is_null().to_numpy(zero_copy_only=False))
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._importers import call_kinds
+from gpuprof_nb._importers.frames import stacks_around
 from gpuprof_nb._importers.joining import forget_shared_ids, join_calls, join_counted, pick, take
 from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, launches_without_kernels, notes_on
 from gpuprof_nb._importers.ordering import Ordering
@@ -102,20 +103,23 @@ class _Builder:
         trace = self._trace
         ordering = Ordering()
         ordering.follow(self._work, self._calls, self._syncs)
-        commands, waits = self._commands(), self._waits_table()
+        calls = (self._work["thread"], self._work["enqueued"]), (self._waits["thread"], self._waits["start"])
+        stacks, places = stacks_around(self._frames, self._values, *calls)
+        commands, waits = self._commands(places[0]), self._waits_table(places[1])
         readings, counters = self._counters()
         memory = self._levels()
         samples, metrics = series_tables(commands, memory, counters, self._duration, trace.cures)
         lost = launches_without_kernels(self._work, self._calls)
         gaps = Gaps(lost, self._shared_ids, ordering.inferred, ordering.unknown)
         devices = {*commands["device"].cat.categories, *memory}
-        files = sorted({*commands["file"].cat.categories, *waits["file"].cat.categories})
+        files = sorted(set(stacks.loc[stacks["is_users"], "file"]))
         return Recording(
             Tables(
                 samples=samples,
                 metrics=metrics,
                 commands=commands,
                 waits=waits,
+                stacks=stacks,
                 dependencies=self._dependencies(ordering),
                 regions=self._regions_table(),
                 command_counters=readings,
@@ -151,16 +155,6 @@ class _Builder:
     def _text(self, codes: np.ndarray) -> pd.Categorical:
         return categories(*self._distinct(codes))
 
-    def _places(self, threads: np.ndarray, times: np.ndarray) -> dict[str, Any]:
-        frames = self._frames
-        _, rows = enclosing((frames["thread"], frames["start"], frames["end"]), threads, times)
-        places, rows = self._distinct(pick(frames["place"], rows, NOTHING))
-        lines = np.array([place[1] if place else MISSING for place in places], np.int64)
-        return {
-            "file": categories([place and place[0] for place in places], rows),
-            "line": nullable(lines[rows]),
-        }
-
     def _region_of_commands(self) -> np.ndarray:
         work, regions = self._work, self._regions
         span = regions["start"], regions["end"]
@@ -172,7 +166,7 @@ class _Builder:
             own == MISSING, enclosing((of_process, *span), work["process"], work["enqueued"])[1], own
         )
 
-    def _commands(self) -> pd.DataFrame:
+    def _commands(self, places: dict[str, Any]) -> pd.DataFrame:
         work = self._work
         pairs, rows = self._distinct(work["sizes"])
         pairs = [None if pair and min(pair[0] + pair[1], default=0) < 0 else pair for pair in pairs]
@@ -195,14 +189,13 @@ class _Builder:
             "bytes": nullable(np.where(work["bytes"] < 0, MISSING, work["bytes"])),
             "global_size": sizes[0],
             "local_size": sizes[1],
-            **self._places(work["thread"], work["enqueued"]),
+            **places,
         }
         return table("commands", columns)
 
-    def _waits_table(self) -> pd.DataFrame:
+    def _waits_table(self, places: dict[str, Any]) -> pd.DataFrame:
         waits = self._waits
         times = {f"{name}_ns": self._time(waits[name]) for name in ("start", "end")}
-        places = self._places(waits["thread"], waits["start"])
         return table("waits", {"id": waits["id"], "thread": nullable(waits["thread"]), **times, **places})
 
     def _dependencies(self, ordering: Ordering) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from gpuprof_nb._importers.fields import (
     real,
     whole,
 )
-from gpuprof_nb._importers.frames import users_place
+from gpuprof_nb._importers.frames import read_frame
 from gpuprof_nb._importers.jsonstream import JsonStream
 from gpuprof_nb._importers.text import Fault
 from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, LARGEST, NOTHING, OTHER, Trace, correlation_id
@@ -83,7 +83,7 @@ def _sizes(arguments: Record, in_items: bool = False) -> tuple[tuple[int, ...], 
 class TorchReader:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._codes = trace, trace.codes
-        self._places: dict[str, int] = {}
+        self._frames: dict[str, int] = {}
         self._ranges: list[tuple[int, int, int, int, int]] = []
         self._vendor = "gpu"
         self._first, self._last = LARGEST, -LARGEST
@@ -196,10 +196,10 @@ class TorchReader:
         name = label(event, "name")
         if name.startswith("<built-in"):  # these hold an address, so they seldom repeat
             return
-        if name not in self._places:
-            self._places[name] = self._codes[users_place(name)]
-        if self._places[name] != NOTHING:
-            self._trace.frames.add((self._places[name], _thread(event), *_span(event)))
+        if name not in self._frames:
+            self._frames[name] = self._codes[read_frame(name)]
+        if self._frames[name] != NOTHING:
+            self._trace.frames.add((self._frames[name], _thread(event), *_span(event)))
 
     def _memory(self, event: Record) -> None:
         arguments = _arguments(event)

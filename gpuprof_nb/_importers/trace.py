@@ -39,7 +39,7 @@ class Later(NamedTuple):
 
 
 class Codes(dict[Hashable, int]):
-    """A number for each distinct name, device, place and size."""
+    """A number for each distinct name, device, frame and size."""
 
     def __init__(self) -> None:
         super().__init__({None: NOTHING})
@@ -65,7 +65,7 @@ def correlation_id(process: int, correlation: int) -> int:
 
 # `sizes` is the code of (global, local). `dispatch` is the device's own count of kernels.
 _WORK = "process name kind device queue thread correlation dispatch start end bytes sizes"
-CODED = ("name", "device", "sizes", "place", "metric")
+CODED = ("name", "device", "sizes", "frame", "metric")
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Trace:
     # What a synchronising call waited for: a stream, or the event that the call `record` put on `source`.
     syncs: Rows = field(default_factory=lambda: Rows("correlation device queue source record"))
     regions: Rows = field(default_factory=lambda: Rows("process name thread start end"))
-    frames: Rows = field(default_factory=lambda: Rows("place thread start end"))
+    frames: Rows = field(default_factory=lambda: Rows("frame thread start end"))
     memory: Rows = field(default_factory=lambda: Rows("device start bytes"))
     extent: tuple[int, ...] = ()  # times of other events that belong on the timeline
     base_ns: int = 0  # to add to a time to get the recorder's clock

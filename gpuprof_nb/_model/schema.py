@@ -118,7 +118,7 @@ THREAD, POINT = Column("Int64", Role.THREAD), Column("category", Role.POINT)
 SITE, SERIES = (Column("int64", role, is_public=False) for role in (Role.SITE, Role.SERIES))
 CALLER = {"thread": in_site("Int64", Role.THREAD)}
 PLACE = {"file": in_site("category", Role.FILE), "line": in_site("Int64")}
-STACK = {"stack": in_site("Int64", Role.STACK)}
+STACK = {"stack": in_site("Int32", Role.STACK)}
 SPAN = {"start_ns": TIME, "end_ns": TIME}
 # The fields of `Site` that no table shows.
 _ONLY_IN_SITE = {"regions_of": in_site("Int64", Role.THREAD)}

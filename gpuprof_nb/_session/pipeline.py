@@ -67,6 +67,8 @@ class Pipeline:
         """Start the store's clock, and feed it."""
 
         def open_store() -> None:
+            self._deliver_host_samples()
+            self.host.make_room()
             store.open()
             self._stores[store] = {backend.name for backend in backends}
 
@@ -80,8 +82,6 @@ class Pipeline:
                 if collector.running is not None and self._listeners(name) == [store]:
                     collector.running.wind_up()
             self._deliver(closing=True)
-            for note in self.host.notes:
-                store.note(note)
             store.close()
 
         for tracer in self._running_tracers():
@@ -154,9 +154,15 @@ class Pipeline:
                     store.add_batch(name, batch, tables)
             except Exception as error:
                 self._report(name, error)
-        if rows := self.host.poll():
-            for store in self._listeners(None):
+        self._deliver_host_samples()
+
+    def _deliver_host_samples(self) -> None:
+        rows = self.host.poll()
+        for store in self._listeners(None):
+            if rows:
                 store.add_host_samples(rows)
+            for note in self.host.notes:
+                store.note(note)
 
     def _listeners(self, backend: str | None) -> list[Store]:
         return [store for store, names in self._stores.copy().items() if backend is None or backend in names]

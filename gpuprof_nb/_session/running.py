@@ -125,7 +125,7 @@ class Running:
     def stop_clock(self) -> int:
         """The user's code has ended. Only its commands in flight can make the profile longer."""
         if self._end_ns is None:
-            self._end_ns = self._elapsed_ns()
+            self._end_ns = self.store.host_until_ns = self._elapsed_ns()
         return self._end_ns
 
     def sees_commands(self) -> bool:

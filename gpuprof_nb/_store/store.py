@@ -18,6 +18,10 @@ from gpuprof_nb._store.spill import BUDGET_VARIABLE, BlockStore, machine_memory
 from gpuprof_nb._store.table import Frozen, Table
 
 UNTRACED = "some work was not traced"
+_TOO_MANY_HOST_SAMPLES = (
+    "The samples of the host's stacks used up their share of memory, so later host time has no lines. "
+    "Use one session for each part of the work."
+)
 # While the public tables and their view are being made. A command has a row of timings too.
 _PEAK_BYTES_A_ROW, _PEAK_BYTES_A_COMMAND = 90, 180
 
@@ -92,6 +96,8 @@ class Store:
         self._missing: dict[str, None] = {}
         self._cells: list[CellSpan] = []
         self.host_period_ns: int | None = None  # it takes host samples once this is set
+        self.host_until_ns = np.iinfo(np.int64).max
+        self._most_host_samples = self._room_bytes // 4 // _PEAK_BYTES_A_ROW
 
     def open(self) -> None:
         """Start the clock, and take new commands and waits. Call it from the consumer, like `close`."""
@@ -158,7 +164,13 @@ class Store:
         if self.host_period_ns is not None and not self._closed:
             times = rows["time_ns"] - self.origin_ns
             with self._lock:
-                self._keep({"host_samples": take(rows | {"time_ns": times}, times >= 0)})
+                self._keep(
+                    {
+                        "host_samples": take(
+                            rows | {"time_ns": times}, (times >= 0) & (times <= self.host_until_ns)
+                        )
+                    }
+                )
 
     def reach(self, as_of_ns: int) -> None:
         """All that was reported before this time of the host's clock is here."""
@@ -254,6 +266,10 @@ class Store:
             self._turn_away(tables)
             return
         for name, rows in tables.items():
+            # Many threads must not use up the room of the commands.
+            if name == "host_samples" and self._tables[name].size >= self._most_host_samples:
+                self._notes[_TOO_MANY_HOST_SAMPLES] = None
+                continue
             self._tables[name].append(rows)
             each = _PEAK_BYTES_A_COMMAND if name == "commands" else _PEAK_BYTES_A_ROW
             self._room_bytes -= each * size_of(rows)

@@ -36,14 +36,15 @@ def growth(kernel, what, before):
     return {key: count - before.get(key, 0) for key, count in now.items() if count > before.get(key, 0)}
 
 
-def assert_flat(kernel, cells=10):
+def assert_flat(kernel, cells=10, recorded=()):
     for _ in range(3):
         kernel.run(CELL).raise_on_error()
     objects, resources = (growth(kernel, what, {}) for what in ("objects", "resources"))
     for _ in range(cells):
         kernel.run(CELL).raise_on_error()
     # A running session has a few objects in passing; a leak is one a cell at least.
-    assert {kind: more for kind, more in growth(kernel, "objects", objects).items() if more >= cells} == {}
+    grown = growth(kernel, "objects", objects)
+    assert {kind: more for kind, more in grown.items() if more >= cells and kind not in recorded} == {}
     # ipykernel has a socket for each thread that has sent a message, and closes dead ones' every 10 s.
     eventually(lambda: growth(kernel, "resources", resources) == {})
     assert kernel.value("work.is_right(), p.notes") == "(True, [])"
@@ -56,5 +57,5 @@ def test_cells_in_a_row_leave_objects_threads_and_descriptors_flat(kernel):
 def test_so_they_do_inside_a_session_that_goes_on(kernel):
     """It keeps the pipeline, while each cell starts a tracer and a sampler's client of its own."""
     kernel.run("outer = gp.Session(backends='host', metrics='none').start()").raise_on_error()
-    assert_flat(kernel)
+    assert_flat(kernel, recorded=("Frame", "Place", "Span", "_Node"))  # the stacks that it samples
     kernel.run("outer.stop();").raise_on_error()

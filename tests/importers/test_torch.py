@@ -5,7 +5,7 @@ import random
 import pytest
 
 from gpuprof_nb._api.readers import read_trace
-from gpuprof_nb._importers.frames import users_place
+from gpuprof_nb._importers.frames import read_frame
 from gpuprof_nb._model.records import Source
 from gpuprof_nb._model.schema import RECORDED
 from gpuprof_nb._model.tables import table_of_rows
@@ -48,6 +48,16 @@ STEP = [
 ]
 
 
+def test_commands_and_waits_have_the_whole_stack(tmp_path):
+    recording = read_trace(torch_trace(tmp_path, STEP))
+    assert cells(recording.stacks, "parent", "function", "file", "line", "is_users") == [
+        (None, "main", "train.py", 3, True),
+        (0, "forward", "models/net.py", 12, True),
+        (1, "relu", "torch/nn/functional.py", 70, False),
+    ]
+    assert cells(recording.commands, "stack") + cells(recording.waits, "stack") == [(2,), (0,), (None,), (0,)]
+
+
 def test_commands_carry_what_the_host_knew(tmp_path):
     header = {
         "deviceProperties": [{"id": 0, "name": "NVIDIA X"}, {"id": 1, "name": "Unused"}],
@@ -72,7 +82,7 @@ def test_commands_carry_what_the_host_knew(tmp_path):
         (0, None, "step", 0, 100_000),
         (1, 0, "forward", 5000, 15_000),
     ]
-    assert cells(recording.waits, *recording.waits) == [(3, HOST, 22_000, 62_000, "train.py", 3)]
+    assert cells(recording.waits, *recording.waits) == [(3, HOST, 22_000, 62_000, "train.py", 3, 0)]
     assert cells(recording.dependencies, "id", "after") == [(3, 1), (3, 2)]
     assert recording.sources == {
         "models/net.py": Source("net.py", None),
@@ -271,4 +281,5 @@ def test_a_correlated_range_joins_its_kernel(tmp_path):
     ],
 )
 def test_whose_frame(frame, place):
-    assert users_place(frame) == place
+    found = read_frame(frame)
+    assert ((found.file, found.line) if found and found.is_users else None) == place

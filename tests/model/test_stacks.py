@@ -9,6 +9,7 @@ import gpuprof_nb as gp
 from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._analysis.selection import between
 from gpuprof_nb._formats.journal.writer import Journal
+from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.tables import rows_of
 from tests.made_up import MS, MadeUp
 
@@ -49,6 +50,26 @@ def test_a_profile_holds_only_its_own_frames():
     recording = made_up().profile(10 * MS)._recording
     check(recording)
     assert between(recording, 5 * MS, 10 * MS).host_samples["time_ns"].tolist() == [8 * MS]
+
+
+def test_commands_of_an_installed_package_get_a_note():
+    made = made_up()
+    assert not made.profile(10 * MS).notes
+    site = Site(1, None, None, "k", "kernel", "test", "a", 0, stack=made.stack(("main", "lib/tool.py", 3)))
+    made.batch.commands.add(*made.catalog.take_ids(1), made.catalog.sites.code(site), MS, MISSING, MISSING)
+    assert "only installed packages" in made.profile(10 * MS).notes[0]
+
+
+def test_host_samples_leave_room_for_commands(monkeypatch):
+    monkeypatch.setattr("gpuprof_nb._store.store.machine_memory", lambda: 100_000)
+    made = MadeUp()
+    for tick in range(100):
+        made.host_samples([tick] * 10, made.stack(*SLEEP))
+    made.snapshot(MS)
+    made.command("k", MS, 2 * MS)
+    profile = made.profile(10 * MS)
+    assert len(profile.commands) == 1 and 0 < len(profile.host_samples) < 1000
+    assert "used up their share of memory" in profile.notes[0]
 
 
 def test_files_and_journals_keep_stacks_without_folders(tmp_path):

@@ -228,13 +228,13 @@ def task(_):
             assert (reply.ok, words in reply.printed, "ran" in reply.printed.split()) == (False, True, False)
         assert kernel.value("'distributed' in sys.modules or 'dask' in sys.modules") == "False"
         kernel.value(f"import distributed; client = distributed.Client({client.scheduler.address!r})")
-        kernel.value(definition.format(1))
-        count = kernel.run(definition.format(2)).content["execution_count"]
-        reply = kernel.run("%%gpuprof --cluster client -o p\nlen(client.gather(client.map(task, range(6))))")
+        count = kernel.run("\n" + definition.format(2) + "\nolder = task").content["execution_count"]
+        kernel.value("\n" + definition.format(1))  # it differs only in a constant
+        reply = kernel.run("%%gpuprof --cluster client -o p\nlen(client.gather(client.map(older, range(6))))")
         assert (reply.raise_on_error().value, "2 workers" in reply.displays[-1]["text/plain"]) == ("6", True)
-        assert kernel.value("p.by_line()[['source', 'line', 'launches']].values.tolist(), p.notes") == (
-            f"([['In[{count}]', 6, 6]], [])"
-        )
+        assert kernel.value(
+            "p.by_line().query('launches > 0')[['source', 'line', 'launches']].values.tolist(), p.notes"
+        ) == (f"([['In[{count}]', 7, 6]], [])")
         kernel.value("def f(c):\n    %gpuprof --cluster c -o q c.submit(task, 9).result()\nf(client)")
         assert kernel.value("len(q.commands)") == "1"
 

@@ -151,9 +151,11 @@ static void tick(struct work *work, bool is_census_due) {
         if (sample.stack > 0) ADD(work->samples, sample);
     }
     core_lock();
-    if (waiting.size < MOST_WAITING_BYTES) vector_add(&waiting, work->samples.bytes, work->samples.size);
-    work->samples.size = work->skipped.size = 0;
+    work->skipped.size = 0;
     vector_add(&work->skipped, skipped.bytes, skipped.size);
+    for (size_t at = 0; at < COUNT(work->samples, struct sample) && waiting.size < MOST_WAITING_BYTES; at++)
+        if (!is_skipped(work, AT(work->samples, struct sample, at).thread)) ADD(waiting, AT(work->samples, struct sample, at));
+    work->samples.size = 0;
     core_unlock();
 }
 

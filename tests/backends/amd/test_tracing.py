@@ -20,6 +20,24 @@ def order(profile):
     return {(names[later], names[earlier]) for later, earlier in cells(profile.dependencies, "id", "after")}
 
 
+def test_two_callers_of_one_helper_have_their_own_stacks(traced):
+    ran = traced("""
+        kernel, length = function("k"), lasting(MS)
+        def helper():
+            hip.hipModuleLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, length)
+        with session():
+            for _ in range(3):  # a repeated launch takes the short cut
+                helper()  # first
+                helper()  # second
+            hip.hipDeviceSynchronize()
+        """)
+    stacks = ran.profile.stacks
+    launches, waits = (stacks.iloc[rows["stack"]] for rows in (ran.profile.commands, ran.profile.waits))
+    assert set(cells(launches, "function", "call")) == {("helper", "hip.hipModuleLaunchKernel")}
+    assert stacks["line"][launches["parent"]].tolist() == [ran.line("# first"), ran.line("# second")] * 3
+    assert waits["call"].tolist() == ["hip.hipDeviceSynchronize"]
+
+
 def test_launches_have_names_sizes_streams_lines_and_regions(traced):
     ran = traced("""
         earlier, stream = function("_Z5saxpyifPfS_"), new_stream()

@@ -8,7 +8,7 @@ from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time
 from gpuprof_nb._model.records import MISSING, lines_of
-from gpuprof_nb._model.tables import Compact, Recording, nullable, table
+from gpuprof_nb._model.tables import Compact, Recording, nullable, plain, table
 
 
 def _spans(rows: Compact) -> np.ndarray:
@@ -55,9 +55,15 @@ def by_line(recording: Recording, inclusive: bool = False) -> pd.DataFrame:
         "wait_ns": total(1, _spans(waits)),
         "compile_ns": total(2, _spans(builds)),
     }
-    figures["host_ns"], figures["idle_ns"] = _host_figures(recording, tree, inclusive)
+    host = _host_figures(recording, tree, inclusive)
     calls = np.concatenate(tree.leaves)
     has_calls = tree.totals(calls, np.ones_like(calls), inclusive) > 0
+    # No time on a line that a thread without samples ran is not known to be none.
+    threads = np.concatenate([plain(one.sites["thread"]) for one in (commands, waits, builds)])
+    unseen = tree.totals(
+        calls, ~np.isin(threads, recording.host_samples["thread"].dropna().unique()), inclusive
+    )
+    figures["host_ns"], figures["idle_ns"] = np.where((unseen > 0) & (host[0] == 0), MISSING, host)
     sizes = np.maximum([figures[name] for name in ("device_ns", "host_ns", "wait_ns")], 0).T.tolist()
     rows = sorted(
         np.flatnonzero(has_calls | (figures["host_ns"] > 0)).tolist(),

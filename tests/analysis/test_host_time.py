@@ -130,6 +130,13 @@ def test_without_samples_the_hosts_figures_are_unknown():
     assert kinds(profile) == {"kernel": 50 * MS, "unknown": 200 * MS}
 
 
+def test_a_line_of_a_thread_with_no_samples_has_no_host_time():
+    made = MadeUp()
+    made.command("k", 0, 50 * MS)
+    made.host_samples(ticks(0, 100), made.stack((*BODY, 5)), thread=9)
+    assert lines(made.profile(100 * MS), "host_ns") == {("cell.py", 2): (None,), ("cell.py", 5): (100 * MS,)}
+
+
 def test_a_partial_profile_claims_no_idle_time():
     profile = changed(loop(), dropped={"commands": 1})
     assert lines(profile, "host_ns", "idle_ns")["data.py", 3] == (200 * MS, None)

@@ -68,7 +68,9 @@ def assert_sound(profile):
 
 def use(profile, folder):
     assert not (profile.summary()["total_ns"] < 0).any()
-    for method in ("utilization", "by_line", "by_kernel", "progress", "timeseries", "_repr_html_"):
+    assert (times := profile.breakdown()["time_ns"]).sum() == profile.stats["duration_ns"]
+    assert (times > 0).all()
+    for method in ("utilization", "by_line", "by_cell", "by_kernel", "progress", "timeseries", "_repr_html_"):
         getattr(profile, method)()
     profile.export(folder / "out.json")
     profile.save(folder / "out.gpuprof")

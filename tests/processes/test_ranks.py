@@ -81,6 +81,13 @@ def test_our_files_join_on_one_clock_with_their_shared_device_once(job):
     assert "does not see across workers" in profile.what_if()["caveat"][0]
 
 
+def test_a_joined_profile_accounts_for_all_its_time(job):
+    profile = gp.load(job)
+    times = profile.breakdown().groupby("kind")["time_ns"].sum()
+    assert times.sum() == profile.stats["duration_ns"]
+    assert times["kernel"] > 0
+
+
 def test_a_joined_profile_may_lie_beside_its_parts(job, tmp_path):
     folder = shutil.copytree(job, tmp_path / "job")
     (profile := gp.load(folder)).save(folder / "all.gpuprof")

@@ -23,11 +23,13 @@ from gpuprof_nb._model.tables import Recording, table_of_rows
 SPEEDUPS = tuple(tenths / 10 for tenths in range(1, 11))
 METHOD = "replay"
 _NOTHING = (
-    "There is nothing to speed up: this profile has no timed command, no region and no sample of your code."
+    "There is nothing to speed up: this profile has no timed command, no region and too few samples of "
+    "your code."
 )
 # Of two targets that gain about as much, the narrower one says better what to change.
 _WORTH = {LINE: 0.9, REGION: 0.8, FUNCTION: 0.5}
 _EXACT = 1e-11
+_FEWEST_PERIODS = 3  # of sampling, for a profile that has nothing but samples
 _MOST_TRIED = 12
 _MOST_REPLAYED = 8  # the largest targets; without them, a sweep can leave more of the graph out
 
@@ -56,11 +58,12 @@ def read_speedups(speedups: float | Iterable[float] | None) -> list[float]:
 
 
 def has_work(recording: Recording) -> bool:
+    periods = recording.duration_ns / (period_of(recording) or np.inf)
     return bool(
         (compact(recording)["end_ns"] != MISSING).any()
         or len(recording.regions)
         or len(recording.compilations)
-        or (period_of(recording) and len(recording.host_samples) and recording.stacks["is_users"].any())
+        or (periods >= _FEWEST_PERIODS and recording.stacks["is_users"].any())
     )
 
 

@@ -29,16 +29,17 @@ def shown_notes(recording: Recording) -> list[str]:
 
 
 def line_rows(recording: Recording) -> list[tuple[str, ...]]:
-    """Where the host's time went, for a profile with no commands to list."""
+    """Where the main thread's time went, for a profile with no commands to list."""
     if recording.tables.size("commands"):
         return []
-    lines, whole_ns = (
-        rows_of(by_line(recording)[["source", "line", "code", "host_ns"]]),
-        profiled_ns(recording),
-    )
+    table, whole_ns = by_line(recording), profiled_ns(recording)
+    # With nothing launched, idle time is the main thread's. Another thread may only have waited all along.
+    table["ns"] = table["idle_ns"].fillna(table["host_ns"])
     return [
         (place_text(source, line), (code or "")[:_LONGEST_CODE], format_duration(ns), f"{ns / whole_ns:.0%}")
-        for source, line, code, ns in lines[:TOP_ROWS]
+        for source, line, code, ns in rows_of(
+            table.nlargest(TOP_ROWS, "ns")[["source", "line", "code", "ns"]]
+        )
         if ns
     ]
 

@@ -26,7 +26,10 @@ export function drawHostKey(root, frame, title, start, end) {
   if (root.hidden) return;
   const items = timeByLine(frame, start, end).slice(0, MOST_LINES).flatMap(([name, [colour, time]]) => {
     const share = Math.min(1, time / (end - start));
-    return share < LEAST_SHARE ? [] : [element("span", { title: name }, swatch(colour), element("b", {}, `${Math.round(100 * share)}% `), name)];
+    // Where there is no room, the code gives way and its place stays.
+    const cut = name.includes(" · ") ? name.lastIndexOf(" · ") : name.length;
+    const parts = [swatch(colour), element("b", {}, `${Math.round(100 * share)}% `), element("span", {}, name.slice(0, cut)), name.slice(cut)];
+    return share < LEAST_SHARE ? [] : [element("span", { title: name }, ...parts)];
   });
   root.replaceChildren(element("i", {}, title), ...items);
 }

@@ -27,10 +27,14 @@ from tests.processes.clusters import (
 from tests.processes.test_recording import counts
 
 SECOND = 10**9
-BEHIND = """
-import time
-real, real_time = time.perf_counter_ns, time.time_ns
-time.perf_counter_ns, time.time_ns = lambda: real() - 7 * 10**9, lambda: real_time() + 3 * 10**9"""
+# In a time namespace, so that C and the sampler have the same wrong clock as Python.
+SHIFTED = ["unshare", "--map-root-user", "--time", "--monotonic", "-7"]
+BEHIND = f"""
+import os, sys, time
+if os.environ.setdefault("STARTS", "again") == "again":
+    os.execvpe("unshare", {SHIFTED} + sys.orig_argv, os.environ | {{"STARTS": "no more"}})
+real_time = time.time_ns
+time.time_ns = lambda: real_time() + 3 * 10**9"""
 
 
 def test_a_killed_worker_keeps_what_it_sent_and_its_successor_joins(client, tmp_path):
@@ -89,6 +93,8 @@ def test_a_worker_of_another_machine_joins_and_is_retired_with_nothing_lost(clie
 
 
 def test_a_clock_that_is_seconds_off_is_placed_within_the_reported_uncertainty(client):
+    if subprocess.run(" ".join([*SHIFTED, "true"]), shell=True, capture_output=True).returncode:
+        pytest.skip("needs Linux, and permission to make a time namespace")
     with extra_worker(client, "late", BEHIND):
         warm_up(client, "late")
         assert (

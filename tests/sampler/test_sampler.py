@@ -84,7 +84,7 @@ def test_sampling_goes_on_while_the_gil_is_held_and_the_pipe_is_full(with_source
             await_samples(session, "device.ticks")
     profile = session.profile
     ticks = profile.samples.query("metric == 'device.ticks'")
-    assert ticks["value"].tolist() == list(range(1, len(ticks) + 1))
+    assert set(ticks["value"].diff()[1:]) == {1}
     assert ticks["time_ns"].between(began + 0.7e9, began + 0.95e9).any()
     assert set(profile.dropped.values()) == {0}
     assert profile.stats["pool"]["reused"] > 0

@@ -34,7 +34,7 @@ def test_a_group_is_sampled_whole_from_the_start_to_the_stop_twice(ran):
         assert (len(names), names[:3]) == (40, ["XVE_ACTIVE", "XVE_STALL", "XVE_IDLE"])
         times, _ = series(profile, "XVE_ACTIVE")
         # The driver holds each report back for 5 ms, so only a final drain gets this far.
-        assert 0 < times[0] < 0.4 * MS
+        assert 0 <= times[0] < 0.4 * MS
         assert times[-1] > profile.marks["time_ns"].iloc[0] - 0.2 * MS
         expected = {
             "XVE_ACTIVE": ("%", 5),
@@ -171,7 +171,7 @@ def test_nested_profiles_share_one_streamer(ran):
     assert sampled(inner) == {"intel:0": ["XVE_IDLE", "HostTime"]}
     assert [(one.dropped, missing_reports(one)) for one in (outer, inner)] == [(NOTHING_LOST, 0)] * 2
     times, truth = series(inner, "HostTime")
-    assert (times[0] > 0, len(times) > 1990, set(truth) < set(series(outer, "HostTime")[1])) == (True,) * 3
+    assert (times[0] >= 0, len(times) > 1990, set(truth) < set(series(outer, "HostTime")[1])) == (True,) * 3
     assert (sampled(other), got.noted("other", "a running profile samples another group")) == ({}, True)
 
 

@@ -14,7 +14,7 @@ from gpuprof_nb._model.records import Frame, Site
 from gpuprof_nb._native import function, keys
 from gpuprof_nb._store.batch import Codes
 
-_HEAD = struct.Struct("=4q")
+_PARENT, _HEAD = struct.Struct("=q"), struct.Struct("=3q")
 # Cell magics compile their body apart, under one of these names or as a cell of its own.
 _TIMED = ("<timed exec>", "<timed eval>")
 _BODIES = (*_TIMED, "<magic-timeit>", "<string>")
@@ -59,6 +59,8 @@ class Stacks:
         self._nodes = {0: _Node()}
         self._places: dict[int, Place] = {}
         self._lines = lru_cache(256)(sources.lines_at_hand)
+        self._called = lru_cache(4096)(lambda file, span: called(self._lines(file), span))
+        self._inside = lru_cache(4096)(self._read)
         self._blank_lines = lru_cache(None)(sources.blank_lines_above)
 
     def __getitem__(self, number: int) -> Place:
@@ -67,7 +69,7 @@ class Stacks:
             place, span, *_ = self._node(number)
             # Only here does a library's frame get its call, so that few of its files need be read.
             if place.stack is not None and not (frame := self._frames.values[place.stack]).is_users:
-                frame = frame._replace(call=span and called(self._lines(frame.file), span))
+                frame = frame._replace(call=span and self._called(frame.file, span))
                 place = place._replace(stack=self._frames.code(frame))
             self._places[number] = place
         return self._places[number]
@@ -77,14 +79,14 @@ class Stacks:
         while number not in self._nodes:
             unread.append((number, key := self._key_of(number) or b""))
             # A caller is numbered first, so a damaged journal cannot make a loop.
-            number = max(0, min(_HEAD.unpack_from(key)[0], number - 1))
+            number = max(0, min(*_PARENT.unpack_from(key), number - 1))
         node = self._nodes[number]
         for number, key in reversed(unread):
-            node = self._nodes[number] = self._inside(node, key)
+            node = self._nodes[number] = self._inside(node, key[_PARENT.size :])
         return node
 
-    def _inside(self, caller: _Node, key: bytes) -> _Node:
-        _, line, first_line, is_in_main = _HEAD.unpack_from(key)
+    def _read(self, caller: _Node, key: bytes) -> _Node:
+        line, first_line, is_in_main = _HEAD.unpack_from(key)
         file, name, numbers, *_ = key[_HEAD.size :].decode(errors="surrogatepass").split("\0")
         if callsite.is_hidden(file):
             return caller
@@ -105,7 +107,7 @@ class Stacks:
             bodies += self._body_below(place) if "cell" in name else ()
         if is_users := is_users and line > 0:
             bodies = tuple(body for body in bodies if body.file)
-        call = called(self._lines(file), span) if is_users else None
+        call = self._called(file, span) if is_users else None
         frame = Frame(None, name, file, span.line if line > 0 else None, is_users, call)
         return _Node(place.inside(frame, self._frames), span, bodies, is_in_magic)
 

@@ -15,6 +15,7 @@ FILES = [
     *("version1.gpuprof", "version1-every-table.gpuprof", "version1.journal"),
     *("version2.gpuprof", "version2.journal"),
     *("version3.gpuprof", "version3-cluster.gpuprof", "version3.journal"),
+    *("version3-stacks.gpuprof", "version3-stacks.journal"),
 ]
 
 

@@ -133,7 +133,13 @@ static bool copy_code(reader read, struct step step, char *into) {
            offset / 2 <= head.size && *generation_of(step.code) == step.generation;
 }
 
-static int64_t number_frame(const struct tree *tree, struct step step, int64_t parent) {
+/* Needs the lock. */
+static int64_t add_frame(const struct tree *tree, const struct frame *head, const char *texts, size_t size) {
+    bool has_room = COUNT(tree->keys->numbered, void *) < tree->most_frames;
+    return has_room ? key_number(tree->keys, head, sizeof *head, texts, size) : 0;
+}
+
+static int64_t read_frame(const struct tree *tree, struct step step, int64_t parent) {
     _Alignas(8) char code[MOST_CODE_HEAD], again[MOST_CODE_HEAD];
     reader read = tree->read;
     int32_t first_line, flags;
@@ -151,18 +157,33 @@ static int64_t number_frame(const struct tree *tree, struct step step, int64_t p
         struct frame head = {parent, span.line, first_line, step.globals == main_globals};
         char numbers[96];
         int size = snprintf(numbers, sizeof numbers, "%lld %lld %lld %lld", (long long)span.end_line, (long long)span.column,
-                            (long long)span.end_column, (long long)(texts.bytes[0] == '<' ? digest_of(read, code) : 0));
+                            (long long)span.end_column, (long long)(strcmp(texts.bytes, "<dynamic-code>") ? 0 : digest_of(read, code)));
         /* If the code is still the same, then so was all that it holds. */
         bool is_whole = vector_add(&texts, numbers, (size_t)size + 1) && copy_code(read, step, again) &&
                         !memcmp(code + cpython.code_first_line, again + cpython.code_first_line,
                                 (size_t)(cpython.code_lines - cpython.code_first_line) + sizeof(char *));
         core_lock();
-        if (is_whole && COUNT(tree->keys->numbered, void *) < tree->most_frames)
-            number = key_number(tree->keys, &head, sizeof head, texts.bytes, texts.size);
+        if (is_whole) number = add_frame(tree, &head, texts.bytes, texts.size);
         core_unlock();
     }
     vector_free(&texts);
     vector_free(&table);
+    return number;
+}
+
+/* Reading code takes a dozen system calls, so an instruction that is known under another caller is copied. */
+static int64_t number_frame(const struct tree *tree, struct step step, int64_t parent) {
+    uint64_t hash = mix_step(mix(~tree->salt, (uintptr_t)step.globals), step);
+    int64_t number = parent ? cache_get(hash) : 0;
+    if (!number) return cache_put(hash, read_frame(tree, step, parent));
+    struct frame head;
+    size_t size;
+    core_lock();
+    const char *key = key_bytes(tree->keys, number, &size);
+    if (key) memcpy(&head, key, sizeof head);
+    head.parent = parent;
+    number = key ? add_frame(tree, &head, key + sizeof head, size - sizeof head) : 0;
+    core_unlock();
     return number;
 }
 

@@ -32,7 +32,7 @@ EXPORT void core_know_interpreter(const struct interpreter *interpreter);
 EXPORT void core_know_main(void *globals);
 
 /* A frame's key is this and three texts, each ending in a 0 byte: its file, its function, and four numbers. Those
- * are its instruction's last line, first column and end column, and a digest of a function that has no file. */
+ * are its instruction's last line, first column and end column, and a digest of a pickled function. */
 struct frame {
     int64_t parent, line, first_line, is_in_main;
 };

@@ -54,15 +54,15 @@ class Site(NamedTuple):
     stack: int | None = None  # the code of its innermost `Frame`
 
 
-def lines_of(text: str | None) -> list[str]:
-    """As Python counts them: `splitlines` would also break at a form feed."""
-    return text.removesuffix("\n").split("\n") if text else []
-
-
 def read_site(fields: Iterable[Any]) -> Site:
     """From JSON. A new field goes last and has a default, so that earlier journals still read."""
     values: list[Any] = [tuple(field) if isinstance(field, list) else field for field in fields]
     return Site(*values)
+
+
+def lines_of(text: str | None) -> list[str]:
+    """As Python counts them: `splitlines` would also break at a form feed."""
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 class Source(NamedTuple):

@@ -1,4 +1,5 @@
 import atexit
+import fcntl
 import os
 import platform
 import shutil
@@ -40,6 +41,22 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("browser") and find_chromium() is None:
         pytest.skip("needs Chromium on PATH, or named in CHROMIUM")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """While a test that is marked `alone` runs, the other workers wait."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        return (yield)
+    folder = Path(item.config.option.basetemp).parent
+    with (folder / "turn.lock").open("w") as turn, (folder / "cores.lock").open("w") as cores:
+        fcntl.flock(turn, fcntl.LOCK_EX)  # so that one who waits for the cores is not overtaken
+        fcntl.flock(cores, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(turn, fcntl.LOCK_UN)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(cores, fcntl.LOCK_UN)  # a forked child may still have the file open
 
 
 @pytest.hookimpl(wrapper=True)

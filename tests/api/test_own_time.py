@@ -9,6 +9,8 @@ import gpuprof_nb as gp
 from tests.helpers import python
 from tests.kernel import running_kernel
 
+pytestmark = pytest.mark.alone
+
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
 STEP_NS = 300_000_000
 SLOWED = f"""

@@ -16,6 +16,8 @@ from gpuprof_nb._native.sources import FLAGS, FOLDER
 from tests.backends.nvidia.building import require_tools, run
 from tests.helpers import here
 
+pytestmark = pytest.mark.alone
+
 CHURN = Path(__file__).with_name("churn.py")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's C library")
 

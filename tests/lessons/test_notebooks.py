@@ -13,6 +13,8 @@ import pytest
 
 from tests.kernel import running_kernel
 
+pytestmark = pytest.mark.alone
+
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 CLAIMS = Path(__file__).with_name("claims")
 HINTED = """

@@ -18,6 +18,8 @@ import gpuprof_nb as gp
 from gpuprof_nb.lessons import _spin_state, spin
 from gpuprof_nb.lessons._spin_tasks import kernel_source
 
+pytestmark = pytest.mark.alone
+
 LINE, ENDLESS = 8192, 2**31 - 1
 TAKE, GIVE_UP, NOTIFY_ONE, NOTIFY_ALL, IS_WAITING = range(5)
 

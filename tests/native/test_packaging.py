@@ -85,6 +85,7 @@ def test_the_c_compiles_for_each_platform_without_a_warning(tmp_path, target):
     assert (tmp_path / "core").read_bytes().startswith(start[target.split("-")[1].partition(".")[0]])
 
 
+@pytest.mark.alone
 def test_the_demo_prints_the_tours_summaries_and_writes_its_page(any_opencl, tmp_path):
     command = [sys.executable, ROOT / "notebooks/demo.py", tmp_path / "tour.html"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

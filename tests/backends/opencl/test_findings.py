@@ -10,6 +10,8 @@ import pytest
 
 import gpuprof_nb as gp
 
+pytestmark = pytest.mark.alone
+
 BIG = 48_000_000
 
 

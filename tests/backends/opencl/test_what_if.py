@@ -3,9 +3,12 @@
 import threading
 import time
 
+import pytest
 from pytest import approx
 
 import gpuprof_nb as gp
+
+pytestmark = pytest.mark.alone
 
 
 def test_commands_know_their_region(gpu):

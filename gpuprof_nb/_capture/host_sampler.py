@@ -20,7 +20,7 @@ _UNREADABLE = "The host's stacks were not sampled: this build of Python cannot b
 _FULL = (
     f"The host's stacks have over {MOST_FRAMES:,} distinct frames. Later samples with new ones are left out."
 )
-_KERNELS_MODULES = ("ipykernel.", "IPython.", "_pydev", "pydevd", "debugpy.")
+_KERNELS_MODULES = ("ipykernel.", "IPython.", "zmq.utils.garbage", "_pydev", "pydevd", "debugpy.")
 
 
 def _only_serves(thread: threading.Thread) -> bool:

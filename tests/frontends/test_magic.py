@@ -159,6 +159,11 @@ def test_quiet_shows_nothing_and_no_live_only_the_result(kernel):
     assert len(results(kernel.run("p.show()"))) == 1
 
 
+def test_the_kernels_own_threads_are_not_sampled(kernel):
+    kernel.run("%%gpuprof -o p\nimport time; time.sleep(0.3)").raise_on_error()
+    assert kernel.value("set(p.host_samples.thread) == {__import__('threading').get_ident()}") == "True"
+
+
 def test_the_result_outlives_clear_output(kernel):
     reply = kernel.run("%%gpuprof\nfrom IPython.display import clear_output\nclear_output()")
     kinds = [m["msg_type"] for m in reply.messages if m["msg_type"] in ("display_data", "clear_output")]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpuprof_nb._formats.eliding import excerpt
 from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
+from gpuprof_nb._model.records import Source
 from gpuprof_nb._model.schema import PLACED, RECORDED, Role
 from gpuprof_nb._model.tables import Recording, Tables, categories, plain
 from gpuprof_nb._model.text import changed
@@ -27,15 +28,19 @@ def shareable(recording: Recording, sources: bool) -> Recording:
     """Unless `sources`: only the lines that have figures, without strings and comments, and no folders."""
     if sources:
         return recording
-    lines = lines_with_figures(recording)
     return replace(
         recording,
         tables=Tables(**{name: _table(name, rows) for name, rows in recording.tables.items()}),
-        sources={shared_file(file): excerpt(one, lines[file]) for file, one in recording.sources.items()},
+        sources={shared_file(file): one for file, one in excerpts(recording).items()},
         notes=changed(recording.notes, without_folders),
         stats=changed(recording.stats, without_folders),
         about=changed(recording.about, without_folders),
     )
+
+
+def excerpts(recording: Recording) -> dict[str, Source]:
+    lines = lines_with_figures(recording)
+    return {file: excerpt(one, lines[file]) for file, one in recording.sources.items()}
 
 
 def lines_with_figures(recording: Recording) -> defaultdict[str, set[int]]:

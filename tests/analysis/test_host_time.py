@@ -203,8 +203,8 @@ def test_a_cell_with_no_device_work_shows_its_lines_and_its_best_target():
     made = MadeUp()
     made.host_samples(ticks(0, 750), made.stack((*BODY, 9), ("main", "cell.py", 2)))
     made.host_samples(ticks(750, 1000), made.stack((*BODY, 9), ("main", "cell.py", 3)))
-    profile = changed(made.profile(1000 * MS), sources={"cell.py": Source("In[1]", "\na = '<b>'\nb()")})
+    profile = changed(made.profile(1000 * MS), sources={"cell.py": Source("In[1]", "\na = x<b>y\nb()")})
     text = " ".join(repr(profile).split())
-    assert "In[1] line 2 a = '<b>' 750 ms 75% In[1] line 3 b() 250 ms 25%" in text
+    assert "In[1] line 2 a = x<b>y 750 ms 75% In[1] line 3 b() 250 ms 25%" in text
     assert "Best target: In[1] line 2 · line" in text
     assert "&lt;b&gt;" in profile._repr_html_()

@@ -102,6 +102,14 @@ def test_source_lists_every_file_and_says_how_many_lines_it_leaves_out(monkeypat
     )
 
 
+def test_the_saved_result_of_a_cell_with_no_device_work_has_no_strings_or_comments():
+    made = MadeUp()
+    made.host_samples(ticks(0, 100), made.stack(("<module>", "cell.py", 1)))
+    profile = Profile(recording_of(made, text='fetch("a secret")  # a secret'))
+    for saved in (repr(profile), profile._repr_html_()):
+        assert ("fetch(" in saved, "secret" in saved) == (True, False)
+
+
 def host_bars(bars):
     return bars[bars["lane"] == HOST]
 

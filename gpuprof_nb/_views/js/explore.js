@@ -39,6 +39,7 @@ export class Explorer {
     this.scope = element("span", { className: "gpuprof-scope" });
     this.clear = button("Clear", "Go back to the whole profile", () => this.select(null));
     this.status = element("span", { className: "gpuprof-note gpuprof-status" });
+    this.figure = element("div");
     this.tabBody = element("div", { className: "gpuprof-sheet" });
     this.kernel = element("div", { className: "gpuprof-kernel", hidden: true });
     const tabs = element("span", { className: "gpuprof-buttons", role: "tablist" }, ...this.tabs);
@@ -48,8 +49,7 @@ export class Explorer {
       ...findingList(this.frame.findings),
       ...this.frame.best.map((best) => finding(best, "gpuprof-best")),
       element("div", { className: "gpuprof-bar" }, tabs, this.scope, this.clear, this.source.toggle, this.status),
-      this.flame.root,
-      this.source.root,
+      this.figure,
       this.tabBody,
       this.kernel,
       ...this.frame.notes.map(remark),
@@ -78,16 +78,16 @@ export class Explorer {
     const whatIf = this.tab === "What if";
     setText(this.scope, whatIf ? "Predicted by replaying this recording" : this.tab === "Workers" ? "Whole profile" : tables.scope);
     this.clear.hidden = !this.selection;
-    this.flame.root.hidden = this.tab !== "Flame graph";
-    this.source.root.hidden = this.tab !== "Source";
-    this.source.toggle.hidden = this.source.root.hidden || !tables.sources.hasCalls;
-    this.tabBody.hidden = whatIf || !this.flame.root.hidden || !this.source.root.hidden;
+    const figure = { "Flame graph": this.flame, Source: this.source }[this.tab];
+    this.figure.replaceChildren(figure?.root ?? "");
+    this.source.toggle.hidden = figure !== this.source || !tables.sources.hasCalls;
+    this.tabBody.hidden = whatIf || Boolean(figure);
     if (whatIf && !this.whatIf) this.tabBody.after((this.whatIf = new WhatIf(this)).root);
     if (this.whatIf) this.whatIf.root.hidden = !whatIf;
     this.rows = this.tab !== "Kernels" ? [] : tables.top.map(([code, cells]) =>
       pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code)));
-    if (this.tab === "Source") this.source.show(tables.sources);
-    else if (this.tab === "Flame graph") this.flame.ask();
+    if (figure === this.source) this.source.show(tables.sources);
+    else if (figure === this.flame) this.flame.ask();
     else if (this.tab === "Progress") this.fill(progressTable(tables.progress), tables.morePoints, "progress()");
     else if (this.tab === "Workers") this.fill(workerTable(this.frame.byWorker), this.frame.moreWorkers, "by_worker()");
     else this.fill(this.rows.length ? topTable(this.rows) : "", tables.more, "summary()");

@@ -1,6 +1,7 @@
 """The result as text."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from textwrap import wrap
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from gpuprof_nb._analysis.idle import profiled_ns
 from gpuprof_nb._analysis.lines import by_line
+from gpuprof_nb._formats.sharing import excerpts
 from gpuprof_nb._model.metrics import PROGRESS
 from gpuprof_nb._model.names import place_text, printable, shorten
 from gpuprof_nb._model.tables import Recording, rows_of
@@ -32,7 +34,8 @@ def line_rows(recording: Recording) -> list[tuple[str, ...]]:
     """Where the main thread's time went, for a profile with no commands to list."""
     if recording.tables.size("commands"):
         return []
-    table, whole_ns = by_line(recording), profiled_ns(recording)
+    # A notebook saves this, so like any file for others it has no strings or comments.
+    table, whole_ns = by_line(replace(recording, sources=excerpts(recording))), profiled_ns(recording)
     # With nothing launched, idle time is the main thread's. Another thread may only have waited all along.
     table["ns"] = table["idle_ns"].fillna(table["host_ns"])
     return [

@@ -75,8 +75,8 @@ def hover_over_longest_bar(page):
         const left = edges.left.map((x) => Math.max(x, start));
         const right = edges.right.map((x) => Math.min(x, end));
         const box = view.el.getBoundingClientRect();
-        const isQueue = (i) => timeline.frame.bars[11 * i] === 0;
-        const widths = [...left].map((_, i) => (isQueue(i) ? right[i] - left[i] : 0));
+        const isFirstQueue = (i) => Math.floor(top[i]) === Number(timeline.labels[0] === "host");
+        const widths = [...left].map((_, i) => (isFirstQueue(i) ? right[i] - left[i] : 0));
         const i = widths.indexOf(Math.max(...widths));
         return [box.x + view.frame.x_scale.compute((left[i] + right[i]) / 2),
                 box.y + view.frame.y_scale.compute((top[i] + bottom[i]) / 2)];

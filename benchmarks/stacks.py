@@ -47,9 +47,8 @@ def _run(folder: Path, *command: str) -> None:
 
 def _ours(folder: Path) -> Counter[int]:
     _run(folder, sys.executable, "-m", "gpuprof_nb", "run", "--save", "run.gpuprof")
-    profile = gp.load(folder / "run.gpuprof")
-    frames = profile.stacks.iloc[profile.host_samples["stack"]]
-    return Counter(frames.loc[frames["function"] == "work", "line"])
+    lines = gp.load(folder / "run.gpuprof").by_line().dropna(subset="line")
+    return Counter(dict(zip(lines["line"], lines["host_ns"], strict=True)))
 
 
 def _py_spy(folder: Path) -> Counter[int]:

@@ -123,11 +123,27 @@ int64_t thread_cpu_ns(int64_t system_id) {
 
 int64_t this_system_id(void) { return syscall(SYS_gettid); }
 
+/* From Linux 6.12, a thread with a shorter time slice goes first. Earlier kernels ignore it. */
+void ask_to_wake_promptly(void) {
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice_ns, deadline_ns, period_ns;
+    } own = {0};
+    if (syscall(SYS_sched_getattr, 0, &own, sizeof own, 0) || own.policy != SCHED_OTHER) return;
+    own.slice_ns = 100000;
+    syscall(SYS_sched_setattr, 0, &own, 0);
+}
+
 #else
 
 int64_t thread_cpu_ns(int64_t system_id) { return (void)system_id, -1; }
 
 int64_t this_system_id(void) { return 0; }
+
+void ask_to_wake_promptly(void) {}
 
 #endif
 

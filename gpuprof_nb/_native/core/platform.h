@@ -29,6 +29,8 @@ void sleep_ns(int64_t nanoseconds);
 /* The CPU time of one of this process's threads, by the system's id for it. -1 where the system cannot tell. */
 int64_t thread_cpu_ns(int64_t system_id);
 int64_t this_system_id(void);
+/* For a thread that works in short bursts: asks to run as soon as it wakes, with no more than its share of a core. */
+void ask_to_wake_promptly(void);
 
 /* A thread that takes no signals, which are for the user's threads. False if the system refuses. */
 bool start_thread(uintptr_t *thread, void *(*run)(void *), void *argument);

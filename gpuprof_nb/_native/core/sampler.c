@@ -164,6 +164,7 @@ static void *run(void *argument) {
     int64_t system_id = this_system_id(), began_ns = thread_cpu_ns(system_id), first_ns = thread_cpu_ns(system_id);
     /* Some sandboxes count CPU time in steps of 10 ms, and then a busy thread can look idle. */
     work->knows_idleness = began_ns < first_ns && first_ns < thread_cpu_ns(system_id);
+    ask_to_wake_promptly(); /* or on a busy core it would mostly run when the user's thread sleeps */
     core_lock();
     own_system_id = system_id;
     core_unlock();

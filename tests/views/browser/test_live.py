@@ -159,7 +159,12 @@ def test_dark_and_narrow(lab):
 
 def test_names_stay_text(lab):
     name = "<img src=x onerror=window.broken=1> $a$"
-    rename = f"\ncl.Kernel.function_name = property(lambda self: {name!r})"
+    # OpenCL C allows no such name, though other back ends do.
+    rename = f"""
+from gpuprof_nb._store.batch import Codes
+def renamed(codes, value, code=Codes.code):
+    return code(codes, value._replace(name={name!r}) if getattr(value, "name", "") == "grind" else value)
+Codes.code = renamed"""
     with lab.open(notebook_of(SET_UP + rename, BUSY, "")) as tab:
         start_busy(tab)
         expect(tab.page.locator(".gpuprof-top")).to_contain_text(name)

@@ -50,7 +50,7 @@ class OpenCLTracer(AttachingTracer):
 
     def start(self) -> None:
         with self._taking:
-            self._notes = share_frames() + [_ONLY_PYOPENCL] * WRAPS_PYOPENCL
+            self._notes = share_frames()
             function("opencl_start", None, ctypes.c_bool)(not WRAPS_PYOPENCL)
         super().start()
 
@@ -84,6 +84,7 @@ class OpenCLTracer(AttachingTracer):
         batch = self._decoder.take_batch()
         if batch.commands:
             batch.notes += self._notes
+            batch.unseen += [_ONLY_PYOPENCL] * WRAPS_PYOPENCL
         size = self._blind_spots(self._text, len(self._text))
         for line in self._text.raw[:size].decode(errors="replace").splitlines() if size else ():
             # A driver that seems late may be one that a loader is about to ask.

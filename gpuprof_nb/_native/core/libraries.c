@@ -6,6 +6,7 @@
 #ifdef __linux__
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 /* A library's dynamic section. */
@@ -126,6 +127,28 @@ uint64_t libraries_loaded(void) {
     uint64_t count = 0;
     dl_iterate_phdr(note_count, &count);
     return count;
+}
+
+static _Atomic int forks, searches;
+
+/* Not for ever: the search may be waiting for the thread that forks. */
+static void before_fork(void) {
+    forks++;
+    for (int tries = 0; searches && tries < 1000; tries++) sleep_ms(1);
+}
+
+static void in_parent(void) { forks--; }
+
+static void in_child(void) { forks = searches = 0; }
+
+static void watch_forks(void) { pthread_atfork(before_fork, in_parent, in_child); }
+
+void between_forks(void (*search)(void)) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    searches++;
+    if (!forks) search();
+    searches--;
 }
 
 static _Atomic(void (*)(void *, const char *)) lookup_listener;
@@ -252,6 +275,8 @@ void each_library_with(const char *symbol, void (*found)(void *library, const ch
 }
 
 uint64_t libraries_loaded(void) { return 0; }
+
+void between_forks(void (*search)(void)) { search(); }
 
 void watch_lookups(void (*listener)(void *library, const char *symbol)) { (void)listener; }
 

@@ -8,6 +8,10 @@ void each_library_with(const char *symbol, void (*found)(void *library, const ch
 /* It changes whenever a library is loaded. */
 uint64_t libraries_loaded(void);
 
+/* For a thread of ours. It runs `search` unless a fork is under way, and holds the next fork back meanwhile:
+ * a child would inherit the lock on the list of libraries, and hang when it loads one. */
+void between_forks(void (*search)(void));
+
 /* From now on `listener` hears of every `dlsym` on a library's handle, just before it happens. NULL ends that. */
 void watch_lookups(void (*listener)(void *library, const char *symbol));
 void *find_symbol(void *library, const char *symbol);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { SAMPLE_PERIOD_NS = 50000 };
+enum { SAMPLE_PERIOD_NS = 50000, LONGEST_TURN_NS = 500000000, SIDES = 256 };
 
 static bool is_instant(const struct call *call) { return call->role >= INSTANT; }
 
@@ -30,18 +30,47 @@ static void divert(struct call *call) {
     call->blocks = false;
 }
 
+/* As tracing starts or stops, one thread's call may be passed on while another's is diverted. Between the fences
+ * the two commands would run at once, so the later call waits. Not for long: the earlier may be a blocking one,
+ * whose command is in the queue by then. False if the epoch has changed. */
+static bool take_side(struct call *call, bool diverts) {
+    static _Atomic int under_way[SIDES][2];
+    _Atomic int *both = under_way[mix(0, (uintptr_t)call->queue) % SIDES];
+    ++*(call->side = &both[diverts]);
+    while (both[!diverts] && opencl_epoch == call->when && now_ns() < epoch_began_ns + LONGEST_TURN_NS) sleep_ms(0);
+    return opencl_epoch == call->when;
+}
+
+static void leave_side(struct call *call) {
+    if (call->side) --*call->side;
+    call->side = NULL;
+}
+
+/* False if the epoch has changed. */
+static bool choose_way(struct call *call) {
+    call->when = opencl_epoch;
+    if (!IS_TRACING(call->when)) return take_side(call, false);
+    if (!call->driver->is_hooked || (call->count && !call->after)) return true;
+    call->traced = enter_queue(call->driver, call->queue, call->when, &call->queue_number);
+    if (!call->traced) return opencl_epoch == call->when;
+    if (call->traced->has_profiling || !find_shadow(call->traced, &call->shadow) || take_side(call, true)) return true;
+    core_lock();
+    leave_queue(call->traced);
+    core_unlock();
+    call->traced = NULL;
+    call->shadow = (struct shadow){0};
+    return false;
+}
+
 void begin_call(struct call *call) {
     call->driver = driver_of(call->queue);
-    call->when = opencl_epoch;
-    bool is_well_formed = !call->count == !call->after;
-    if (!IS_TRACING(call->when) || !call->driver->is_hooked || (!is_well_formed && call->count)) return;
-    if (!(call->traced = enter_queue(call->driver, call->queue, call->when, &call->queue_number))) return;
+    while (!choose_way(call)) leave_side(call);
+    if (!call->traced) return;
     call->asked.blocks = call->blocks;
     call->asked.count = call->count;
     call->asked.after = call->after;
     call->asked.event = call->event;
     if (!call->event) call->event = &call->own_event;
-    bool has_shadow = !call->traced->has_profiling && find_shadow(call->traced, &call->shadow);
     call->before_ns = now_ns();
     if (call->blocks) {
         call->wait = (struct host_wait){NULL, site_here(call->when, 0), call->before_ns, call->traced,
@@ -50,7 +79,7 @@ void begin_call(struct call *call) {
         if (opencl_epoch == call->when) list_wait(&call->wait);
         core_unlock();
     }
-    if (has_shadow && is_well_formed && !is_instant(call)) divert(call);
+    if (call->shadow.queue && !call->count == !call->after && !is_instant(call)) divert(call);
 }
 
 /* A command that does no work stays on the user's queue. A marker on the shadow tells when it completed. */
@@ -96,7 +125,8 @@ static cl_int record(struct call *call, int64_t bytes) {
     const struct driver *driver = call->driver;
     struct queue *queue = call->traced;
     cl_event event = *call->event, fence = call->fence ? fence_after(queue, call->shadow, event) : NULL;
-    struct pending command = {.id = MISSING, .before_ns = call->before_ns, .is_instant = is_instant(call)};
+    leave_side(call);
+    struct pending command = {.id = MISSING, .when = call->when, .before_ns = call->before_ns, .is_instant = is_instant(call)};
     if (queue->has_profiling || call->fence)
         command.timer = event;
     else if (call->shadow.queue && command.is_instant && event)
@@ -119,7 +149,7 @@ static cl_int record(struct call *call, int64_t bytes) {
     if (is_current) is_held = log_command(call, &command, bytes, region);
     if (is_current && call->asked.blocks) log_wait(call->wait.site, call->before_ns, end_ns, &command.id, 1);
     int64_t flags = (is_held && command.is_users ? IS_TIMER : 0) | (call->role == HOST_COPY ? IS_HOST_COPY : 0) |
-                    (call->asked.blocks ? IS_AWAITED : 0);
+                    (call->asked.blocks ? IS_AWAITED : 0) | (queue->references ? IS_PROMOTED : 0);
     bool is_known = call->asked.event && know_event(event, command.id, flags, fence);
     if (call->asked.blocks) unlist_wait(&call->wait);
     bool is_due = is_held && ++queue->launches % READ_AT_ONCE == 0;
@@ -140,6 +170,7 @@ static cl_int record(struct call *call, int64_t bytes) {
 }
 
 cl_int end_call(struct call *call, cl_int status, int64_t bytes) {
+    if (!call->traced || status) leave_side(call);
     if (!call->traced) return status;
     if (status) {
         core_lock();

@@ -32,6 +32,7 @@ struct call {
     int64_t when, queue_number, before_ns;
     struct host_wait wait;
     struct shadow shadow;
+    _Atomic int *side;
     cl_event own_event, fence, few[4], *list;
 };
 

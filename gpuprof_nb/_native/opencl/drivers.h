@@ -28,6 +28,7 @@ const struct driver *driver_of(const void *object);
 
 /* Counts the starts and stops of tracing, so it is odd while tracing. It changes under the lock. */
 EXPORT extern _Atomic int64_t opencl_epoch;
+extern _Atomic int64_t epoch_began_ns;
 #define IS_TRACING(when) ((when) & 1)
 
 #define ASK(driver, function, object, name, into) (!(driver)->function(object, name, sizeof(into), &(into), NULL))

@@ -60,20 +60,21 @@ cl_int on_ReleaseEvent(cl_event event) {
     return is_put_off ? CL_SUCCESS : driver->ReleaseEvent(event);
 }
 
-static cl_event on_users_queue(cl_event event) {
+/* All 0 for an event that was not traced. */
+static struct entry entry_of(cl_event event) {
     core_lock();
-    const struct entry *entry = map_find(&events, event);
-    cl_event fence = entry ? entry->pointer : NULL;
+    const struct entry *found = map_find(&events, event);
+    struct entry entry = found ? *found : (struct entry){0};
     core_unlock();
-    return fence ? fence : event;
+    return entry;
 }
 
 cl_int on_GetEventInfo(cl_event event, QUESTION) {
     const struct driver *driver = driver_of(event);
     bool is_poll = name == CL_EVENT_COMMAND_EXECUTION_STATUS && answer && IS_TRACING(opencl_epoch);
     int64_t start_ns = is_poll ? now_ns() : 0;
-    cl_event asked = name == CL_EVENT_COMMAND_QUEUE ? on_users_queue(event) : event;
-    cl_int status = driver->GetEventInfo(asked, name, room, answer, size);
+    cl_event fence = name == CL_EVENT_COMMAND_QUEUE ? entry_of(event).pointer : NULL;
+    cl_int status = driver->GetEventInfo(fence ? fence : event, name, room, answer, size);
     if (is_poll && !status) note_poll(event, start_ns, *(cl_int *)answer <= CL_COMPLETE);
     return status;
 }
@@ -81,8 +82,9 @@ cl_int on_GetEventInfo(cl_event event, QUESTION) {
 cl_int on_GetEventProfilingInfo(cl_event event, QUESTION) {
     const struct driver *driver = driver_of(event);
     cl_command_queue queue;
-    if (on_users_queue(event) != event ||
-        (ASK(driver, GetEventInfo, event, CL_EVENT_COMMAND_QUEUE, queue) && is_promoted(queue)))
+    struct entry known = entry_of(event);
+    if (known.pointer || known.numbers[FLAGS] & IS_PROMOTED ||
+        (!known.key && ASK(driver, GetEventInfo, event, CL_EVENT_COMMAND_QUEUE, queue) && is_promoted(queue)))
         return CL_PROFILING_INFO_NOT_AVAILABLE;
     return driver->GetEventProfilingInfo(event, name, room, answer, size);
 }

@@ -16,6 +16,7 @@ HOOK(107, void *, GetExtensionFunctionAddressForPlatform, cl_platform_id platfor
 HOOK(9, cl_command_queue, CreateCommandQueue, cl_context context, cl_device_id device, cl_bitfield flags, cl_int *error)
 HOOK(123, cl_command_queue, CreateCommandQueueWithProperties, cl_context context, cl_device_id device,
      const cl_ulong *properties, cl_int *error)
+HOOK(10, cl_int, RetainCommandQueue, cl_command_queue queue)
 HOOK(11, cl_int, ReleaseCommandQueue, cl_command_queue queue)
 HOOK(12, cl_int, GetCommandQueueInfo, cl_command_queue queue, QUESTION)
 CALL(46, cl_int, Flush, cl_command_queue queue)

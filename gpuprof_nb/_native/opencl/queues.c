@@ -50,24 +50,29 @@ static void free_if_unused(struct queue *queue) {
     free(queue);
 }
 
+static void retire(struct queue *queue) {
+    queue->is_replaced = queue->is_released = true;
+    free_if_unused(queue);
+}
+
 /* A new queue may have the address of one that is gone. */
 static void forget(cl_command_queue handle) {
     core_lock();
     struct entry *entry = map_find(&queues, handle);
     if (entry) {
-        struct queue *queue = entry->pointer;
+        retire(entry->pointer);
         map_remove(&queues, entry);
-        queue->is_replaced = queue->is_released = true;
-        free_if_unused(queue);
     }
     core_unlock();
 }
 
 /* `asked` is NULL unless the queue is promoted. */
 static bool learn(const struct driver *driver, cl_command_queue handle, const struct vector *asked) {
+    cl_context context;
     cl_device_id device;
     cl_bitfield flags, type;
     if (!ASK(driver, GetCommandQueueInfo, handle, CL_QUEUE_PROPERTIES, flags) ||
+        !ASK(driver, GetCommandQueueInfo, handle, CL_QUEUE_CONTEXT, context) ||
         !ASK(driver, GetCommandQueueInfo, handle, CL_QUEUE_DEVICE, device))
         return false;
     struct queue *queue = malloc(sizeof *queue);
@@ -75,16 +80,26 @@ static bool learn(const struct driver *driver, cl_command_queue handle, const st
     *queue = (struct queue){
         .driver = driver,
         .handle = handle,
+        .context = context,
+        .device_id = device,
+        .flags = flags,
         .device = device_number(driver, device),
         .is_on_cpu = ASK(driver, GetDeviceInfo, device, CL_DEVICE_TYPE, type) && type & CL_DEVICE_TYPE_CPU,
         .is_unordered = flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE,
         .has_profiling = flags & CL_QUEUE_PROFILING_ENABLE,
-        .is_promoted = asked,
+        .references = asked != NULL,
     };
     if (asked) vector_add(&queue->asked, asked->bytes, asked->size);
     core_lock();
     struct entry *entry = map_put(&queues, handle);
-    if (entry && !entry->pointer) entry->pointer = queue;
+    /* An extension can make a queue unseen, at the address of one that is gone. */
+    struct queue *known = entry ? entry->pointer : NULL;
+    if (known && (known->flags != flags || known->context != context || known->device_id != device)) {
+        retire(known);
+        known = NULL;
+    }
+    if (known) known->is_released = false;
+    if (entry && !known) entry->pointer = queue;
     queue->is_replaced = !entry || entry->pointer != queue;
     free_if_unused(queue);
     core_unlock();
@@ -95,7 +110,7 @@ struct queue *enter_queue(const struct driver *driver, cl_command_queue handle, 
     static int64_t numbered_in, next_number;
     core_lock();
     struct queue *queue = find_queue(handle);
-    if (!queue) {
+    if (!queue || queue->is_released) {
         core_unlock();
         return learn(driver, handle, NULL) ? enter_queue(driver, handle, when, number) : NULL;
     }
@@ -111,7 +126,6 @@ struct queue *enter_queue(const struct driver *driver, cl_command_queue handle, 
         queue->tail.size = 0;
     }
     *number = queue->number;
-    queue->is_released = false;
     queue->calls++;
     core_unlock();
     return queue;
@@ -173,7 +187,20 @@ void flush_if_alive(struct queue *queue) {
     core_unlock();
 }
 
+static void count_references(cl_command_queue handle, int64_t change) {
+    core_lock();
+    struct queue *queue = find_queue(handle);
+    if (queue && queue->references) queue->references += change;
+    core_unlock();
+}
+
+cl_int on_RetainCommandQueue(cl_command_queue handle) {
+    count_references(handle, 1);
+    return driver_of(handle)->RetainCommandQueue(handle);
+}
+
 cl_int on_ReleaseCommandQueue(cl_command_queue handle) {
+    count_references(handle, -1);
     for (bool is_flushing = true; is_flushing;) {
         core_lock();
         struct queue *queue = find_queue(handle);
@@ -234,7 +261,7 @@ cl_command_queue on_CreateCommandQueueWithProperties(cl_context context, cl_devi
 bool is_promoted(cl_command_queue handle) {
     core_lock();
     const struct queue *queue = find_queue(handle);
-    bool is = queue && queue->is_promoted;
+    bool is = queue && queue->references;
     core_unlock();
     return is;
 }

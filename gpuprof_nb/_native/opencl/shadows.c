@@ -10,17 +10,14 @@ static void release(const struct driver *driver, struct shadow shadow) {
 static struct shadow make(const struct queue *queue) {
     const struct driver *driver = queue->driver;
     struct shadow shadow = {0};
-    cl_context context;
-    cl_device_id device;
+    cl_context context = queue->context;
     cl_int error;
-    if (!driver->EnqueueBarrierWithWaitList || !driver->EnqueueMarkerWithWaitList || !driver->EnqueueFillBuffer ||
-        !ASK(driver, GetCommandQueueInfo, queue->handle, CL_QUEUE_CONTEXT, context) ||
-        !ASK(driver, GetCommandQueueInfo, queue->handle, CL_QUEUE_DEVICE, device))
+    if (!driver->EnqueueBarrierWithWaitList || !driver->EnqueueMarkerWithWaitList || !driver->EnqueueFillBuffer)
         return shadow;
     if (queue->is_unordered && !(shadow.scratch = driver->CreateBuffer(context, CL_MEM_READ_WRITE, 1, NULL, &error)))
         return shadow;
     cl_bitfield order = queue->is_unordered ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0;
-    shadow.queue = driver->CreateCommandQueue(context, device, CL_QUEUE_PROFILING_ENABLE | order, &error);
+    shadow.queue = driver->CreateCommandQueue(context, queue->device_id, CL_QUEUE_PROFILING_ENABLE | order, &error);
     return shadow;
 }
 
@@ -45,9 +42,8 @@ void drop_shadow(struct queue *queue) {
     struct shadow shadow = {0};
     core_lock();
     if (queue->calls == 1 && !queue->pending.size) {
-        if (!queue->is_stuck) shadow = queue->shadow;
+        shadow = queue->shadow;
         queue->shadow = (struct shadow){0};
-        queue->is_stuck = false;
     }
     core_unlock();
     release(queue->driver, shadow);

@@ -54,7 +54,7 @@ static void end_reading(struct queue *queue, bool has_holes) {
     core_unlock();
 }
 
-enum how { UP_TO_UNFINISHED, ALL, GIVING_UP };
+enum how { UP_TO_UNFINISHED, ALL };
 
 /* The command to show as under way: the first that may be running, or else the oldest. */
 struct oldest {
@@ -68,7 +68,6 @@ static size_t read_some(struct queue *queue, size_t from, enum how how, struct o
     struct pending commands[READ_AT_ONCE];
     struct stamps stamps[READ_AT_ONCE];
     core_lock();
-    int64_t when = opencl_epoch;
     from = from > queue->first_pending ? from : queue->first_pending;
     size_t count = COUNT(queue->pending, struct pending) - from, done = 0, to_release = 0;
     count = count < READ_AT_ONCE ? count : READ_AT_ONCE;
@@ -90,15 +89,14 @@ static size_t read_some(struct queue *queue, size_t from, enum how how, struct o
     for (size_t at = 0; at < done; at++) {
         struct pending *command = &commands[at];
         const struct stamps *own = &stamps[at];
-        if (!command->timer || (own->state > CL_COMPLETE && how != GIVING_UP)) continue;
-        queue->is_stuck |= own->state > CL_COMPLETE && queue->shadow.queue;
+        if (!command->timer || own->state > CL_COMPLETE) continue;
         if (own->start != MISSING && own->end > queue->last_end) queue->last_end = own->end;
-        if (opencl_epoch == when && IS_TRACING(when) && own->state <= CL_COMPLETE)
+        if (opencl_epoch == command->when)
             LOG(TIMINGS, command->id, queue->device, command->before_ns, command->after_ns, own->queued, own->start,
                 own->end);
         AT(queue->pending, struct pending, from + at).timer = NULL;
         if (!command->is_users || end_timer(command->timer, &command->fences[1])) unheld[to_release++] = command->timer;
-        for (size_t side = 0; side < 2 && own->state <= CL_COMPLETE; side++)
+        for (size_t side = 0; side < 2; side++)
             if (command->fences[side]) unheld[to_release++] = command->fences[side];
     }
     core_unlock();
@@ -126,7 +124,7 @@ void read_all_times(struct queue *queue) {
     struct oldest oldest = read_times(queue, queue->is_unordered ? ALL : UP_TO_UNFINISHED);
     int64_t now = now_ns();
     core_lock();
-    if (oldest.command.timer && queue->epoch == opencl_epoch)
+    if (oldest.command.when == opencl_epoch)
         LOG(UNFINISHED, oldest.command.site, oldest.command.before_ns, queue->is_unordered ? 0 : queue->last_end,
             oldest.is_running);
     /* A shadow keeps the context alive, also after the user has dropped the queue. */
@@ -135,8 +133,8 @@ void read_all_times(struct queue *queue) {
     if (is_dropped) drop_shadow(queue);
 }
 
-void give_up_times(struct queue *queue) {
+void read_last_times(struct queue *queue) {
     while (!begin_reading(queue)) sleep_ms(1);
-    read_times(queue, GIVING_UP);
+    read_times(queue, ALL);
     drop_shadow(queue);
 }

@@ -3,7 +3,9 @@
 
 #include <stdlib.h>
 
-_Atomic int64_t opencl_epoch;
+#include "../core/libraries.h"
+
+_Atomic int64_t opencl_epoch, epoch_began_ns;
 
 static char *kernel_name(const struct driver *driver, cl_kernel kernel) {
     size_t size = 0;
@@ -72,7 +74,7 @@ cl_program on_LinkProgram(cl_context context, DEVICES, const char *options, cl_u
 }
 
 static void gather(void) {
-    find_drivers();
+    between_forks(find_drivers);
     each_active_queue(read_all_times);
     core_lock();
     log_waits_under_way();
@@ -80,6 +82,7 @@ static void gather(void) {
 }
 
 static void end_epoch(void) {
+    epoch_began_ns = now_ns();
     opencl_epoch += IS_TRACING(opencl_epoch);
     forget_waits();
     forget_mappings();
@@ -114,5 +117,5 @@ void opencl_stop(void) {
     core_lock();
     end_epoch();
     core_unlock();
-    each_active_queue(give_up_times);
+    each_active_queue(read_last_times);
 }

@@ -5,7 +5,7 @@
 
 /* A command whose times are yet to be read. */
 struct pending {
-    int64_t id, site, before_ns, after_ns; /* the host's clock around the call, if it was read twice */
+    int64_t id, when, site, before_ns, after_ns; /* the host's clock around the call, if it was read twice */
     cl_event timer; /* NULL once they are read */
     /* Held until then, since PoCL crashes if a command fails while nobody holds its event. */
     cl_event fences[2];
@@ -22,21 +22,24 @@ struct queue {
     /* These never change. */
     const struct driver *driver;
     cl_command_queue handle;
+    cl_context context;
+    cl_device_id device_id;
+    cl_bitfield flags;
     int64_t device;
     bool is_on_cpu, is_unordered, has_profiling;
-    bool is_promoted;    /* the user did not ask for profiling */
-    struct vector asked; /* the user's list of properties, if so */
+    struct vector asked; /* the user's list of properties, if it is promoted */
 
     _Atomic int64_t sampled_ns;
 
     /* These need the lock. */
     int64_t epoch, number, last_used_ns, last_end;
+    int64_t references; /* the user's to a promoted queue, which is one that got profiling unasked; else 0 */
     int64_t barrier;    /* out of order: the newest one */
     struct vector tail; /* the ids that a finish would wait for */
     struct vector pending;
     size_t first_pending, calls, launches;
     struct shadow shadow;
-    bool is_active, is_replaced, is_released, is_flushing, is_being_read, is_stuck;
+    bool is_active, is_replaced, is_released, is_flushing, is_being_read;
 };
 
 /* queues.c. Each of these is matched by a `leave_queue`, which needs the lock. NULL where there is no such queue. */
@@ -61,7 +64,7 @@ cl_event fence_before(const struct queue *queue, struct shadow shadow);
 cl_event fence_after(const struct queue *queue, struct shadow shadow, cl_event command);
 
 /* events.c: the events of traced commands, while the user or the tracer holds them. These need the lock. */
-enum { IS_TIMER = 1, IS_HOST_COPY = 2, IS_AWAITED = 4 };
+enum { IS_TIMER = 1, IS_HOST_COPY = 2, IS_AWAITED = 4, IS_PROMOTED = 8 };
 bool know_event(cl_event event, int64_t id, int64_t flags, cl_event fence);
 int64_t id_of(cl_event event);
 /* Whether these are host copies that have been waited for before. From now on they are. */
@@ -73,7 +76,8 @@ bool end_timer(cl_event event, cl_event *fence);
 enum { READ_AT_ONCE = 64 };
 void read_oldest_times(struct queue *queue);
 void read_all_times(struct queue *queue);
-void give_up_times(struct queue *queue);
+/* What has not finished is let go of in a later profile. */
+void read_last_times(struct queue *queue);
 
 /* waits.c. A wait is listed while it lasts, on its thread's stack. These need the lock. */
 struct host_wait {

@@ -3,13 +3,14 @@
 
 #include "tracer.h"
 
-/* Status polls by one thread from one line, with no other traced call between them, are one wait. */
+/* Status polls by one thread from one line, with no work and no other traced call between them, are one wait. */
 struct polls {
-    int64_t site, start_ns, end_ns;
+    int64_t site, start_ns, end_ns, cpu_ns;
     size_t outstanding;
     struct map events;
 };
 enum { ID, HAS_ENDED };
+enum { LEAST_WORK_NS = 1000000 };
 
 static struct host_wait *under_way;
 static struct map polls_by_thread;
@@ -65,11 +66,12 @@ void forget_waits(void) {
     under_way = NULL;
 }
 
-static struct polls *polls_at(int64_t thread, int64_t site, int64_t start_ns) {
+static struct polls *polls_at(int64_t thread, int64_t site, int64_t start_ns, int64_t cpu_ns) {
     struct entry *entry = map_find(&polls_by_thread, (void *)(uintptr_t)thread);
-    if (entry && ((struct polls *)entry->pointer)->site == site) return entry->pointer;
+    struct polls *polls = entry ? entry->pointer : NULL;
+    if (polls && polls->site == site && cpu_ns - polls->cpu_ns < LEAST_WORK_NS) return polls;
     end_polls_of(thread);
-    struct polls *polls = malloc(sizeof *polls);
+    polls = malloc(sizeof *polls);
     if (polls && (entry = map_put(&polls_by_thread, (void *)(uintptr_t)thread))) {
         *polls = (struct polls){.site = site, .start_ns = start_ns};
         return entry->pointer = polls;
@@ -80,8 +82,9 @@ static struct polls *polls_at(int64_t thread, int64_t site, int64_t start_ns) {
 
 void note_poll(cl_event event, int64_t start_ns, bool has_ended) {
     int64_t when = opencl_epoch, end_ns = now_ns(), thread = this_thread(), site = site_here(when, 0);
+    int64_t cpu_ns = thread_cpu_ns(this_system_id());
     core_lock();
-    struct polls *polls = opencl_epoch == when && IS_TRACING(when) ? polls_at(thread, site, start_ns) : NULL;
+    struct polls *polls = opencl_epoch == when && IS_TRACING(when) ? polls_at(thread, site, start_ns, cpu_ns) : NULL;
     if (polls) {
         struct entry *entry = map_find(&polls->events, event);
         polls->outstanding -= entry && !entry->numbers[HAS_ENDED];
@@ -90,6 +93,7 @@ void note_poll(cl_event event, int64_t start_ns, bool has_ended) {
             polls->outstanding += !has_ended;
         }
         polls->end_ns = end_ns;
+        polls->cpu_ns = cpu_ns;
         if (!polls->outstanding) end_polls_of(thread);
     }
     core_unlock();

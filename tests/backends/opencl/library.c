@@ -90,4 +90,19 @@ void remove_barriers_with_wait_lists(void) {
     *slot = NULL;
 }
 
+/* An extension makes these without the dispatch table, and often at the address of a queue that is gone. */
+int extensions_queue_has_times(void) {
+    cl_command_queue (*make)(cl_context, cl_device_id, const cl_ulong *, cl_int *) =
+        clGetExtensionFunctionAddressForPlatform(platform, "clCreateCommandQueueWithPropertiesKHR");
+    cl_command_queue queue = make(context, device, (cl_ulong[]){CL_QUEUE_PROPERTIES, CL_QUEUE_PROFILING_ENABLE, 0}, NULL);
+    cl_event event;
+    cl_ulong time;
+    CHECK(!clEnqueueMarkerWithWaitList(queue, 0, NULL, &event) && !clFinish(queue));
+    cl_int status = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof time, &time, NULL);
+    CHECK(!clReleaseEvent(event) && !clReleaseCommandQueue(queue));
+    return !status;
+}
+
+void drop_queue(cl_command_queue queue) { CHECK(!clReleaseCommandQueue(queue)); }
+
 int has_extension(const char *function) { return clGetExtensionFunctionAddressForPlatform(platform, function) != NULL; }

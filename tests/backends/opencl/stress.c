@@ -12,14 +12,20 @@ void core_journal_drop(int file);
 
 enum { THREADS = 3, COMMANDS = 1, TIMINGS = 4, LOST = 8 };
 static cl_command_queue older[2];
+static cl_mem shared;
+static atomic_int launched;
 static atomic_bool is_over;
 static int64_t commands, timings, lost;
 
 static void *keep_working(void *unused) {
+    cl_kernel kernel = clCreateKernel(program, "count", NULL);
+    CHECK(!clSetKernelArg(kernel, 0, sizeof shared, &shared));
     for (int round = 0; !is_over; round++) {
+        for (int at = 0; at < 50; at++, launched++) CHECK(!clEnqueueTask(older[0], kernel, 0, NULL, NULL));
         work(20 + round % 3 * 60);
         work_on(older[round % 2], 15);
     }
+    CHECK(!clReleaseKernel(kernel));
     return unused;
 }
 
@@ -36,7 +42,9 @@ static void take(void) {
 int main(void) {
     pthread_t threads[THREADS];
     FILE *journal = tmpfile();
+    int counted = 0;
     set_up();
+    shared = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof counted, &counted, NULL);
     for (int at = 0; at < 2; at++) work_on(older[at] = new_queue(at), 7);
     for (int at = 0; at < THREADS; at++) pthread_create(&threads[at], NULL, keep_working, NULL);
     for (int profile = 0; profile < 80; profile++) {
@@ -50,6 +58,8 @@ int main(void) {
     }
     is_over = true;
     for (int at = 0; at < THREADS; at++) pthread_join(threads[at], NULL);
+    CHECK(!clEnqueueReadBuffer(older[0], shared, CL_TRUE, 0, sizeof counted, &counted, 0, NULL, NULL));
+    CHECK(counted == launched);
     printf("%d %d\n", commands > 0, lseek(fileno(journal), 0, SEEK_END) > 0);
 
     commands = timings = 0;

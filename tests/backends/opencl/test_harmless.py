@@ -130,6 +130,26 @@ def test_no_event_or_queue_is_kept(gpu, properties):
     assert our_threads() == []
 
 
+def test_work_that_outlasts_a_profile_is_let_go_of_in_the_next(gpu, properties, monkeypatch):
+    monkeypatch.setattr("gpuprof_nb._api.session.IN_FLIGHT_TIMEOUT_S", 0)
+    context = cl.Context([gpu.queue.device])
+    alone = context.reference_count
+    queue, buffer, gate = (
+        cl.CommandQueue(context, properties=properties),
+        cl.Buffer(context, 1, 8),
+        cl.UserEvent(context),
+    )
+    with gp.Session():
+        cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, 8, wait_for=[gate])
+    gate.set_status(COMPLETE)
+    queue.finish()
+    del queue, buffer, gate
+    with gp.Session() as session:
+        pass
+    eventually(lambda: context.reference_count == alone)
+    assert session.profile.commands.empty
+
+
 def test_an_event_outlives_its_queue_and_the_profile(gpu, properties):
     queue = cl.CommandQueue(gpu.context, properties=properties)
     handle = queue.int_ptr

@@ -140,6 +140,12 @@ def test_an_older_queue_that_cannot_be_fenced_gives_na_with_the_cure(run):
     assert names == [] and "3 commands" in shown and "Make it with PROFILING_ENABLE" in notes[0]
 
 
+def test_a_queue_from_an_extension_is_not_taken_for_an_earlier_one(run):
+    body = "library.drop_queue(ctypes.c_void_p(library.new_queue(False)))"
+    body += "; assert all(library.extensions_queue_has_times() for _ in range(8))"
+    assert run(IN_C.format(body), "pocl 7")[0] == ["marker"] * 8
+
+
 def test_a_thread_that_python_does_not_know(run):
     names, lines, *_ = run(IN_C.format("library.work_on_another_thread(3)"), "pocl")
     assert (names, lines) == (["count"] * 3 + ["barrier", "copy to host"], 0)
@@ -167,15 +173,15 @@ with gp.Session() as second:
     results.append(work(older))
 timed = [session.profile.commands.dropna(subset="end_ns") for session in (first, second)]
 rows = [commands[["kind", "line"]].values.tolist() for commands in timed]
-print(json.dumps([results, rows, first.profile.notes]))
+print(json.dumps([results, rows, first.profile.notes, repr(first.profile)]))
 """
 
 
 @pytest.mark.parametrize("runtime", ["pocl", "intel"])
 def test_without_dispatch_tables_pyopencl_is_wrapped(run, runtime):
-    results, rows, notes = run(WRAPPED, runtime)
+    results, rows, notes, shown = run(WRAPPED, runtime)
     assert results == [18, 18] and rows == [[["copy", 6], ["kernel", 6], ["copy", 6]]] * 2
-    assert notes == ["On this system only the OpenCL calls of pyopencl are traced."]
+    assert notes == ["On this system only the OpenCL calls of pyopencl are traced."] and "partial" in shown
 
 
 @pytest.mark.parametrize("fault", ["EMPTY_TABLE", "BYPASSED"])

@@ -1,6 +1,7 @@
 """Each way for the host to wait is recorded, with what it waited for."""
 
 import threading
+import time
 
 import numpy as np
 import pyopencl as cl
@@ -95,6 +96,18 @@ def test_finish_on_an_out_of_order_queue_waits_for_all_since_the_last(gpu):
                 gpu.launch(gpu.unordered, buffer)
             gpu.unordered.finish()
     assert edges(session.profile) == [(2, 0), (2, 1), (5, 3), (5, 4)]
+
+
+def test_work_between_polls_is_no_wait_and_sleep_is(gpu):
+    def poll_between(action):
+        gate = cl.UserEvent(gpu.context)
+        with gp.Session() as session:
+            for _ in range(5):
+                assert gate.command_execution_status != COMPLETE
+                action()
+        return len(session.profile.waits)
+
+    assert [poll_between(lambda: sum(range(10**6))), poll_between(lambda: time.sleep(0.005))] == [5, 1]
 
 
 def test_polls_with_other_calls_between_them_are_separate_waits(gpu):

@@ -1,6 +1,7 @@
 """Empty launches: what tracing adds to each."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -89,10 +91,13 @@ def _in_a_process(platform: int, way: str) -> float:
     """A process with no profiler has no hooks either, and cliloader can only start one."""
     with TemporaryDirectory() as folder:
         peer = ["cliloader", "--quiet", "--device-timing"] * (way == "cliloader")
+        # The loader that pyopencl uses, so that the platforms are the same.
+        loader = next(map(str, Path(cl.__file__).parent.glob(".libs/libOpenCL*")), "libOpenCL.so.1")
+        settings = {"CLI_DumpDir": folder, "CLI_OpenCLFileName": loader}
         command = [*peer, sys.executable, "-m", __name__, str(platform), way]
-        done = subprocess.run(
-            command, env=os.environ | {"CLI_DumpDir": folder}, capture_output=True, check=True
-        )
+        done = subprocess.run(command, env=os.environ | settings, capture_output=True, check=True)
+        if peer and not re.search(rf"empty, +{5 * BURSTS * BURST},", done.stderr.decode()):
+            raise RuntimeError("cliloader did not time every launch")
     return float(done.stdout)
 
 

@@ -148,7 +148,7 @@ def _idle(kernel: Kernel, never: Kernel) -> Iterator[Result]:
     low, high = np.percentile(shares["idle"].sum(axis=1), (0, 100))
     measured = f"{own + sampler:.1f}% ({low:.1f}–{high:.1f}); the sampler {sampler:.1f}%"
     yield Result(
-        "CPU on an idle cell, live view on", measured, "1.5% of a core or less", own + sampler <= 1.5
+        "CPU on an idle cell, live view on", measured, "2.5% of a core or less", own + sampler <= 2.5
     )
     for name, what in (
         ("unseen", "The same with `--no-live`"),

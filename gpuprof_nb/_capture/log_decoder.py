@@ -143,7 +143,7 @@ class LogDecoder:
             self._batch.timings.extend(ids, missing, missing)
             self._batch.notes += [_WHY_UNTIMED[reason] for reason in np.unique(reasons)]
             rows = rows[:, is_timed]
-        numbers = np.unique(rows[1]).tolist()
+        numbers = rows[1, :1].tolist() if (rows[1] == rows[1, :1]).all() else np.unique(rows[1]).tolist()
         for number in numbers:
             ids, _, *times = rows if len(numbers) == 1 else rows[:, rows[1] == number]
             offset = self._fit(self._device(number), now_ns, *times)

@@ -46,7 +46,7 @@ class LoggedDevice(NamedTuple):
     uuid: str | None
 
 
-def read_chunk(sealed: bytes) -> Chunk:
+def read_chunk(sealed: bytes | memoryview) -> Chunk:
     sealed_ns, *sizes = _HEAD.unpack_from(sealed)
     words, tables = np.frombuffer(sealed, np.int64, offset=_HEAD.size), {}
     for (name, columns), size in zip(COLUMNS.items(), sizes, strict=True):
@@ -59,7 +59,7 @@ def take_chunks() -> Iterator[Chunk]:
     """All that is sealed. For one thread at a time."""
     take, size = function("core_log_take", ctypes.c_void_p, ctypes.c_void_p, is_quick=True), ctypes.c_size_t()
     while address := take(ctypes.byref(size)):
-        yield read_chunk(ctypes.string_at(address, size.value))
+        yield read_chunk(memoryview((ctypes.c_char * size.value).from_address(address)))
 
 
 class LogKeys:

@@ -100,7 +100,7 @@ class Rows:
 
     def extend(self, *columns: list[int] | np.ndarray) -> None:
         for column, values in zip(self._columns.values(), columns, strict=True):
-            column.frombytes(np.asarray(values, column.typecode).tobytes())
+            column.frombytes(np.ascontiguousarray(values, column.typecode).view(np.uint8).data)
 
     def __len__(self) -> int:
         return min(map(len, self._columns.values()))

@@ -17,7 +17,15 @@ static char *kernel_name(const struct driver *driver, cl_kernel kernel) {
 int64_t site_number(int64_t when, const struct site *site, const char *name, const struct driver *driver,
                     cl_kernel kernel) {
     uint64_t hash = mix(mix((uint64_t)when, (uintptr_t)name), (uintptr_t)kernel);
-    hash = mix_bytes(kernel ? mix(hash, *generation_of(kernel)) : hash, site, sizeof *site);
+    _Static_assert(sizeof *site % 16 == 0, "pairs of words");
+    /* Two chains, which the processor works on at once. */
+    uint64_t words[sizeof *site / sizeof(uint64_t)], other = kernel ? *generation_of(kernel) : 0;
+    memcpy(words, site, sizeof words);
+    for (size_t at = 0; at < sizeof words / sizeof *words; at += 2) {
+        hash = mix(hash, words[at]);
+        other = mix(other + 1, words[at + 1]);
+    }
+    hash = mix(hash, other);
     int64_t number = cache_get(hash);
     if (number) return number;
     char *asked = kernel ? kernel_name(driver, kernel) : NULL;

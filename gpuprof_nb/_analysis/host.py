@@ -62,7 +62,13 @@ class HostSamples:
         self.born, self.gone = np.full((2, len(self.threads) + 1), self.width - 1)
         self.born[self.lane[is_edge[:-1]]] = np.maximum(self.time - beside, 0)[is_edge[:-1]]
         self.gone[self.lane[is_edge[1:]]] = np.minimum(self.time + beside, recording.duration_ns)[is_edge[1:]]
-        since, until = self.born[self.lane], self.gone[self.lane]
+        # A new thread often gets the number of one that has ended. Between them, only the main one is seen.
+        ticks = np.searchsorted(self.time[self.lane == 0], self.time)
+        is_edge[1:-1] |= (np.diff(ticks) > 2) & (self.lane[1:] > 0)
+        self.goes_on = ~is_edge[1:-1]  # for each sample but the last, whether the next is of its thread
+        runs = np.cumsum(is_edge[:-1]) - 1
+        since = np.maximum(self.time - beside, 0)[is_edge[:-1]][runs]
+        until = (self.time + beside)[is_edge[1:]][runs]
         near = np.clip(self.time - reach, since, until), np.clip(self.time + reach, since, until)
         own, _, starts, ends = overlaps(near, seen)
         self.known = union(*self.on_axis(self.lane[own], (starts, ends)))

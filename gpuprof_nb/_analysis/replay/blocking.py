@@ -60,7 +60,7 @@ class Blocking:
         at, origin = samples.at, samples.at - samples.time
         blocked = samples.is_blocked & ~samples.within(self._waits) & (samples.time < self._end_ns)
         step_before, step_after = _neighbours(self._steps, at)
-        is_next = samples.lane[1:] == samples.lane[:-1]
+        is_next = samples.goes_on
         earlier, later = np.maximum(at - samples.period_ns, origin), at + samples.period_ns
         earlier[1:][is_next], later[:-1][is_next] = at[:-1][is_next], at[1:][is_next]
         later = np.minimum(later, origin + self._end_ns)
@@ -72,7 +72,13 @@ class Blocking:
             starts[blocked & ~np.append(False, goes_on)],
             ends[blocked & ~np.append(goes_on, False)],
         )
-        return starts[ends > starts], ends[ends > starts]
+        # A thread that takes over an earlier one's number waited, as it were, for whoever started it.
+        last = np.flatnonzero(~is_next & (samples.lane[1:] == samples.lane[:-1]))
+        step_before, step_after = _neighbours(self._steps, (at[last] + at[last + 1]) // 2)
+        starts = np.append(starts, np.maximum(at[last] + samples.period_ns // 2, step_before))
+        ends = np.append(ends, np.minimum(at[last + 1] - samples.period_ns // 2, step_after))
+        order = np.argsort(starts[lasting := ends > starts])
+        return starts[lasting][order], ends[lasting][order]
 
     def _follow(self) -> None:
         samples, close = self._samples, self._close

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from gpuprof_nb import Profile
 from gpuprof_nb._analysis.replay.prediction import predict
 from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay
 from tests.analysis.replay.simulated import Machine, gains, run, true_gain
@@ -115,6 +116,15 @@ def test_it_predicts_what_running_the_shorter_program_gives(program, target):
 def test_a_thread_that_was_seen_working_did_not_wait_for_one_that_ended_just_then():
     assert gains(run(ending_with_a_worker_by_chance), "side", [0.5])[0] > 0.1  # all that timing can say
     assert gains(sampled(ending_with_a_worker_by_chance), "side", [0.5]) == [0]
+
+
+@pytest.mark.parametrize("target", [LINE, "f3"])
+def test_threads_that_get_the_same_number_in_turn(target):
+    recording = sampled(a_thread_for_each_step)._recording
+    rows = recording.host_samples
+    profile = Profile(recording.with_tables(host_samples=rows.assign(thread=rows["thread"].clip(upper=2))))
+    assert gains(profile, target, [0.3]) == approx([true_gain(a_thread_for_each_step, target, 0.3)], abs=0.02)
+    assert profile.by_line().set_index("line")["host_ns"][10] == approx(15 * 60e6, rel=0.05)
 
 
 def test_a_line_that_waits_for_another_thread_has_nothing_to_gain():

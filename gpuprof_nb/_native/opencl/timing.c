@@ -95,6 +95,8 @@ static size_t read_some(struct queue *queue, size_t from, enum how how, struct o
             LOG(TIMINGS, command->id, queue->device, command->before_ns, command->after_ns, own->queued, own->start,
                 own->end);
         AT(queue->pending, struct pending, from + at).timer = NULL;
+        /* Kept for good: PoCL's fences go on pointing at a command that has failed. */
+        if (own->state < CL_COMPLETE && command->fences[0]) continue;
         if (!command->is_users || end_timer(command->timer, &command->fences[1])) unheld[to_release++] = command->timer;
         for (size_t side = 0; side < 2; side++)
             if (command->fences[side]) unheld[to_release++] = command->fences[side];

@@ -103,6 +103,7 @@ def test_a_command_that_fails_has_na_times_and_a_note(gpu):
     def fail_one():
         gate = cl.UserEvent(gpu.context)
         events = [gpu.launch(wait_for=[gate]), gpu.launch()]
+        time.sleep(0.2)  # PoCL 3 can crash, profiled or not, if a command fails just as an earlier one ends
         gate.set_status(-1)
         eventually(lambda: all(event.command_execution_status <= COMPLETE for event in events))
         return [event.command_execution_status for event in events]

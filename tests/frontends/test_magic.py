@@ -289,7 +289,7 @@ def test_save_writes_the_file_also_when_the_cell_fails(opencl, tmp_path):
     opencl.run("\n\n%time 1\ndef later():\n    return fill()").raise_on_error()
     assert not opencl.run(f"%%gpuprof --sources --save '{path}'\n!true\n{FILL}\nlater()\n1 / 0").ok
     profile = gp.load(path)
-    lines = profile.by_line().sort_values("line")
+    lines = profile.by_line().query("device_ns > 0").sort_values("line")
     assert lines["code"].tolist() == [FILL, 'return cl.enqueue_fill_buffer(queue, buffer, b"x", 0, 64)']
     assert (lines["line"].tolist(), lines["source"].iloc[1]) == ([3, 5], "In[2]")
     assert next(iter(profile._recording.sources.values())).text.splitlines()[:2] == [

@@ -26,6 +26,7 @@ static inline bool vector_add(struct vector *vector, const void *item, size_t si
 #define COUNT(vector, type) ((vector).size / sizeof(type))
 #define AT(vector, type, index) (((type *)(void *)(vector).bytes)[index])
 
+/* `hash` must be a constant or a result of this function: two small numbers would cancel out. */
 static inline uint64_t mix(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
     return hash ^ hash >> 32;

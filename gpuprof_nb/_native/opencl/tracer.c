@@ -16,10 +16,10 @@ static char *kernel_name(const struct driver *driver, cl_kernel kernel) {
 
 int64_t site_number(int64_t when, const struct site *site, const char *name, const struct driver *driver,
                     cl_kernel kernel) {
-    uint64_t hash = mix(mix((uint64_t)when, (uintptr_t)name), (uintptr_t)kernel);
+    uint64_t hash = mix(mix(mix(0, (uint64_t)when), (uintptr_t)name), (uintptr_t)kernel);
     _Static_assert(sizeof *site % 16 == 0, "pairs of words");
     /* Two chains, which the processor works on at once. */
-    uint64_t words[sizeof *site / sizeof(uint64_t)], other = kernel ? *generation_of(kernel) : 0;
+    uint64_t words[sizeof *site / sizeof(uint64_t)], other = mix(1, kernel ? *generation_of(kernel) : 0);
     memcpy(words, site, sizeof words);
     for (size_t at = 0; at < sizeof words / sizeof *words; at += 2) {
         hash = mix(hash, words[at]);

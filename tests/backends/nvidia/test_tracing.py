@@ -146,7 +146,7 @@ def test_findings_and_what_if_work_as_for_any_device(profiled):
     assert profile.commands["region"].tolist() == list(range(10))
     [gain] = profile.what_if("spin", 0.5)["gain"]
     assert gain == pytest.approx(100 * MS / profile.stats["duration_ns"], rel=0.01)
-    assert ran.line("cuda.spin") in profile.findings()["line"].tolist()
+    assert ran.line("time.sleep(0.02)") in profile.findings()["line"].tolist()
 
 
 def test_uploads_of_pageable_memory_count_as_transfers(profiled):

@@ -49,7 +49,8 @@ def label_of(file: str) -> str:
 
 
 def is_cell(file: str) -> bool:
-    return _execution_count(file) is not None
+    """Also one that a magic ran, which IPython 7 has only in a cache of its own."""
+    return _execution_count(file) is not None or file in getattr(linecache, "_ipython_cache", ())
 
 
 def _typed(file: str) -> str | None:

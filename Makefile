@@ -55,8 +55,9 @@ $(VENV)/.lab: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(INSTALL) --editable '.[cpu,dask,lab]'
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.lab
-	$(INSTALL) --editable '.[dev]'
+# PyTorch is not in the extra: it is too large to install for the oldest and newest dependencies as well.
+$(VENV)/.dev: $(VENV)/.lab tests/requirements-torch.txt
+	$(INSTALL) --editable '.[dev]' --requirement tests/requirements-torch.txt
 	@touch $@
 
 node_modules/.installed: package.json

@@ -33,7 +33,9 @@ def test_the_readmes_sample_and_the_first_guide_run_as_pasted(any_opencl, tmp_pa
     with running_kernel(tmp_path) as kernel:
         for cell in cells(README):
             kernel.run(cell).raise_on_error()
-        by_line = "{}.by_line().sort_values('line')[['line', 'launches', 'copies']].values.tolist()"
+        # Whether the loop's own line has a row depends on where the host's samples fell.
+        by_line = "{}.by_line().query('launches + copies > 0').sort_values('line')"
+        by_line += "[['line', 'launches', 'copies']].values.tolist()"
         assert kernel.value(by_line.format("before")) == "[[3, 4000, 0], [4, 0, 2000]]"
         assert kernel.value(by_line.format("after")) == "[[3, 4000, 0], [4, 0, 1]]"
         for cell in cells(DOCS / "slow-cell.md"):

@@ -17,15 +17,13 @@ def enclosing(spans: Spans, threads: np.ndarray, times: np.ndarray) -> tuple[np.
         )
         order = np.lexsort((-end, start, thread))
         order = order[(thread[order] != MISSING) & (start[order] != MISSING)]
-        stack: list[tuple[int, int, int]] = []
-        for rows in np.array_split(order, 1 + len(order) // 2**16):
-            for row, own, until in zip(rows.tolist(), thread[rows].tolist(), end[rows].tolist(), strict=True):
-                while stack and (stack[-1][1] != own or stack[-1][2] < until):
-                    stack.pop()
-                if stack:
-                    found[row] = stack[-1][0]
-                if row < count:
-                    stack.append((row, own, until))
+        thread, end, at = thread[order], end[order], np.arange(len(order))
+        # Each starts at the last span before it, and climbs until it is at one that ends no earlier.
+        above = np.append(-1, np.maximum.accumulate(np.where(order < count, at, -1)))[:-1]
+        above[thread[above] != thread] = -1
+        while len(at := at[(above[at] >= 0) & (end[above[at]] < end[at])]):
+            above[at] = above[above[at]]
+        found[order] = np.where(above < 0, MISSING, order[above])
     return found[:count], found[count:]
 
 

@@ -55,6 +55,7 @@ class _Builder:
         self._number()
         parts = (self._work, self._calls, self._regions, self._memory)
         known = [c[c != MISSING] for part in parts for name, c in part.items() if name in ("start", "end")]
+        known += [one.times for one in trace.sampled]
         ends = [
             *trace.extent,
             *(int(end(times)) for times in known if len(times) for end in (np.min, np.max)),
@@ -108,10 +109,11 @@ class _Builder:
         commands, waits = self._commands(places[0]), self._waits_table(places[1])
         readings, counters = self._counters()
         memory = self._levels()
-        samples, metrics = series_tables(commands, memory, counters, self._duration, trace.cures)
+        sampled = [one._replace(times=self._time(one.times)) for one in trace.sampled]
+        samples, metrics = series_tables(commands, memory, sampled, counters, self._duration, trace.cures)
         lost = launches_without_kernels(self._work, self._calls)
         gaps = Gaps(lost, self._shared_ids, ordering.inferred, ordering.unknown)
-        devices = {*commands["device"].cat.categories, *memory}
+        devices = {*commands["device"].cat.categories, *memory, *(one.device for one in sampled)}
         files = sorted(set(stacks.loc[stacks["is_users"], "file"]))
         return Recording(
             Tables(

@@ -50,13 +50,13 @@ class Ordering:
 
 
 def _steps(work: Columns, calls: Columns, syncs: Columns) -> np.ndarray:
-    rows = np.flatnonzero(
-        np.isin(calls["role"], (*call_kinds.SYNCS, call_kinds.RECORD, call_kinds.STREAM_WAIT))
-    )
+    is_awaited = (calls["role"] == call_kinds.RECORD) & np.isin(calls["correlation"], syncs["record"])
+    rows = np.flatnonzero(np.isin(calls["role"], (*call_kinds.SYNCS, call_kinds.STREAM_WAIT)) | is_awaited)
     # A command with neither a stream nor a time has no place in the order.
     placed = np.flatnonzero((work["queue"] != MISSING) | (work["start"] != MISSING))
     if not len(rows) or not len(work["id"]):
         return np.empty((len(_Step._fields), 0), np.int64)
+    placed = _at_edges(work, placed, np.sort(calls["start"][rows]))
     sync = rows_of(syncs["correlation"], calls["correlation"][rows])
     of_calls = {
         "device": pick(syncs["device"], sync, NOTHING),
@@ -72,6 +72,22 @@ def _steps(work: Columns, calls: Columns, syncs: Columns) -> np.ndarray:
         first = of_work[name] if name in of_work else work[name][placed]
         column[:] = np.concatenate([first, of_calls[name] if name in of_calls else calls[name][rows]])[order]
     return steps
+
+
+def _at_edges(work: Columns, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Between two of these times, only the first and last commands of a stream or thread matter."""
+    # One at the very time of a call may be on either side of it.
+    before, after = (np.searchsorted(times, work["moment"][rows], side) for side in ("left", "right"))
+    kept = before != after
+    for keys in (("device", "queue", "process"), ("thread", "process")):
+        columns = [work[key][rows] for key in keys]
+        order = np.lexsort(columns)
+        changes = np.any([np.diff(own[order]) != 0 for own in (*columns, before, after)], axis=0)
+        start = work["start"][rows[order]]
+        if "queue" in keys:  # one that was enqueued before the trace began comes among later ones
+            changes |= start[1:] < start[:-1]
+        kept[order] |= np.append(changes, True)[: len(rows)] | np.append(True, changes)[: len(rows)]
+    return np.asarray(rows[kept])
 
 
 class _Follower:

@@ -19,7 +19,7 @@ from gpuprof_nb._model.metrics import (
     Series,
 )
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import table_of_rows
+from gpuprof_nb._model.tables import Sampled, table_of_rows
 
 MEMORY = Metric("device.memory", "B", "Memory that torch's allocator has handed out, peak")
 _FEWEST_WINDOWS, _MOST_WINDOWS = 100, 2000
@@ -66,7 +66,12 @@ def _from_commands(
 
 
 def series_tables(
-    commands: pd.DataFrame, memory: Levels, counters: list[Series], duration_ns: int, cures: Mapping[str, str]
+    commands: pd.DataFrame,
+    memory: Levels,
+    sampled: list[Sampled],
+    counters: list[Series],
+    duration_ns: int,
+    cures: Mapping[str, str],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     interval_ns = round_interval(duration_ns, len(commands))
     edges = window_edges(duration_ns, interval_ns)
@@ -84,6 +89,8 @@ def series_tables(
         )
     order = [*FROM_COMMANDS, MEMORY]
     found.sort(key=lambda pair: order.index(pair[0].metric))
+    for device, metric, resolution_ns, times, values in sampled:
+        found.append((Series(device, metric, resolution_ns), Values(device, metric.name, times, values)))
     rows = [
         (device, *metric, resolution_ns, reason is None, reason)
         for device, metric, resolution_ns, reason in [*(series for series, _ in found), *counters]

@@ -1,13 +1,16 @@
-"""What every reader fills: rows of integers on the file's own clock, 8 bytes to a field."""
+"""What every reader fills: columns of integers, with times in nanoseconds on the file's own clock."""
 
 from array import array
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from gpuprof_nb._model.records import KINDS, MISSING
+from gpuprof_nb._model.tables import Sampled
 
 LARGEST = 2**62  # so that sums and differences fit int64
 KERNEL, COPY, FILL, OTHER = (KINDS.index(kind) for kind in ("kernel", "copy", "fill", "other"))
@@ -16,19 +19,43 @@ NOTHING = 0  # the code of None
 Columns = dict[str, np.ndarray]
 
 
+# These columns hold codes of `Trace.codes`.
+CODED = ("name", "device", "sizes", "frame", "metric", "type", "shapes", "dtypes")
+_DEFAULTS = {"process": 0, **dict.fromkeys(CODED, NOTHING)}
+
+
 class Rows:
+    """A table that grows by whole columns, or by a row at a time where there are few."""
+
     def __init__(self, fields: str) -> None:
-        self._fields = fields.split()
-        self._cells = array("q")
-        self.add = self._cells.extend
+        self._columns = {name: array("q") for name in fields.split()}
+        self._added = array("q")
+        self.add = self._added.extend  # takes every field, in order
 
     def __len__(self) -> int:
-        return len(self._cells) // len(self._fields)
+        return (sum(map(len, self._columns.values())) + len(self._added)) // len(self._columns)
+
+    def extend(self, **given: ArrayLike) -> np.ndarray:
+        """Returns the new rows' positions. One number stands for all rows; what is left out is unknown."""
+        assert given.keys() <= self._columns.keys(), given.keys() - self._columns.keys()
+        before = len(self)
+        self._append_added()
+        self._append(np.broadcast_arrays(*(given.get(n, _DEFAULTS.get(n, MISSING)) for n in self._columns)))
+        return np.arange(before, len(self))
 
     def columns(self) -> Columns:
-        """Views of the rows, to which none can be added afterwards."""
-        cells = np.frombuffer(self._cells, np.int64).reshape(-1, len(self._fields))
-        return dict(zip(self._fields, cells.T, strict=True))
+        """Views that can be written to. No row can be added while one is alive."""
+        self._append_added()
+        return {name: np.frombuffer(cells, np.int64) for name, cells in self._columns.items()}
+
+    def _append(self, columns: Iterable[np.ndarray]) -> None:
+        for cells, column in zip(self._columns.values(), columns, strict=True):
+            cells.frombytes(column.astype(np.int64, copy=False).tobytes())
+
+    def _append_added(self) -> None:
+        if self._added:
+            self._append(np.frombuffer(self._added, np.int64).reshape(-1, len(self._columns)).T)
+            del self._added[:]
 
 
 class Later(NamedTuple):
@@ -48,6 +75,19 @@ class Codes(dict[Hashable, int]):
         self[value] = len(self)
         return len(self) - 1
 
+    def of(self, values: Iterable[Hashable]) -> np.ndarray:
+        return np.fromiter(map(self.__getitem__, values), np.int64)
+
+    def of_keys(self, value: Callable[..., Hashable], *keys: np.ndarray) -> np.ndarray:
+        """Each row's code, where `value` is called once for each distinct row of the columns `keys`."""
+        distinct = np.zeros(len(keys[0]), np.int64)
+        for key in keys:
+            own, values = pd.factorize(key, use_na_sentinel=False)
+            distinct = pd.factorize(distinct * len(values) + own)[0]
+        rows = np.zeros(distinct.max(initial=-1) + 1, np.int64)
+        rows[distinct] = np.arange(len(distinct))
+        return np.asarray(self.of(map(value, *(key[rows].tolist() for key in keys)))[distinct])
+
     def later(self, find: Callable[..., Hashable], *arguments: Hashable) -> int:
         return self[Later(find, arguments)]
 
@@ -63,9 +103,15 @@ def correlation_id(process: int, correlation: int) -> int:
     return MISSING if correlation <= 0 else correlation ^ (process << 48)
 
 
-# `sizes` is the code of (global, local). `dispatch` is the device's own count of kernels.
+def correlation_ids(process: ArrayLike, correlations: np.ndarray) -> np.ndarray:
+    """`correlation_id` for columns."""
+    return np.where(correlations <= 0, MISSING, correlations ^ (np.asarray(process, np.int64) << 48))
+
+
+# `process` counts from 0. `sizes` is the code of (global, local). `dispatch` is the device's own count of
+# kernels. A copy's name says `Pageable` if one of its ends is, as in `Memcpy HtoD (Pageable -> Device)`.
 _WORK = "process name kind device queue thread correlation dispatch start end bytes sizes"
-CODED = ("name", "device", "sizes", "frame", "metric")
+_SPANS = "kind name type thread start end forward shapes dtypes flops bytes"
 
 
 @dataclass
@@ -82,8 +128,11 @@ class Trace:
     # What a synchronising call waited for: a stream, or the event that the call `record` put on `source`.
     syncs: Rows = field(default_factory=lambda: Rows("correlation device queue source record"))
     regions: Rows = field(default_factory=lambda: Rows("process name thread start end"))
+    # A framework's work. `kind` is a code, and `forward` a row of this table.
+    spans: Rows = field(default_factory=lambda: Rows(_SPANS))
     frames: Rows = field(default_factory=lambda: Rows("frame thread start end"))
     memory: Rows = field(default_factory=lambda: Rows("device start bytes"))
+    sampled: list[Sampled] = field(default_factory=list)  # counters that were read in time
     extent: tuple[int, ...] = ()  # times of other events that belong on the timeline
     base_ns: int = 0  # to add to a time to get the recorder's clock
     overflowed: bool = False
@@ -97,3 +146,7 @@ class Trace:
     def add_reading(self, counted: int, metric: int, value: float) -> None:
         self.readings.add((counted, metric))
         self.values.append(value)
+
+    def add_readings(self, counted: ArrayLike, metric: ArrayLike, values: np.ndarray) -> None:
+        self.readings.extend(counted=np.broadcast_to(counted, len(values)), metric=metric)
+        self.values.frombytes(values.astype(np.float64).tobytes())

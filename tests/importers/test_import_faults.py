@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuprof_nb._api.readers import read_trace
-from gpuprof_nb._importers import text
+from gpuprof_nb._importers import progress, text
 from tests.importers.test_torch import STEP
 from tests.importers.written_traces import (
     KERNELS,
@@ -185,7 +185,7 @@ class Terminal(io.StringIO):
 )
 def test_the_bar_shows_in_a_terminal_for_slow_loads_only(saved, monkeypatch, screen, after_s, shown):
     monkeypatch.setattr(sys, "stderr", screen())
-    monkeypatch.setattr(text, "BAR_AFTER_S", after_s)
+    monkeypatch.setattr(progress, "BAR_AFTER_S", after_s)
     threads = set(threading.enumerate())
     read_trace(saved(LONG))
     assert ("Loading" in sys.stderr.getvalue()) == shown
@@ -195,9 +195,11 @@ def test_the_bar_shows_in_a_terminal_for_slow_loads_only(saved, monkeypatch, scr
 def test_the_bar_is_a_widget_in_a_notebook(saved, tmp_path):
     saved(LONG)
     with running_kernel(tmp_path) as notebook:
-        notebook.value("from pathlib import Path; from gpuprof_nb._importers import text")
+        notebook.value("from pathlib import Path; from gpuprof_nb._importers import progress")
         notebook.value("from gpuprof_nb._api.readers import read_trace")
-        reply = notebook.run("text.BAR_AFTER_S = 0; len(read_trace(Path('file')).commands)").raise_on_error()
+        reply = notebook.run(
+            "progress.BAR_AFTER_S = 0; len(read_trace(Path('file')).commands)"
+        ).raise_on_error()
     assert (reply.value, reply.printed) == ("1499", "")
     assert "application/vnd.jupyter.widget-view+json" in reply.displays[0]
     assert "Loading" in reply.displays[0]["text/plain"]

@@ -1,0 +1,41 @@
+"""A progress bar, for loads that turn out to be long."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+BAR_AFTER_S = 1.0
+
+
+@contextmanager
+def progress(total: int, unit: str = "B") -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with how much of `total` is done by now."""
+    began, bar = time.monotonic(), None
+
+    def reach(done: int) -> None:
+        nonlocal bar
+        if bar is not None:
+            bar.update(done - bar.n)
+        elif time.monotonic() - began >= BAR_AFTER_S:
+            bar = _bar(total, done, unit)
+
+    try:
+        yield reach
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _bar(total: int, done: int, unit: str) -> Any:
+    from tqdm.auto import tqdm
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # tqdm's monitor thread would outlive the load
+
+    Bar.set_lock(threading.RLock())  # its own lock may start a helper process
+    # `disable=None` keeps the bar out of log files.
+    return Bar(
+        desc="Loading", total=total, initial=done, unit=unit, unit_scale=True, leave=False, disable=None
+    )

@@ -6,6 +6,7 @@ from gpuprof_nb import Profile
 from gpuprof_nb._analysis.assemble import Run, assemble
 from gpuprof_nb._model.metrics import Series
 from gpuprof_nb._model.records import MISSING, Frame, Site
+from gpuprof_nb._model.spans import STEP_POINT
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._store.batch import Batch, Catalog
 from gpuprof_nb._store.store import Store
@@ -35,9 +36,10 @@ class MadeUp:
         items=None,
         region=MISSING,
         stack=None,
+        thread=1,
     ):
         site = self.catalog.sites.code(
-            Site(1, "cell.py", line, name, kind, "test", device, queue, items, stack=stack)
+            Site(thread, line and "cell.py", line, name, kind, "test", device, queue, items, stack=stack)
         )
         (command,) = self.catalog.take_ids(1)
         self.batch.commands.add(command, site, start if enqueued is None else enqueued, size, region)
@@ -51,6 +53,22 @@ class MadeUp:
 
     def build(self, start, end, line=1):
         self.batch.compilations.add(self.catalog.sites.code(Site(1, "cell.py", line)), start, end)
+
+    def span(self, kind, name, start, end, parent=MISSING, forward=MISSING, work=(MISSING, MISSING), **site):
+        """`work` is FLOPs and bytes. `site` may have a thread, line, stack, type, shapes and dtypes."""
+        place = {"thread": 1, "file": "cell.py" if site.get("line") else None, "line": None}
+        code = self.catalog.sites.code(Site(**place | site, name=name, kind=kind))
+        self.batch.spans.add(span := next(self.catalog.span_ids), code, parent, start, end, forward, *work)
+        return span
+
+    def step(self, start, end, name="train", thread=1, **phases):
+        """Each phase is a start, an end and perhaps a line. Returns the ids, by phase and under `step`."""
+        ids = {"step": self.span("step", name, start, end, thread=thread)}
+        for phase, (since, until, *line) in phases.items():
+            site = {"thread": thread, "line": line[0] if line else None}
+            ids[phase] = self.span("phase", phase, since, until, ids["step"], **site)
+        self.batch.marks.add(end, self.catalog.points.code(STEP_POINT), thread, 1)
+        return ids
 
     def stack(self, *frames):
         """Outermost first, each as function, file, line and perhaps call. Files in `lib/` are a library's."""

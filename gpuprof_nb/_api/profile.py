@@ -33,7 +33,7 @@ from gpuprof_nb._views.static.text import as_text
 
 _TABLES = (
     *("commands", "samples", "metrics", "waits", "dependencies"),
-    *("regions", "marks", "command_counters", "stacks", "host_samples"),
+    *("regions", "marks", "command_counters", "stacks", "host_samples", "spans"),
 )
 _ANALYSES = (
     *("summary", "utilization", "breakdown", "by_line", "by_cell", "by_kernel", "by_worker"),
@@ -76,6 +76,11 @@ class Profile:
     def host_samples(self) -> pd.DataFrame:
         """Where each Python thread was, about every 5 ms: time_ns, thread, stack."""
         return self._recording.host_samples.copy(deep=False)
+
+    @property
+    def spans(self) -> pd.DataFrame:
+        """A framework's steps, their phases, and each call of a module or an operator that was recorded."""
+        return self._recording.spans.copy(deep=False)
 
     @property
     def dependencies(self) -> pd.DataFrame:

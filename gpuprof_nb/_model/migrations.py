@@ -30,7 +30,10 @@ def _unpack_steps(packed: bytes | memoryview) -> dict[str, np.ndarray]:
 MIGRATIONS = {
     2: Migration(added=("workers", "tasks", "task_keys")),
     3: Migration(
-        added=("stacks", "host_samples", "commands.stack", "waits.stack", "compilations.stack"),
+        added=(
+            *("stacks", "host_samples", "commands.stack", "waits.stack", "compilations.stack"),
+            "spans",
+        ),
         earlier_unpack=_unpack_steps,
     ),
 }

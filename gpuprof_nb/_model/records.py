@@ -52,6 +52,10 @@ class Site(NamedTuple):
     # For a tracer that cannot tell a command's region: the thread in whose regions to look for it by time.
     regions_of: int | None = None
     stack: int | None = None  # the code of its innermost `Frame`
+    # For a span: a module's class, and an operator's inputs.
+    type: str | None = None
+    shapes: str | None = None
+    dtypes: str | None = None
 
 
 def read_site(fields: Iterable[Any]) -> Site:

@@ -196,6 +196,30 @@ TABLES: dict[str, Table] = {
         is_in_time_order=True,
         cut=Cut.INSTANTS,
     ),
+    # A framework's steps, phases, modules and operators. Its `id` is any number that no other span has.
+    # `parent` and `forward` may name a span that was not kept.
+    "spans": Table(
+        {
+            "id": key("spans"),
+            "site": SITE,
+            "parent": reference("spans", "Int64"),
+            "kind": in_site("category"),
+            "name": in_site("category", Role.LABEL),
+            "type": in_site("category", Role.LABEL),
+            **CALLER,
+            **SPAN,
+            "forward": reference("spans", "Int64"),
+            "shapes": in_site("category"),
+            "dtypes": in_site("category"),
+            "flops": NUMBER,
+            "bytes": NUMBER,
+            **PLACE,
+            **STACK,
+        },
+        when="start_ns",
+        is_in_time_order=True,
+        cut=Cut.WHOLE,
+    ),
     # A counter's value from that time on.
     "levels": Table({"time_ns": TIME, "series": SERIES, "value": VALUE}, is_public=False),
     "samples": Table(

@@ -2,7 +2,7 @@
 
 import threading
 from array import array
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -78,6 +78,7 @@ class Catalog:
     points: Codes[str] = field(default_factory=Codes)  # names of marks and regions
     counters: Codes[Metric] = field(default_factory=Codes)
     threads: dict[int, int] = field(default_factory=dict)  # Python's id of a thread, by the system's
+    span_ids: Iterator[int] = field(default_factory=count)  # any thread can take the next
     next_id: int = 0
 
     def take_ids(self, count: int) -> range:

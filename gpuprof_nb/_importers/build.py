@@ -21,6 +21,7 @@ from gpuprof_nb._model.records import KINDS, MISSING, Source
 from gpuprof_nb._model.tables import Recording, Tables, categories, nullable, table
 
 _YEAR_2010_NS = 1_262_304_000 * 10**9  # a clock past it counts from 1970, not from boot
+_SLOW_LAUNCH_NS = 200_000  # a usual one takes 5 µs
 
 
 def build(trace: Trace) -> Recording:
@@ -125,6 +126,7 @@ class _Builder:
                 dependencies=self._dependencies(ordering),
                 regions=self._regions_table(),
                 command_counters=readings,
+                slow_launches=self._slow_launches(),
             ),
             duration_ns=self._duration,
             device_names={device: name for device, name in trace.device_names.items() if device in devices},
@@ -199,6 +201,15 @@ class _Builder:
         waits = self._waits
         times = {f"{name}_ns": self._time(waits[name]) for name in ("start", "end")}
         return table("waits", {"id": waits["id"], "thread": nullable(waits["thread"]), **times, **places})
+
+    def _slow_launches(self) -> pd.DataFrame:
+        """A call that waited for its own copy is a wait, and not one of these."""
+        calls, call = self._calls, self._work["call"]
+        is_slow = (calls["end"] - calls["start"] >= _SLOW_LAUNCH_NS) & (calls["id"] == MISSING)
+        rows = np.flatnonzero(pick(is_slow, call, 0))
+        slow, firsts = np.unique(call[rows], return_index=True)
+        columns = {"call": self._text(calls["name"][slow]), "returned_ns": self._time(calls["end"][slow])}
+        return table("slow_launches", {"id": self._work["id"][rows[firsts]], **columns})
 
     def _dependencies(self, ordering: Ordering) -> pd.DataFrame:
         blocked = self._work["blocked"]

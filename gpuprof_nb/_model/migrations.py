@@ -33,6 +33,7 @@ MIGRATIONS = {
         added=(
             *("stacks", "host_samples", "commands.stack", "waits.stack", "compilations.stack"),
             "spans",
+            "slow_launches",
         ),
         earlier_unpack=_unpack_steps,
     ),

@@ -160,6 +160,8 @@ TABLES: dict[str, Table] = {
     "dependencies": Table({"id": reference(CALLS), "after": reference(CALLS)}),
     # Hardware counters that were read for one command each, rather than sampled in time.
     "command_counters": Table({"id": reference(CALLS), "metric": POINT, "value": VALUE}),
+    # Each launch call that took long: the first command that it enqueued, its name, and when it returned.
+    "slow_launches": Table({"id": reference(CALLS), "call": POINT, "returned_ns": TIME}),
     "compilations": Table(
         {"site": SITE, **CALLER, **SPAN, **PLACE, **STACK}, when="start_ns", cut=Cut.CLIPPED
     ),

@@ -11,10 +11,11 @@ import numpy as np
 
 from benchmarks import million
 from benchmarks.measure import Result
-from gpuprof_nb._analysis.assemble import Run, assemble, with_sources
+from gpuprof_nb._analysis.assemble import assemble, with_sources
 from gpuprof_nb._analysis.spilling import spilled
 from gpuprof_nb._model.metrics import FROM_COMMANDS
 from gpuprof_nb._model.records import MISSING, Frame, Site, Source
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._store.batch import Batch, Catalog
 from gpuprof_nb._store.store import Store
 from gpuprof_nb._views.result.explorer import Explorer

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gpuprof_nb import Profile
-from gpuprof_nb._analysis.assemble import Run, assemble
+from gpuprof_nb._analysis.assemble import assemble
 from gpuprof_nb._model.metrics import Series
 from gpuprof_nb._model.records import MISSING, Frame, Site
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.spans import STEP_POINT
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._store.batch import Batch, Catalog

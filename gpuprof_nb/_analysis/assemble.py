@@ -1,9 +1,8 @@
 """From a store's snapshot to the public tables."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,9 +24,10 @@ from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._analysis.reported import Reported, reported_series
 from gpuprof_nb._analysis.stored import stored_commands, stored_table
 from gpuprof_nb._analysis.used_stacks import UsedStacks
-from gpuprof_nb._model.metrics import BUFFER_BYTES, Metric, Series
+from gpuprof_nb._model.metrics import BUFFER_BYTES, Series
 from gpuprof_nb._model.missing import has_holes, partial_stats, phrases
 from gpuprof_nb._model.records import MISSING, Source
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.schema import PLACED, RECORDED
 from gpuprof_nb._model.tables import (
     Compact,
@@ -44,20 +44,6 @@ _INSTALLED = (
     "Some commands have no file or line, since only installed packages were found on their stack. Their "
     "`stack` shows where. For a package's lines to count as yours, install it with `pip install -e`."
 )
-
-
-@dataclass(frozen=True)
-class Run:
-    """What the session knows and the store does not."""
-
-    interval_ns: int
-    duration_ns: int
-    metrics: list[Metric]
-    why_absent: dict[str, str]  # by metric, for use if no device reports it
-    stats: dict[str, Any]
-    about: dict[str, Any] = dataclasses.field(default_factory=dict)
-    main_thread: int | None = None
-    file: str | None = None  # the cell or script that began it
 
 
 def assemble(snapshot: Snapshot, run: Run) -> Recording:

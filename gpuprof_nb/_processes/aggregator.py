@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._backends.protocols import cause
 from gpuprof_nb._capture import sources
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.workers import NOTEBOOK
 from gpuprof_nb._processes import worker_status
 from gpuprof_nb._processes.clock import WorkerClock

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._backends import device_keys as device_keys
 from gpuprof_nb._backends.machine import device_identity
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.schema import LAYOUT
 from gpuprof_nb._model.workers import HOST
 from gpuprof_nb._store.batch import Columns, size_of

@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.workers import Worker, attributed, unused
 from gpuprof_nb._processes.worker_decoder import Common, WorkerDecoder
 from gpuprof_nb._store.cluster import ClusterSnapshot

@@ -9,12 +9,12 @@ from typing import Any
 
 import psutil
 
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._backends.protocols import Backend
 from gpuprof_nb._capture import sources
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.migrations import FORMAT_VERSION
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._processes.aggregator import Aggregator
 from gpuprof_nb._processes.batches import Batcher, TaskKeys

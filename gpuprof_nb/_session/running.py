@@ -24,6 +24,7 @@ from gpuprof_nb._capture.stacks import calling_file
 from gpuprof_nb._capture.versions import versions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
 from gpuprof_nb._model.missing import OWN_SPANS
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.weak_set import WeakSet
 from gpuprof_nb._native import library
@@ -35,7 +36,6 @@ from gpuprof_nb._store.batch import Catalog
 from gpuprof_nb._store.store import UNTRACED, Snapshot, Store
 
 if TYPE_CHECKING:
-    from gpuprof_nb._analysis.assemble import Run
     from gpuprof_nb._formats.journal.writer import Journal
     from gpuprof_nb._model.tables import Recording
 
@@ -241,13 +241,13 @@ class Running:
 
     def _conclude(self, catalog: Catalog) -> None:
         """After all else has stopped, since merging takes time that is no part of the profile."""
-        from gpuprof_nb._session.external_trace import merge
-
         for name, external in self._external.items():
             self._covered.add(external.traces)
             try:
                 with TemporaryDirectory(prefix="gpuprof-") as folder:
                     if (trace := external.finish(Path(folder))) is not None:
+                        from gpuprof_nb._session.external_trace import merge
+
                         merge(name, trace, self.store, catalog)
             except Exception as error:
                 self.store.note_unseen(f"The {name} back end's records were lost: {explain(error)}")
@@ -279,8 +279,6 @@ class Running:
         return (snapshot := self._snapshot()), self._run(snapshot), self._empty_reasons
 
     def _run(self, snapshot: Snapshot) -> Run:
-        from gpuprof_nb._analysis.assemble import Run
-
         pipeline = self._pipeline
         stats = self._stats | ({"ring": pipeline.ring.usage()} if pipeline is not None else {})
         stats |= {OWN_SPANS: self._own_spans.copy()} if self._own_spans else {}

@@ -1,17 +1,21 @@
 """A heat map: how busy each of many workers was, over time."""
 
+from __future__ import annotations
+
 from base64 import b64encode
 from collections.abc import Sequence
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
-from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.workers import NOTEBOOK, titled
 from gpuprof_nb._views.labels import DEVICE_COLOUR
 from gpuprof_nb._views.worker_lanes import short_name
+
+if TYPE_CHECKING:
+    from gpuprof_nb._model.tables import Recording
 
 COLUMNS = 256
 UNKNOWN = 255
@@ -60,6 +64,8 @@ def _heat(names: Sequence[str], what: str, edges: np.ndarray, busy_ns: np.ndarra
 
 class RecordedHeat:
     def __init__(self, recording: Recording) -> None:
+        from gpuprof_nb._model.tables import plain  # the live view must not wait for pandas
+
         workers, commands, regions = recording.workers, recording.commands, recording.regions
         self._names: list[str] = workers["worker"].tolist()
         self._since, self._until = (plain(workers[edge])[:, None] for edge in ("start_ns", "end_ns"))

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pandas as pd
 
 import gpuprof_nb as gp
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._analysis.selection import between
 from gpuprof_nb._formats.journal.writer import Journal
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.tables import rows_of
 from tests.made_up import MS, MadeUp
 

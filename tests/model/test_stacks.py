@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import gpuprof_nb as gp
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._analysis.selection import between
 from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.tables import rows_of
 from tests.made_up import MS, MadeUp
 

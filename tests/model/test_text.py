@@ -1,9 +1,9 @@
 import pytest
 
 import gpuprof_nb as gp
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._model.records import Site
+from gpuprof_nb._model.run import Run
 from tests.made_up import MS, MadeUp
 
 RAW, ESCAPED = "caf\udce9", "caf\\udce9"

@@ -6,11 +6,11 @@ from itertools import count
 import numpy as np
 
 import gpuprof_nb as gp
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, POWER
 from gpuprof_nb._model.records import MISSING, Site
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.schema import LAYOUT
 from gpuprof_nb._processes.aggregator import Aggregator
 from gpuprof_nb._store.codec import encode

@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.assemble import Run, assemble
+from gpuprof_nb._analysis.assemble import assemble
 from gpuprof_nb._analysis.cluster.labelling import NO_WORKER, labelled
-from gpuprof_nb._analysis.cluster.sums import with_counter_sums
+from gpuprof_nb._analysis.cluster.sums import CounterSums, summed_levels
+from gpuprof_nb._analysis.counters import samples_table
+from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._analysis.regions import RecordedRegions
-from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER
+from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER, Metric
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import SCHEMAS, Recording, nullable, plain, table, table_of_rows
+from gpuprof_nb._model.run import Run
+from gpuprof_nb._model.tables import SCHEMAS, Recording, nullable, plain, stacked, table, table_of_rows
 from gpuprof_nb._model.workers import ID_BITS
-from gpuprof_nb._store.batch import Columns
+from gpuprof_nb._store.batch import take
 from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import Frozen
@@ -41,21 +44,7 @@ def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
         "regions": arrivals["region"][np.argsort(arrivals["time_ns"], kind="stable")] >> ID_BITS,
         "samples": _reporters(recording.samples, snapshot),
     }
-    return with_counter_sums(labelled(recording, known))
-
-
-def take(rows: Columns, chosen: np.ndarray) -> Columns:
-    return {field: column[chosen] for field, column in rows.items()}
-
-
-def summed_levels(changes: Columns, totals: dict[int, float]) -> Columns:
-    """In order of time, each series' sum over the workers. `totals` holds the sums so far."""
-    rows = take(changes, np.argsort(changes["time_ns"], kind="stable"))
-    for code in np.unique(rows["series"]).tolist():
-        own = rows["series"] == code
-        rows["value"][own] = levels = totals.get(code, 0) + np.cumsum(rows["value"][own])
-        totals[code] = float(levels[-1])
-    return rows
+    return _with_counter_sums(labelled(recording, known))
 
 
 def _as_of_one_process(snapshot: ClusterSnapshot) -> dict[str, Frozen]:
@@ -113,3 +102,30 @@ def _reporters(samples: pd.DataFrame, snapshot: ClusterSnapshot) -> np.ndarray:
     order = np.lexsort((counters["series"], counters["time_ns"]))
     workers[(samples["device"] == USER).to_numpy()] = counters["worker"][order]
     return workers
+
+
+def _with_counter_sums(recording: Recording) -> Recording:
+    """Its tables have their `worker` columns."""
+    samples, metrics, interval_ns = recording.samples, recording.metrics, recording.stats["interval_ns"]
+    given, described = (rows[rows["device"].isin([USER])] for rows in (samples, metrics))
+    counters = [Metric(*row) for row in described[["metric", "unit", "description"]].to_numpy()]
+    rows = {
+        "time_ns": given["time_ns"].to_numpy(),
+        "value": given["value"].to_numpy(),
+        "series": given["metric"].cat.set_categories([one.name for one in counters]).cat.codes.to_numpy(),
+        "worker": given["worker"].cat.codes.to_numpy(),
+    }
+    sums = list(CounterSums(interval_ns).advance(rows, counters))
+    if not sums:
+        return recording
+
+    def joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+        return stacked([old, new.assign(worker=old["worker"].iloc[:0].reindex(new.index))])
+
+    values = samples_table([Values(USER, one.metric.name, one.times, one.values) for one in sums])
+    return recording.with_tables(
+        samples=joined(samples, values).sort_values("time_ns", kind="stable", ignore_index=True),
+        metrics=joined(
+            metrics, table_of_rows("metrics", [(USER, *one.metric, interval_ns, True, None) for one in sums])
+        ),
+    )

@@ -1,14 +1,18 @@
-"""How much of the time each worker was at work."""
+"""How much of the time each worker was at work. The live view imports this, and must not wait for pandas."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.intervals import covered, union
 from gpuprof_nb._model.missing import has_holes, missing_from
-from gpuprof_nb._model.tables import SCHEMAS, Recording, plain, table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpuprof_nb._model.tables import Recording
 
 
 class BusyIntervals(NamedTuple):
@@ -19,19 +23,20 @@ class BusyIntervals(NamedTuple):
     end: np.ndarray
 
     @classmethod
-    def none(cls) -> "BusyIntervals":
+    def none(cls) -> BusyIntervals:
         return cls(*np.empty((len(cls._fields), 0), np.int64))
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> "BusyIntervals":
+    def of(cls, rows: pd.DataFrame) -> BusyIntervals:
         """Of the rows that have ended."""
-        known = np.asarray(rows["end_ns"].notna() & rows["worker"].notna())
-        return cls(positions(rows), plain(rows["start_ns"]), plain(rows["end_ns"])).take(known)
+        rows = rows.loc[rows["end_ns"].notna() & rows["worker"].notna(), ["worker", "start_ns", "end_ns"]]
+        columns = rows["worker"].cat.codes, rows["start_ns"], rows["end_ns"]
+        return cls(*(column.to_numpy(np.int64) for column in columns))
 
-    def take(self, rows: np.ndarray) -> "BusyIntervals":
+    def take(self, rows: np.ndarray) -> BusyIntervals:
         return BusyIntervals(*(column[rows] for column in self))
 
-    def joined(self, other: "BusyIntervals") -> "BusyIntervals":
+    def joined(self, other: BusyIntervals) -> BusyIntervals:
         return BusyIntervals(*map(np.concatenate, zip(self, other, strict=True)))
 
     def totals(self, count: int) -> np.ndarray:
@@ -61,6 +66,11 @@ def task_rows(recording: Recording) -> pd.DataFrame:
 
 
 def by_worker(recording: Recording) -> pd.DataFrame:
+    import pandas as pd
+
+    from gpuprof_nb._analysis.cluster.labelling import positions
+    from gpuprof_nb._model.tables import SCHEMAS, table
+
     workers, count = recording.workers, len(recording.workers)
     if not count:
         return table("by_worker", {column: [] for column in SCHEMAS["by_worker"]})

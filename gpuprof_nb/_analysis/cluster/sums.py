@@ -1,16 +1,22 @@
-"""`gp.counter`, added up: the sum of every worker's latest value."""
+"""Counters and levels, added up over the workers. The live view uses these, so they need no pandas."""
 
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from gpuprof_nb._analysis.counters import samples_table
-from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._analysis.reported import Reported
 from gpuprof_nb._model.metrics import USER, Metric
-from gpuprof_nb._model.tables import Recording, stacked, table_of_rows
-from gpuprof_nb._store.batch import Columns
+from gpuprof_nb._store.batch import Columns, take
+
+
+def summed_levels(changes: Columns, totals: dict[int, float]) -> Columns:
+    """In order of time, each series' sum over the workers. `totals` holds the sums so far."""
+    rows = take(changes, np.argsort(changes["time_ns"], kind="stable"))
+    for code in np.unique(rows["series"]).tolist():
+        own = rows["series"] == code
+        rows["value"][own] = levels = totals.get(code, 0) + np.cumsum(rows["value"][own])
+        totals[code] = float(levels[-1])
+    return rows
 
 
 class CounterSums:
@@ -44,30 +50,3 @@ def _groups(keys: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarra
     rows = rows[np.argsort(keys[rows], kind="stable")]
     distinct, firsts = np.unique(keys[rows], return_index=True)
     return zip(distinct.tolist(), np.split(rows, firsts)[1:], strict=True)
-
-
-def with_counter_sums(recording: Recording) -> Recording:
-    """Its tables have their `worker` columns."""
-    samples, metrics, interval_ns = recording.samples, recording.metrics, recording.stats["interval_ns"]
-    given, described = (rows[rows["device"].isin([USER])] for rows in (samples, metrics))
-    counters = [Metric(*row) for row in described[["metric", "unit", "description"]].to_numpy()]
-    rows = {
-        "time_ns": given["time_ns"].to_numpy(),
-        "value": given["value"].to_numpy(),
-        "series": given["metric"].cat.set_categories([one.name for one in counters]).cat.codes.to_numpy(),
-        "worker": given["worker"].cat.codes.to_numpy(),
-    }
-    sums = list(CounterSums(interval_ns).advance(rows, counters))
-    if not sums:
-        return recording
-
-    def joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-        return stacked([old, new.assign(worker=old["worker"].iloc[:0].reindex(new.index))])
-
-    values = samples_table([Values(USER, one.metric.name, one.times, one.values) for one in sums])
-    return recording.with_tables(
-        samples=joined(samples, values).sort_values("time_ns", kind="stable", ignore_index=True),
-        metrics=joined(
-            metrics, table_of_rows("metrics", [(USER, *one.metric, interval_ns, True, None) for one in sums])
-        ),
-    )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gpuprof_nb._analysis.assemble import Run, with_sources
+from gpuprof_nb._analysis.assemble import with_sources
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal import tail
@@ -20,6 +20,7 @@ from gpuprof_nb._model.migrations import added_since
 from gpuprof_nb._model.missing import ENDS_EARLY
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING, Frame, Site, Source, Unfinished, read_site
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.schema import LAYOUT, TABLES, Role
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.text import encodable

@@ -11,11 +11,11 @@ from typing import Any
 
 import psutil
 
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._formats.journal.frames import FIRST_LINE, fingerprint, framed, journal_of
 from gpuprof_nb._formats.journal.sharing import Sharing
 from gpuprof_nb._formats.journal.tail import drop_tail, keep_tail
 from gpuprof_nb._formats.neighbours import journal_names
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.codec import encode
 from gpuprof_nb._store.cursor import Cursor

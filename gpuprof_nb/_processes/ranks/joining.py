@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gpuprof_nb._analysis.assemble import Run
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._model.metrics import PROGRESS
 from gpuprof_nb._model.missing import ENDS_EARLY, PARTIAL, counts_losses, missing_from
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._processes.merge import Merge
 from gpuprof_nb._processes.ranks.batch import as_batch
-from gpuprof_nb._processes.sources import joined_sources
+from gpuprof_nb._processes.ranks.sources import joined_sources
 
 # No rank leads the others, so the job's beginning and end stand on a thread of their own.
 _JOB_THREAD = -1

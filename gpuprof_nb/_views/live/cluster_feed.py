@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuprof_nb._analysis.cluster.assemble import summed_levels, take
 from gpuprof_nb._analysis.cluster.busy import BusyIntervals
-from gpuprof_nb._analysis.cluster.sums import CounterSums
+from gpuprof_nb._analysis.cluster.sums import CounterSums, summed_levels
 from gpuprof_nb._analysis.progress_series import Passes, ProgressSeries
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.records import Site
 from gpuprof_nb._model.workers import HOST, ID_BITS, STRIDE
-from gpuprof_nb._store.batch import Columns
+from gpuprof_nb._store.batch import Columns, take
 from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._views import labels

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpuprof_nb import Profile
-from gpuprof_nb._analysis.assemble import Run, assemble
+from gpuprof_nb._analysis.assemble import assemble
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.run import Run
 from gpuprof_nb._views.live.feed import Feed
 from tests.made_up import MS, MadeUp
 

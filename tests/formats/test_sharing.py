@@ -26,7 +26,7 @@ from gpuprof_nb._formats.journal import sharing as journal_sharing
 from gpuprof_nb._formats.paths import shared_file, without_folders
 from gpuprof_nb._formats.sharing import shareable
 from gpuprof_nb._model.records import Site, Source
-from gpuprof_nb._processes.sources import joined_sources
+from gpuprof_nb._processes.ranks.sources import joined_sources
 from gpuprof_nb._views.result.source import listings
 from tests.formats.example import command, full, recording
 from tests.kernel import running_kernel

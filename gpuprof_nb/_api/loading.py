@@ -9,7 +9,7 @@ from gpuprof_nb._api.readers import load_any
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
-    """Open a `.gpuprof` file, a torch.profiler trace, a folder of either by rank, or rocprofv3's output."""
+    """Open a `.gpuprof` file, another profiler's file, or the folder of one run."""
     profile = Profile(load_any(path))
     history.remember(profile, PurePath(path).name)
     return profile

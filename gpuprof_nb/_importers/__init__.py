@@ -1,4 +1,4 @@
-"""Other profilers' files: torch.profiler traces and rocprofv3 output."""
+"""Other profilers' files."""
 
 from pathlib import Path
 

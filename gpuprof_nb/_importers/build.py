@@ -30,7 +30,7 @@ def build(trace: Trace) -> Recording:
 
 def _forget_bad_times(spans: Columns) -> None:
     """Recorders write zeros, or an end before the start, for what they could not time."""
-    bad = (spans["end"] < spans["start"]) | (spans["end"] == 0)
+    bad = (spans["end"] < spans["start"]) | (spans["end"] == 0) | (spans["start"] == MISSING)
     bad |= (spans["start"] == 0) & (spans["end"] > 10**12)
     spans["start"][bad] = spans["end"][bad] = MISSING
 
@@ -111,7 +111,7 @@ class _Builder:
         readings, counters = self._counters()
         memory = self._levels()
         sampled = [one._replace(times=self._time(one.times)) for one in trace.sampled]
-        samples, metrics = series_tables(commands, memory, sampled, counters, self._duration, trace.cures)
+        samples, metrics = series_tables(commands, memory, sampled, counters, self._duration, trace)
         lost = launches_without_kernels(self._work, self._calls)
         gaps = Gaps(lost, self._shared_ids, ordering.inferred, ordering.unknown)
         devices = {*commands["device"].cat.categories, *memory, *(one.device for one in sampled)}
@@ -179,6 +179,9 @@ class _Builder:
         queue = np.where(
             work["queue"] == MISSING, MISSING, work["queue"] + work["process"] * QUEUES_PER_PROCESS
         )
+        durations = np.where(work["end"] == MISSING, MISSING, work["end"] - work["start"])
+        given = self._trace.durations.columns()
+        durations[np.searchsorted(work["id"], self._counted_ids[given["counted"]])] = given["ns"]
         columns = {
             "id": work["id"],
             "name": self._text(work["name"]),
@@ -189,7 +192,7 @@ class _Builder:
             "thread": nullable(work["thread"].copy()),
             "region": nullable(self._region_of_commands()),
             **{f"{name}_ns": nullable(self._time(work[name])) for name in ("enqueued", "start", "end")},
-            "duration_ns": nullable(np.where(work["end"] == MISSING, MISSING, work["end"] - work["start"])),
+            "duration_ns": nullable(durations),
             "bytes": nullable(np.where(work["bytes"] < 0, MISSING, work["bytes"])),
             "global_size": sizes[0],
             "local_size": sizes[1],
@@ -247,8 +250,8 @@ class _Builder:
         described = []
         for pair in np.unique(devices * len(self._values) + metrics):
             device, name = (self._values[code] for code in divmod(int(pair), len(self._values)))
-            description = self._trace.descriptions.get(name, "A hardware counter, read for each kernel")
-            described.append(Series(device, Metric(name, "", description), None))
+            unknown = Metric(name, "", "A hardware counter, read for each kernel")
+            described.append(Series(device, self._trace.metrics.get(name, unknown), None))
         return table(
             "command_counters", {"id": ids, "metric": self._text(metrics), "value": totals}
         ), described

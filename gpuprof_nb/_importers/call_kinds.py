@@ -19,5 +19,7 @@ _ROLES = {
 
 
 def role_of(name: str) -> int:
+    if name == "block_until_ready":  # JAX's wait
+        return SYNC_EVENT
     call = _CALL.fullmatch(name) if len(name) < 100 else None
     return next((role for role, verb in _ROLES.items() if call and verb.fullmatch(call[1])), PLAIN)

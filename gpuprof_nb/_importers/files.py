@@ -1,34 +1,35 @@
-"""Recognising a file by its content, and handing it to its reader."""
+"""Handing each of a run's files to its reader."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from gpuprof_nb._importers.csvtable import CsvTable, find_header
+from gpuprof_nb._importers.database import open_database
 from gpuprof_nb._importers.jsonstream import JsonStream
+from gpuprof_nb._importers.kinds import (
+    FORMATS,
+    NSYS_REPORTS,
+    ROCPROF_KEY,
+    kind_of_database,
+    recognise,
+    refusal,
+)
+from gpuprof_nb._importers.nsight.compute import ComputeReader
+from gpuprof_nb._importers.nsight.database import read_export
+from gpuprof_nb._importers.nsight.exporting import exported
+from gpuprof_nb._importers.nsight.stats import ReportReader
 from gpuprof_nb._importers.rocprof import common
-from gpuprof_nb._importers.rocprof.csv_files import TIMELINES, CsvReader, kind_of
+from gpuprof_nb._importers.rocprof.csv_files import TIMELINES, CsvReader
+from gpuprof_nb._importers.rocprof.database import read_rocpd
 from gpuprof_nb._importers.rocprof.json_file import ProcessReader
+from gpuprof_nb._importers.rocprof.legacy import read_results
+from gpuprof_nb._importers.runs import Runs
 from gpuprof_nb._importers.text import Fault, open_text
 from gpuprof_nb._importers.torch import HEADER_KEYS, TorchReader
 from gpuprof_nb._importers.trace import Trace
-
-FORMATS = (
-    "load reads .gpuprof files, torch.profiler traces (JSON, plain or gzipped) and rocprofv3 output "
-    "(JSON, or CSV files singly or as a folder)"
-)
-_ROCPROF_KEY = "rocprofiler-sdk-tool"
-_JSON = re.compile(r'\s*(\{\s*(["}]|$)|\[\s*([\[{\]]|$))')
-_REFUSALS = {
-    "empty": "the file is empty; let the profiler finish writing, or copy the file again",
-    "database": "this is an SQLite database; if rocprofv3 wrote it, run rocprofv3 with --output-format json, "
-    "or convert it to CSV with `rocpd convert`",
-    "stats": "this rocprofv3 file holds only totals; load the kernel_trace file beside it, or the folder",
-    "agents": "this rocprofv3 file only lists devices; load the kernel_trace file beside it, or the folder",
-    "unknown": f"this is not a known kind of profile; {FORMATS}",
-}
+from gpuprof_nb._importers.xplane import read_xplane
 
 
 @contextmanager
@@ -39,43 +40,54 @@ def naming(path: Path) -> Iterator[None]:
         raise ValueError(f"cannot load {path}: {fault}") from None
 
 
-def recognise(path: Path) -> str:
-    """From the file's beginning: `rocprof`, `torch`, `json`, a kind of CSV file, or a key of `_REFUSALS`."""
-    with naming(path):
-        with open_text(path) as text:
-            head = text.read(1 << 16)
-        if not head.strip():
-            return "empty"
-        if head.startswith("SQLite format 3"):
-            return "database"
-        if _JSON.match(head):
-            if f'"{_ROCPROF_KEY}"' in head:
-                return "rocprof"
-            return "torch" if re.search('"(schemaVersion|traceEvents)"', head) else "json"
-        with open_text(path) as text:
-            header = find_header(text)
-        return (header and kind_of(header.columns)) or "unknown"
-
-
 def read_files(groups: list[list[Path]]) -> Trace:
     """Each group holds the files of one process."""
     trace, processes = Trace(), 0
-    for group in groups:
-        reader = CsvReader(trace, processes)
-        count = 1
+    runs = Runs(trace)
+    for number, group in enumerate(groups):
+        reader = _GroupReader(trace, processes, is_lone=len(group) == 1)
         for path in group:
-            kind = recognise(path)
-            with naming(path), open_text(path) as text:
-                if kind in ("rocprof", "torch", "json"):
-                    count = _read_json(JsonStream(path, text), trace, processes)
-                elif kind in TIMELINES or (kind == "agents" and len(group) > 1):
-                    header = find_header(text)
-                    assert header is not None
-                    reader.read(kind, CsvTable(text, header))
-                else:
-                    raise Fault(_REFUSALS[kind])
-        processes += count
+            with naming(path):
+                reader.read(path)
+            runs.add(number, path)
+        processes += reader.processes
+    runs.refuse_several()
     return trace
+
+
+class _GroupReader:
+    def __init__(self, trace: Trace, first_process: int, is_lone: bool) -> None:
+        self._trace, self._first, self.processes = trace, first_process, 1
+        self._tables: dict[str, Callable[[CsvTable], None]] = {
+            **dict.fromkeys((*TIMELINES, *["agents"] * (not is_lone)), CsvReader(trace, first_process).read),
+            **dict.fromkeys(NSYS_REPORTS, ReportReader(trace).read),
+            "ncu": ComputeReader(trace).read,
+            "rocprof v1": lambda table: read_results(table, trace),
+        }
+
+    def read(self, path: Path) -> None:
+        kind, trace = recognise(path), self._trace
+        with ExitStack() as stack:
+            if kind in ("rocprof", "torch", "json"):
+                stream = JsonStream(path, stack.enter_context(open_text(path)))
+                self.processes = _read_json(stream, trace, self._first)
+            elif kind in self._tables:
+                header = find_header(text := stack.enter_context(open_text(path)))
+                assert header is not None
+                self._tables[kind](CsvTable(text, header))
+            elif kind == "xplane":
+                read_xplane(path, trace)
+            elif kind in ("nsys-rep", "database"):
+                path = stack.enter_context(exported(path)) if kind == "nsys-rep" else path
+                database = stack.enter_context(open_database(path))
+                if (kind := kind_of_database(database)) == "rocpd":
+                    self.processes = read_rocpd(database, trace, self._first)
+                elif kind == "nsys":
+                    read_export(database, trace)
+                else:
+                    raise refusal(kind, path)
+            else:
+                raise refusal(kind, path)
 
 
 def _read_json(stream: JsonStream, trace: Trace, first_process: int) -> int:
@@ -89,7 +101,7 @@ def _read_json(stream: JsonStream, trace: Trace, first_process: int) -> int:
             if key == "traceEvents":
                 torch.read_events(stream)
                 header[key] = True
-            elif key == _ROCPROF_KEY:
+            elif key == ROCPROF_KEY:
                 processes = 0
                 common.claim(trace)
                 for processes in stream.items():

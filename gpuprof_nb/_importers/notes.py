@@ -14,6 +14,7 @@ from gpuprof_nb._model.units import format_count, format_duration
 QUEUES_PER_PROCESS = 1_000_000
 OVERFLOWED = "The recorder's buffers filled up, so commands are missing. Record fewer steps."
 NO_KERNEL = "No kernel was recorded"
+KERNELS_ALONE = "This file lists only kernels, so time that looks idle may have gone into copies."
 _HOUR_NS = 3600 * 10**9
 
 
@@ -33,7 +34,9 @@ def notes_on(
     trace: Trace, work: Columns, commands: pd.DataFrame, readings: pd.DataFrame, gaps: Gaps
 ) -> list[str]:
     notes = [*trace.notes, *_on_losses(trace, gaps)]
-    if commands.empty:
+    if len(trace.durations):
+        pass  # the reader has said that the file has no timeline
+    elif commands.empty:
         notes.append(f"The file has no device commands, only host activity if any. {trace.cures['work']}")
     else:
         notes += [*_on_commands(trace, work, commands), *_on_waits(trace, gaps)]

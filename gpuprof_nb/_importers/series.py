@@ -8,7 +8,7 @@ import pandas as pd
 from gpuprof_nb._analysis.activity import Work, activity, peak_levels
 from gpuprof_nb._analysis.counters import samples_table, window_edges, work_by_device
 from gpuprof_nb._analysis.lookup import Values
-from gpuprof_nb._importers.trace import COPY, KERNEL
+from gpuprof_nb._importers.trace import COPY, KERNEL, Trace
 from gpuprof_nb._model.metrics import (
     BUSY,
     COPY_BANDWIDTH,
@@ -71,8 +71,9 @@ def series_tables(
     sampled: list[Sampled],
     counters: list[Series],
     duration_ns: int,
-    cures: Mapping[str, str],
+    trace: Trace,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
+    cures = trace.cures
     interval_ns = round_interval(duration_ns, len(commands))
     edges = window_edges(duration_ns, interval_ns)
     found = list(_from_commands(commands, edges, interval_ns, cures))
@@ -82,13 +83,13 @@ def series_tables(
     for device, (times, levels) in memory.items():
         known = edges[1:] >= times[0]
         peaks = Values(device, MEMORY.name, edges[1:][known], peak_levels(times, levels, edges)[known])
-        found.append((Series(device, MEMORY, interval_ns), peaks))
+        found.append((Series(device, trace.metrics.get(MEMORY.name, MEMORY), interval_ns), peaks))
     if not memory:
         found.append(
             (Series(None, MEMORY, None, f"No device memory events were found. {cures['memory']}"), None)
         )
-    order = [*FROM_COMMANDS, MEMORY]
-    found.sort(key=lambda pair: order.index(pair[0].metric))
+    order = [metric.name for metric in (*FROM_COMMANDS, MEMORY)]
+    found.sort(key=lambda pair: order.index(pair[0].metric.name))
     for device, metric, resolution_ns, times, values in sampled:
         found.append((Series(device, metric, resolution_ns), Values(device, metric.name, times, values)))
     rows = [

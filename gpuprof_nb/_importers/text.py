@@ -67,14 +67,20 @@ def _check_size(size: int, verb: str) -> None:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """Bytes that are not UTF-8 become U+FFFD: torch writes such bytes into names now and then."""
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     _check_size(path.stat().st_size, "is")
     with ExitStack() as stack:
         stored = stack.enter_context(path.open("rb"))
         zipped = stored.peek(2).startswith(b"\x1f\x8b")
         content = stack.enter_context(gzip.GzipFile(fileobj=stored)) if zipped else stored
         reach = stack.enter_context(progress(path.stat().st_size))
-        metered = io.BufferedReader(_Metered(stored, content, reach), 1 << 16)
-        is_wide = metered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as from PowerShell
-        yield stack.enter_context(io.TextIOWrapper(metered, "utf-16" if is_wide else "utf-8-sig", "replace"))
+        yield stack.enter_context(io.BufferedReader(_Metered(stored, content, reach), 1 << 16))
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Bytes that are not UTF-8 become U+FFFD: torch writes such bytes into names now and then."""
+    with open_bytes(path) as data:
+        is_wide = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as from PowerShell
+        with io.TextIOWrapper(data, "utf-16" if is_wide else "utf-8-sig", "replace") as text:
+            yield text

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.records import KINDS, MISSING
 from gpuprof_nb._model.tables import Sampled
 
@@ -122,6 +123,7 @@ class Trace:
     work: Rows = field(default_factory=lambda: Rows(_WORK))
     # Kernels whose counters were read. `work` may hold the same kernels.
     counted: Rows = field(default_factory=lambda: Rows(_WORK))
+    durations: Rows = field(default_factory=lambda: Rows("counted ns"))  # of those that have no start
     readings: Rows = field(default_factory=lambda: Rows("counted metric"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
     calls: Rows = field(default_factory=lambda: Rows("process name thread correlation start end bytes sizes"))
@@ -137,7 +139,7 @@ class Trace:
     base_ns: int = 0  # to add to a time to get the recorder's clock
     overflowed: bool = False
     device_names: dict[str, str] = field(default_factory=dict)
-    descriptions: dict[str, str] = field(default_factory=dict)  # of counters
+    metrics: dict[str, Metric] = field(default_factory=dict)  # what the file says of counters and of memory
     versions: dict[str, str] = field(default_factory=dict)
     process: dict[str, Any] = field(default_factory=dict)  # its `rank`, `world_size` and `host`, if known
     notes: list[str] = field(default_factory=list)

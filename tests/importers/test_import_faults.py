@@ -81,14 +81,14 @@ def test_a_folder_may_hold_one_torch_trace(tmp_path, saved):
     ],
 )
 def test_a_foreign_file_is_told_which_formats_are_read(saved, content):
-    assert "torch.profiler traces (JSON, plain or gzipped) and rocprofv3 output" in refusal(saved(content))
+    assert "load reads .gpuprof files, torch.profiler traces, Nsight" in refusal(saved(content))
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"SQLite format 3\0", "--output-format json"),
+        (b"SQLite format 3\0", "cut off or damaged"),
         (gzip.compress(LONG.encode())[:-500], "gzip data is cut off"),
         (gzip.compress(LONG.encode())[:-8] + bytes(8), "gzip data is damaged"),
         (

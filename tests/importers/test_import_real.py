@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from tests.importers.written_traces import cells, load, noted
+from tests.importers.written_traces import cells, load, noted, refusal
 
 pytestmark = pytest.mark.traces
 
@@ -84,9 +84,9 @@ def test_cpu_only(traces):
     assert noted(profile, "no device commands")
 
 
-def test_rocprofv3_samples_from_unrelated_runs_stay_apart_in_one_folder(traces):
-    profile = load(traces / "rocprofv3")
-    assert dict(profile.commands["kind"].value_counts()) == {"kernel": 9 + 4, "copy": 4}
-    assert list(profile.command_counters["value"]) == [16384] * 4
-    assert len(profile.regions) == 5
-    assert noted(profile, "several runs")
+def test_rocprofv3_samples_from_unrelated_runs_load_only_apart(traces):
+    folder = traces / "rocprofv3"
+    assert "several runs" in refusal(folder)
+    assert list(load(folder / "memory_copy_trace.csv").commands["kind"]) == ["copy"] * 4
+    assert list(load(folder / "counter_collection.csv").command_counters["value"]) == [16384] * 4
+    assert len(load(folder / "marker_api_trace.csv").regions) == 5

@@ -56,7 +56,7 @@ def _parser() -> _Parser:
         help="print or convert a profile or a trace",
         description="Print the summary of a profile or a trace, or convert it.",
     )
-    add("file", metavar="FILE", help="a .gpuprof file, a torch.profiler trace or rocprofv3 output")
+    add("file", metavar="FILE", help="a .gpuprof file, another profiler's file, or the folder of a run")
     add(
         "-o",
         "--output",

@@ -41,7 +41,7 @@ class Controls:
         self.profile = _picker("Profile", [], 400)
         self.baseline = _picker("Compare with", [("nothing", "")], 400)
         self.path = widgets.Text("profile", description="File", style={"description_width": "initial"})
-        self.open = _button("Open", "Load a .gpuprof file, a torch.profiler trace or rocprofv3's output")
+        self.open = _button("Open", "Load a .gpuprof file, another profiler's file, or a run's folder")
         self.save = _button("Save", "Write a .gpuprof file")
         self.format = _picker("as", list(_EXPORTS.items()), 170)
         self.export = _button("Export", "Write the profile for another tool")

@@ -1,1 +1,1 @@
-"""rocprofv3's output."""
+"""The output of rocprofv3, and of the releases before it."""

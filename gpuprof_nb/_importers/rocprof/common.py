@@ -1,13 +1,13 @@
-"""What rocprofv3's JSON and CSV output have in common."""
+"""What rocprofv3's JSON, CSV and rocpd output have in common."""
 
 from gpuprof_nb._importers.trace import Trace
 
 _CURES = {
     "work": "Run rocprofv3 with --kernel-trace, and load the folder to get all its files.",
-    "calls": "Run rocprofv3 with --hip-runtime-trace, and load the folder or the JSON output.",
+    "calls": "Run rocprofv3 with --hip-runtime-trace, and load the folder, the database or the JSON output.",
     "memory": "rocprofv3's allocation traces are not read.",
     "syncs": "rocprofv3 does not say which event a call waits for; its JSON output names the stream.",
-    "bytes": "Run rocprofv3 with --memory-copy-trace and --output-format json.",
+    "bytes": "Run rocprofv3 with --memory-copy-trace, and --output-format json or rocpd.",
 }
 QUEUES_NOTE = "Some kernels have no stream in this output, so their `queue` is the hardware queue."
 

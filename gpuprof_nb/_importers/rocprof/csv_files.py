@@ -1,29 +1,14 @@
 """rocprofv3's CSV files, known by their headers."""
 
 import re
-from collections.abc import Collection
 
 from gpuprof_nb._importers.csvtable import CsvTable
 from gpuprof_nb._importers.rocprof import common
 from gpuprof_nb._importers.trace import COPY, KERNEL, NOTHING, Rows, Trace, correlation_id
 from gpuprof_nb._model.records import MISSING
 
-# The first kind whose columns are all there.
-_KINDS = (
-    ("counters", {"counter_name", "counter_value"}),
-    ("kernels", {"correlation_id", "kernel_name"}),
-    ("kernels", {"correlation_id", "queue_id"}),
-    ("copies", {"direction", "start_timestamp"}),
-    ("calls", {"domain", "function"}),
-    ("agents", {"node_id", "agent_type"}),
-    ("stats", {"calls", "totaldurationns"}),
-)
 TIMELINES = ("counters", "kernels", "copies", "calls")
 _AGENT = re.compile(r"(Agent|GPU|CPU|)\s*(\d{1,20})(?:[.,]0+)?")
-
-
-def kind_of(columns: Collection[str]) -> str | None:
-    return next((kind for kind, needed in _KINDS if needed.issubset(columns)), None)
 
 
 class CsvReader:
@@ -34,7 +19,7 @@ class CsvReader:
         self._devices: dict[tuple[str, int], str] = {}
         self._agents: dict[str, int] = {}
 
-    def read(self, kind: str, table: CsvTable) -> None:
+    def read(self, table: CsvTable) -> None:
         common.claim(self._trace)
         readers = {
             "counters": self._read_counters,
@@ -43,7 +28,7 @@ class CsvReader:
             "calls": self._read_calls,
             "agents": self._read_agents,
         }
-        readers[kind](table)
+        readers[table.header.kind](table)
         if doubt := table.doubt_about_times():
             self._trace.notes.append(doubt)
 

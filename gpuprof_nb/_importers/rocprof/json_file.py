@@ -8,6 +8,7 @@ from gpuprof_nb._importers.jsonstream import JsonStream
 from gpuprof_nb._importers.rocprof import common
 from gpuprof_nb._importers.text import Fault
 from gpuprof_nb._importers.trace import COPY, KERNEL, NOTHING, Rows, Trace, correlation_id
+from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.records import MISSING
 
 _GPU = 2
@@ -94,7 +95,7 @@ class ProcessReader:
     def _counter(self, record: Record) -> None:
         name = self._counters[_handle(record, "id")] = label(record, "name")
         if record.get("description"):
-            self._trace.descriptions[name] = label(record, "description")
+            self._trace.metrics[name] = Metric(name, "", label(record, "description"))
 
     def _symbol(self, record: Record) -> None:
         key = "formatted_kernel_name" if record.get("formatted_kernel_name") else "kernel_name"

@@ -1,0 +1,137 @@
+"""Real files of Nsight, rocprof and XLA, against figures that were counted from the raw files."""
+
+from functools import cache
+
+import pandas as pd
+import pytest
+
+from tests.importers import written_traces
+from tests.importers.written_traces import cells, noted, refusal
+
+pytestmark = pytest.mark.traces
+
+load = cache(written_traces.load)
+POWER, SAXPY = "nsightful/power_iteration.sqlite", "pipit/saxpy.sqlite"
+BEFORE, AFTER = (f"nsys-ai/mfu_2gpu_{when}.sqlite.gz" for when in ("before", "after"))
+JAX, BERT = "tracelens/jax_conv.xplane.pb", "xprof/tf_bert.xplane.pb"
+
+
+def of_kind(profile, kind):
+    return profile.commands[profile.commands["kind"] == kind]
+
+
+def totals(profile, name):
+    durations = profile.commands["duration_ns"][profile.commands["name"].str.contains(name)]
+    return len(durations), durations.sum()
+
+
+@pytest.mark.parametrize(
+    ("file", "devices", "kernels", "names", "kernel_ns", "copies", "copied", "fills"),
+    [
+        (POWER, 1, 3689, 10, 1_131_742_684, 89, 2_883_944, 0),
+        (SAXPY, 1, 5, 1, 88_573_480, 15, 3_932_160_000, 0),
+        (BEFORE, 2, 4010, 27, 535_200_650, 1020, 8_046_134_544, 269),
+        (AFTER, 2, 3587, 27, 488_835_406, 904, 7_195_376_896, 242),
+        ("flydsl/gemm_results.db", 1, 5, 3, 48_884, 0, 0, 0),
+        (JAX, 8, 235, 6, 28_137_077, 0, 0, 0),
+        (BERT, 2, 1330, 11, 29_690_748, 226, 155_006, 0),
+        ("gunrock", 1, 56, 8, 9_025_354, 0, 0, 0),
+        ("nsightful/copy_blocked.ncu.csv", 1, 1, 1, 21_058_944, 0, 0, 0),
+    ],
+)
+def test_totals(traces, file, devices, kernels, names, kernel_ns, copies, copied, fills):
+    profile = load(traces / file)
+    ran, moved = of_kind(profile, "kernel"), of_kind(profile, "copy")
+    assert (ran["device"].nunique(), len(ran), ran["name"].nunique()) == (devices, kernels, names)
+    assert ran["duration_ns"].sum() == kernel_ns
+    assert (len(moved), moved["bytes"].sum(), len(of_kind(profile, "fill"))) == (copies, copied, fills)
+    assert (profile.dependencies["after"] < profile.dependencies["id"]).all()
+
+
+@pytest.mark.parametrize(
+    ("file", "ranges", "busy_and_span"),
+    [
+        (POWER, 786, [(1_132_064_724, 1_790_613_909)]),
+        (SAXPY, 22, [(373_273_080, 1_097_327_843)]),
+        (BEFORE, 19_118, [(273_817_787, 299_848_812), (267_275_916, 298_661_551)]),
+        (AFTER, 17_113, [(240_108_749, 299_251_215), (254_000_754, 299_269_422)]),
+    ],
+)
+def test_nsight_s_timelines(traces, file, ranges, busy_and_span):
+    profile = load(traces / file)
+    assert len(profile.regions) == ranges
+    assert cells(profile.utilization(), "busy_ns", "span_ns") == busy_and_span
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "calls", "total_ns"),
+    [
+        (POWER, "gemv2T_kernel_val", 432, 1_074_732_935),
+        (BEFORE, "flash_fwd_kernel", 68, 272_317_378),
+        (AFTER, "flash_fwd_kernel", 60, 240_755_667),
+        (BEFORE, "nccl", 66, 25_401_752),
+        (AFTER, "nccl", 62, 33_742_101),
+        ("flydsl/gemm_results.db", "kernel_mxscale_gemm_0", 2, 15_694),
+        ("flydsl/gemm_results.db", "__amd_rocclr_copyBuffer", 1, 26_450),
+    ],
+)
+def test_single_kernels(traces, file, name, calls, total_ns):
+    assert totals(load(traces / file), name) == (calls, total_ns)
+
+
+@pytest.mark.parametrize(("file", "unlaunched"), [(BEFORE, 24), (AFTER, 10), (SAXPY, 0), (JAX, 0), (BERT, 0)])
+def test_kernels_are_tied_to_the_launches_of_their_own_process(traces, file, unlaunched):
+    kernels = of_kind(load(traces / file), "kernel")
+    assert kernels["enqueued_ns"].isna().sum() == unlaunched
+    assert not (kernels["enqueued_ns"] > kernels["start_ns"]).any()
+
+
+def test_devices_have_the_names_that_the_files_give(traces):
+    names = [load(traces / file)._recording.device_names for file in (POWER, BEFORE, "flydsl")]
+    assert names == [{"cuda:0": "Tesla T4"}, {}, {"hip:0": "AMD Radeon Graphics"}]
+
+
+def test_pytorch_s_ranges_lose_their_ids(traces):
+    names = load(traces / BEFORE).regions["name"]
+    assert (names == "aten::addmm").sum() == 336
+    assert not names.str.contains("op_id|seq =").any()
+
+
+def test_rocpd_s_grid_counts_work_items(traces):
+    commands = load(traces / "flydsl").commands
+    assert cells(commands, "global_size", "local_size")[2] == ((512, 192, 1), (128, 1, 1))
+
+
+def test_rocprof_s_kernels_add_up_to_its_own_totals(traces):
+    totals_file = traces / "gunrock/results.stats.csv"
+    expected = cells(pd.read_csv(totals_file), "Calls", "TotalDurationNs")
+    summary = load(traces / "gunrock").summary()
+    assert cells(summary, "calls", "total_ns") == expected
+    assert not summary["name"].str.contains(".kd", regex=False).any()
+    assert "holds only totals" in refusal(totals_file)
+
+
+def test_nsight_compute_s_counters(traces):
+    profile = load(traces / "nsightful/copy_blocked.ncu.csv")
+    values = dict(cells(profile.command_counters, "metric", "value"))
+    assert len(values) == 71  # and one that is text
+    wanted = ("Memory Throughput", "Compute (SM) Throughput", "Achieved Occupancy", "Grid Size")
+    assert [values[name] for name in wanted] == [61.84, 1.3, 96.26, 1024]
+    assert values["Memory Workload Analysis: Memory Throughput"] == 196_456_177_859.63
+    assert profile.findings().empty
+    assert noted(profile, "uncoalesced global accesses")
+
+
+def test_a_report_of_nvtx_ranges(traces):
+    profile = load(traces / "pipit/nbody.nvtx_pushpop_trace.csv")
+    regions = profile.regions
+    assert (len(regions), regions["name"].nunique(), regions["thread"].nunique()) == (131, 11, 1)
+    assert cells(regions, "name", "start_ns", "end_ns")[0] == ("main", 0, 1_005_098_329)
+    parents = regions["parent"].dropna()
+    assert set(regions["parent"][parents].dropna()) == {0}  # three levels
+    assert profile.commands.empty
+
+
+@pytest.mark.parametrize("folder", ["nsys-ai", "nsightful", "pipit", "tracelens"])
+def test_a_folder_of_unrelated_files_is_refused(traces, folder):
+    assert "several traces" in refusal(traces / folder)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuprof_nb._capture.outlines import Outlines
 from gpuprof_nb._capture.stacks import Place, Stacks
 from gpuprof_nb._model.records import Frame
 from gpuprof_nb._native import function, keys
@@ -65,9 +66,14 @@ def take_chunks() -> Iterator[Chunk]:
 class LogKeys:
     """What the numbers in chunks stand for."""
 
-    def __init__(self, codes: Codes[Frame], *sites_devices_frames: Callable[[int], bytes | None]) -> None:
+    def __init__(
+        self,
+        codes: Codes[Frame],
+        *sites_devices_frames: Callable[[int], bytes | None],
+        outlines: Outlines | None = None,
+    ) -> None:
         self._sites, self._devices, frames = sites_devices_frames
-        self._stacks = Stacks(codes, frames)
+        self._stacks = Stacks(codes, frames, outlines)
 
     @classmethod
     def of_this_process(cls, codes: Codes[Frame]) -> "LogKeys":

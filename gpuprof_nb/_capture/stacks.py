@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gpuprof_nb._capture import callsite, sources
 from gpuprof_nb._capture.interpreter import is_readable
+from gpuprof_nb._capture.outlines import Outlines
 from gpuprof_nb._capture.spans import Span, called, covers_words
 from gpuprof_nb._model.records import Frame, Site
 from gpuprof_nb._native import function, keys
@@ -54,14 +55,21 @@ class _Node(NamedTuple):
 
 
 class Stacks:
-    def __init__(self, frames: Codes[Frame], key_of: Callable[[int], bytes | None] | None = None) -> None:
+    def __init__(
+        self,
+        frames: Codes[Frame],
+        key_of: Callable[[int], bytes | None] | None = None,
+        outlines: Outlines | None = None,
+    ) -> None:
+        """`outlines` are for the stacks of another process."""
+        cells = self._cells = outlines or sources
         self._frames, self._key_of = frames, key_of or keys("core_frames")
         self._nodes = {0: _Node()}
         self._places: dict[int, Place] = {}
-        self._lines = lru_cache(256)(sources.lines_at_hand)
+        self._lines = lru_cache(256)(cells.lines_at_hand)
         self._called = lru_cache(4096)(lambda file, span: called(self._lines(file), span))
         self._inside = lru_cache(4096)(self._read)
-        self._blank_lines = lru_cache(None)(sources.blank_lines_above)
+        self._blank_lines = lru_cache(None)(cells.blank_lines_above)
 
     def __getitem__(self, number: int) -> Place:
         """0 is no stack."""
@@ -127,10 +135,10 @@ class Stacks:
                 if is_top and file in _TIMED and body.file is None:
                     return body
             elif body.file == file or (
-                body.file is None and is_top and (file in _BODIES or sources.is_cell(file))
+                body.file is None and is_top and (file in _BODIES or self._cells.is_cell(file))
             ):
                 lines, own = self._lines(body.cell), span.lower(body.lines_above)
-                defined = re.compile(rf"\s*(async def|def|class) {re.escape(name.rpartition('.')[2])}\b")
+                defined = re.compile(rf"\s*(async def|def|class) ({re.escape(name.rpartition('.')[2])}\b|\?)")
                 if (
                     body.lines_above < own.line <= len(lines)
                     and (_MAGIC.match(lines[own.line - 1]) or covers_words(lines, own))

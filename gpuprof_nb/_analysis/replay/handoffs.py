@@ -15,8 +15,8 @@ from gpuprof_nb._analysis.replay.steps import Steps
 _SHORTEST_PAUSE_NS = 200_000
 _WAKE_UP_NS, _WAKE_UP_SHARE, _LARGEST_SHARE = 2_000_000, 0.01, 0.25
 _TIMES_CHANCE = 2
-# A worker follows no more threads than this at once, or the pairs would grow as the square of the threads.
-_MOST_FOLLOWED = 64
+# A worker follows only the threads that it saw last. Those before them seldom decide when it goes on.
+_MOST_FOLLOWED = 8
 
 
 def predecessors(steps: Steps) -> np.ndarray:

@@ -12,6 +12,7 @@ import psutil
 
 from gpuprof_nb._analysis.assemble import with_sources
 from gpuprof_nb._analysis.cluster.assemble import assemble_any
+from gpuprof_nb._capture.outlines import Outlines
 from gpuprof_nb._formats import file
 from gpuprof_nb._formats.journal import tail
 from gpuprof_nb._formats.journal.frames import ChecksumError, entries, fingerprint, read_version
@@ -59,6 +60,7 @@ class Journalled:
         self._state: dict[str, Any] = {}
         self._lists: defaultdict[str, list[Any]] = defaultdict(list)
         self._sources: dict[str, Source] = {}
+        self._outlines: dict[str, list[str]] = {}
         self._entries: list[bytes] = []
         self._tail: list[bytes] = []
         self._is_damaged = False
@@ -86,6 +88,7 @@ class Journalled:
         facts = encodable(facts_of(entry))
         self._state |= facts.get("state", {})
         self._sources |= {name: Source(*one) for name, one in facts.get("sources", {}).items()}
+        self._outlines |= facts.get("outlines", {})
         for field in ("process", "sites", "frames", *GROWING):
             self._lists[field] += facts.get(field, ())
         self._entries.append(entry)
@@ -172,8 +175,9 @@ class Journalled:
             **{field: state[field] for field in as_they_are},
         )
         if "workers" not in state:
-            has_tail = self._tail and snapshot.cut_ns is None
-            return tail.with_tail(snapshot, tables, self._tail, [*self._sources]) if has_tail else snapshot
+            if not self._tail or snapshot.cut_ns is not None:
+                return snapshot
+            return tail.with_tail(snapshot, tables, self._tail, [*self._sources], Outlines(self._outlines))
         return ClusterSnapshot(**vars(snapshot), workers=[Worker(*worker) for worker in state["workers"]])
 
     @staticmethod

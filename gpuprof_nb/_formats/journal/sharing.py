@@ -1,8 +1,10 @@
 """What text and paths a journal carries: the same as the profile that it stands in for."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Any
 
+from gpuprof_nb._capture.outlines import outline_of
 from gpuprof_nb._capture.sources import source_of
 from gpuprof_nb._formats.eliding import excerpt
 from gpuprof_nb._formats.paths import shared_file, without_folders, without_home
@@ -29,6 +31,8 @@ class Sharing:
         self._learn([Site(None, first_file, None), *(site for _, site in facts.get("sites", ()))])
         self._learn(frame for _, frame in facts.get("frames", ()) if frame.is_users)
         self._learn(item.site for item in unfinished)
+        new = {PurePath(file).name: outline_of(file) for file in self._lines if file not in self._written}
+        facts = facts | {"outlines": {name: outline for name, outline in new.items() if outline}}
         sources = self._sources(is_last)
         if self._is_whole:
             return facts | {"sources": sources}

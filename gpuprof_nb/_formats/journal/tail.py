@@ -17,6 +17,7 @@ import numpy as np
 from gpuprof_nb._capture import callsite
 from gpuprof_nb._capture.log_decoder import LogDecoder
 from gpuprof_nb._capture.native_log import COLUMNS, Chunk, LoggedDevice, LogKeys, read_chunk
+from gpuprof_nb._capture.outlines import Outlines
 from gpuprof_nb._model.metrics import BUFFER_BYTES
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.units import format_duration
@@ -108,7 +109,7 @@ def _news(chunks: list[Chunk], origin_ns: int, snapshot: Snapshot) -> dict[str, 
 
 
 def with_tail(
-    snapshot: Snapshot, tables: dict[str, Table], entries: list[bytes], files: list[str]
+    snapshot: Snapshot, tables: dict[str, Table], entries: list[bytes], files: list[str], outlines: Outlines
 ) -> Snapshot:
     """It appends to `tables`, which are the snapshot's. `files` are those that the journal knows."""
     keys: list[dict[int, bytes]] = [{} for _ in range(4)]
@@ -130,7 +131,7 @@ def with_tail(
     catalog = Catalog()
     decoder = LogDecoder(
         catalog,
-        LogKeys(catalog.frames, *(keys[item].get for item in (_SITE, _DEVICE, _FRAME))),
+        LogKeys(catalog.frames, *(keys[item].get for item in (_SITE, _DEVICE, _FRAME)), outlines=outlines),
         "opencl",
         label,
     )

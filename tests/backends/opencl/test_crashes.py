@@ -10,6 +10,7 @@ import pytest
 
 import gpuprof_nb as gp
 from tests.backends.opencl.conftest import edges
+from tests.kernel import running_kernel
 
 SCRIPT = """\
 import ctypes, sys, time
@@ -66,3 +67,32 @@ def test_the_work_before_the_call_is_in_the_journal(any_opencl, tmp_path, pause_
 
 def test_a_journal_of_format_3_with_such_entries_opens():
     assert_whole(gp.load(FIXTURE))
+
+
+CELL = """
+
+%%gpuprof --save run.gpuprof
+%%capture
+
+%%time
+def mark():
+    cl.enqueue_marker(queue)
+sys.setswitchinterval(100)
+cl.enqueue_marker(queue)
+mark()
+ctypes.PyDLL(None).system(b"until grep -aq 'native log' *.journal; do sleep .1; done; cp *.journal a.copy")
+sys.setswitchinterval(0.005)
+"""
+SET_UP = """%load_ext gpuprof_nb
+import ctypes, sys, pyopencl as cl
+queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+"""
+
+
+def test_its_lines_count_as_in_the_editor_under_stacked_magics(any_opencl, tmp_path):
+    with running_kernel(tmp_path) as kernel:
+        kernel.run(SET_UP).raise_on_error()
+        kernel.run(CELL).raise_on_error()
+    crashed, whole = (gp.load(tmp_path / name) for name in ("a.copy", "run.gpuprof"))
+    assert crashed.commands["line"].tolist() == whole.commands["line"].tolist() == [10, 8]
+    assert set(crashed.by_line().query("line in (8, 10)")["source"]) == {"In[2]"}

@@ -21,6 +21,7 @@ GROUPS = (
     "exploring",
     "files",
     "importing",
+    "nsight",
     "points",
     "replay",
     "growth",

@@ -88,16 +88,22 @@ def write_trace(path: Path, size: int, with_stack: bool) -> int:
     return count
 
 
+def timed_load(path: Path, kernels: int) -> tuple[float, int]:
+    """The seconds, and the bytes added at the peak."""
+    child = subprocess.run([sys.executable, "-c", _LOAD, path], check=True, stdout=subprocess.PIPE)
+    seconds, added, loaded = json.loads(child.stdout)
+    if loaded != kernels:
+        raise RuntimeError(f"{loaded:,} of {kernels:,} kernels were loaded")
+    return seconds, added
+
+
 def run() -> Iterator[Result]:
     for with_stack in (False, True):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
             count = write_trace(path, TRACE_BYTES, with_stack)
             size = path.stat().st_size
-            child = subprocess.run([sys.executable, "-c", _LOAD, path], check=True, stdout=subprocess.PIPE)
-        seconds, added, loaded = json.loads(child.stdout)
-        if loaded != count:
-            raise RuntimeError(f"{loaded:,} of {count:,} kernels were loaded")
+            seconds, added = timed_load(path, count)
         yield Result(
             f"Loading a {size / 1e6:.0f} MB torch trace of {count:,} kernels, "
             f"{'with' if with_stack else 'without'} Python stacks",

@@ -101,13 +101,12 @@ class CsvTable:
         return self.rows()
 
     def rows(self, last: str | None = None) -> Iterator[None]:
-        """A row may end after the column `last`."""
+        """For ncu, whose rows may end after the column `last`."""
         width = self._positions.get(last or "", max(self._positions.values())) + 1
         try:
             for row in self._reader:
                 self._row = row
-                is_message = self.header.kind == "ncu" and row and not row[0].strip().isdigit()
-                if not "".join(row[1:] if is_message else row).strip():
+                if not "".join(row).strip() or (last and self._is_aside(width)):
                     continue
                 if len(row) < width or any(row[len(self.header.columns) :]):
                     raise self._fault(f"has {len(row)} fields for {width} columns: it is cut off or edited")
@@ -115,6 +114,11 @@ class CsvTable:
                 yield
         except csv.Error as error:
             raise self._fault(f"is not valid CSV ({error})") from None
+
+    def _is_aside(self, width: int) -> bool:
+        """ncu puts messages and small tables among its rows."""
+        process = "".join(self._row[self._positions["process_id"] :][:1]).strip()
+        return not process[:1].isdigit() and not "".join(self._row[width // 2 :]).strip()
 
     def _lines(self) -> Iterator[str]:
         while line := self._text.readline(MOST_RECORD_BYTES):

@@ -27,7 +27,7 @@ class Gaps(NamedTuple):
 
 def launches_without_kernels(work: Columns, calls: Columns) -> int:
     launches = calls["correlation"][(calls["role"] == LAUNCH) & (calls["correlation"] != MISSING)]
-    return len(np.setdiff1d(launches, work["correlation"]))
+    return len(np.unique(launches[~pd.Index(launches).isin(work["correlation"])]))
 
 
 def notes_on(

@@ -77,7 +77,7 @@ class _Launches(NamedTuple):
 
 def by_kernel(recording: Recording, metrics: Collection[str] | None) -> pd.DataFrame:
     """The kernel with the most time first."""
-    commands = recording.commands[["name", "kind", "device", "start_ns", "end_ns", "duration_ns"]]
+    commands = recording.commands[["id", "name", "kind", "device", "start_ns", "end_ns", "duration_ns"]]
     commands = commands[commands["kind"] == "kernel"]
     kernels, every = commands.groupby("name", observed=True), _Launches.of(commands)
     streams = list(_streams(one for one in recording.series(metrics) if one.device != "host"))
@@ -92,6 +92,10 @@ def by_kernel(recording: Recording, metrics: Collection[str] | None) -> pd.DataF
             elif one.mean is None:
                 reason = f"The kernel never fills a {format_duration(one.resolution_ns or 0)} sample."
             rows.append((name, one.device, one.metric, one.unit, one.mean, one.readings, one.share, reason))
+        if recording.tables.size("command_counters"):
+            for _, own in commands.iloc[kernels.indices[name]].groupby("device", observed=True):
+                read = (one for one in read_means(recording, own) if metrics is None or one.metric in metrics)
+                rows += [(name, one.device, one.metric, *one[2:-1], None) for one in read]
     return table_of_rows("by_kernel", rows)
 
 
@@ -140,18 +144,17 @@ def _sampled_means(
 def counter_means(recording: Recording, launches: pd.DataFrame) -> list[CounterMean]:
     streams = _streams(recording.series())
     means = list(_sampled_means(streams, _Launches.of(launches), recording.counter_devices))
-    own = recording.command_counters[recording.command_counters["id"].isin(launches["id"])]
-    units = dict(zip(recording.metrics["metric"], recording.metrics["unit"].fillna(""), strict=True))
-    for name, rows in own.groupby("metric", observed=True):
-        means.append(
-            CounterMean(
-                str(name),
-                "",
-                units.get(name, ""),
-                rows["value"].mean(),
-                len(rows),
-                len(rows) / len(launches),
-                None,
-            )
-        )
-    return means
+    return [*means, *(one._replace(device="") for one in read_means(recording, launches))]
+
+
+def read_means(recording: Recording, launches: pd.DataFrame) -> Iterator[CounterMean]:
+    """Of the counters that were read for each launch, in the order of `metrics`."""
+    readings, described = recording.command_counters, recording.metrics
+    own = readings[readings["id"].isin(launches["id"])].groupby("metric", observed=True)["value"]
+    found = dict(zip(own.size().index, zip(own.mean(), own.size(), strict=True), strict=True))
+    units = dict(zip(described["metric"], described["unit"].fillna(""), strict=True))
+    devices = ", ".join(map(str, launches["device"].dropna().unique()))
+    for name in dict.fromkeys([*units, *found]):
+        if name in found:
+            mean, count = found[name]
+            yield CounterMean(name, devices, units.get(name, ""), mean, count, count / len(launches), None)

@@ -144,7 +144,7 @@ class Profile:
         return cells.by_cell(self._recording)
 
     def by_kernel(self, metrics: str | Iterable[str] | None = None) -> pd.DataFrame:
-        """For each kernel, the mean of each counter of its device over the samples that the kernel filled."""
+        """For each kernel, the mean of each counter over its launches, or over the samples that it filled."""
         names = None if metrics is None else set(self._described(metrics)["metric"])
         return kernel.by_kernel(self._recording, names)
 

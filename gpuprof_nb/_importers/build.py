@@ -14,7 +14,7 @@ from gpuprof_nb._importers.joining import forget_shared_ids, join_calls, join_co
 from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, launches_without_kernels, notes_on
 from gpuprof_nb._importers.ordering import Ordering
 from gpuprof_nb._importers.series import Levels, round_interval, series_tables
-from gpuprof_nb._importers.trace import CODED, NOTHING, Columns, Rows, Trace
+from gpuprof_nb._importers.trace import CODED, LARGEST, NOTHING, Columns, Rows, Trace
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.missing import DROPPED, partial_stats
 from gpuprof_nb._model.records import KINDS, MISSING, Source
@@ -49,7 +49,8 @@ class _Builder:
         self._frames, self._syncs = self._columns(trace.frames), self._columns(trace.syncs)
         regions = self._columns(trace.regions)
         regions = take(regions, regions["name"] != NOTHING)
-        self._regions = take(regions, np.lexsort((~regions["end"], regions["start"])))
+        regions["until"] = np.where(regions["end"] == MISSING, LARGEST, regions["end"])  # it was left open
+        self._regions = take(regions, np.lexsort((~regions["until"], regions["start"])))
         self._shared_ids = forget_shared_ids(self._calls)
         self._calls["role"] = self._by_name(self._calls, call_kinds.role_of)
         join_calls(self._work, self._calls)
@@ -161,7 +162,7 @@ class _Builder:
 
     def _region_of_commands(self) -> np.ndarray:
         work, regions = self._work, self._regions
-        span = regions["start"], regions["end"]
+        span = regions["start"], regions["until"]
         _, own = enclosing((regions["thread"], *span), work["thread"], work["enqueued"])
         of_process = np.where(regions["thread"] == MISSING, regions["process"], MISSING)
         if (of_process == MISSING).all():
@@ -224,7 +225,7 @@ class _Builder:
     def _regions_table(self) -> pd.DataFrame:
         regions, none = self._regions, np.empty(0, np.int64)
         count = len(regions["name"])
-        parents, _ = enclosing((regions["thread"], regions["start"], regions["end"]), none, none)
+        parents, _ = enclosing((regions["thread"], regions["start"], regions["until"]), none, none)
         columns = {
             "id": np.arange(count),
             "parent": nullable(parents),

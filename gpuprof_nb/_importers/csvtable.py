@@ -175,29 +175,36 @@ class CsvTable:
         return float(self.decimal(column))
 
     def decimal(self, column: str, whole: bool = False) -> Decimal:
-        cell, lone = self.text(column), False
+        cell = self.text(column)
         if grouped := _GROUPED.fullmatch(cell.removeprefix("-")):
-            mark = grouped[1]
-            lone = mark in ",." and len(cell) - cell.index(mark) == 4
-            if lone and self._point and not whole and grouped[0][0] != "0":
-                cell = cell if mark == self._point else cell.replace(mark, "")
-            elif lone and (
-                grouped[0][0] == "0" or (mark == "." and self.header.delimiter == "," and not whole)
-            ):
-                pass  # a fraction
-            elif lone and (not whole or cell.endswith("000")) and (mark, self.header.delimiter) != (",", ","):
-                raise self.bad(column, f"in which {mark!r} may mark thousands or a fraction")
-            else:
-                cell = cell.replace(mark, "")
+            if self._marks_thousands(column, grouped[0], grouped[1], whole):
+                cell = cell.replace(grouped[1], "")
+        elif not (whole or self._point):
+            self._point = next((mark for mark in ",." if mark in cell), "")
         if not _NUMBER.fullmatch(cell):
             raise self.bad(column, "which is not a number")
-        if not (whole or self._point) and (not lone or cell[0] == "0"):
-            self._point = next((mark for mark in ",." if mark in cell), "")
         value = Decimal(cell.replace(",", "."))
         # rocprofv3 itself writes some counters with a small `e`.
         if int(value.as_tuple().exponent) > 0 and (whole or "E" in cell):
             raise self.bad(column, "which a spreadsheet has rounded")
         return value
+
+    def _marks_thousands(self, column: str, digits: str, mark: str, whole: bool) -> bool:
+        if mark not in ",.":
+            return True
+        if len(digits) - digits.index(mark) > 4:
+            self._point = self._point or {",": ".", ".": ","}[mark]
+            return True
+        if digits[0] == "0":
+            return False
+        if self._point and not whole:
+            return mark != self._point
+        if (mark, self.header.delimiter) == (",", ",") or (whole and not digits.endswith("000")):
+            return True
+        # nsys gives each figure that it scales with three decimals.
+        if not whole and (self.header.delimiter == "," or self.header.kind.startswith("nsys")):
+            return False
+        raise self.bad(column, f"in which {mark!r} may mark thousands or a fraction")
 
     def span(self, first: str = "start_timestamp", last: str = "end_timestamp") -> tuple[int, int]:
         start, end = self.whole(first), self.whole(last)

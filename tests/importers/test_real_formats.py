@@ -97,9 +97,16 @@ def test_pytorch_s_ranges_lose_their_ids(traces):
     assert not names.str.contains("op_id|seq =").any()
 
 
-def test_rocpd_s_grid_counts_work_items(traces):
-    commands = load(traces / "flydsl").commands
-    assert cells(commands, "global_size", "local_size")[2] == ((512, 192, 1), (128, 1, 1))
+@pytest.mark.parametrize(
+    ("file", "row", "sizes"),
+    [
+        ("flydsl", 2, ((512, 192, 1), (128, 1, 1))),
+        (POWER, 1, ((1024 * 128, 1, 40), (128, 1, 1))),
+        (JAX, 0, ((16 * 512, 1, 1), (512, 1, 1))),
+    ],
+)
+def test_sizes_count_work_items(traces, file, row, sizes):
+    assert cells(load(traces / file).commands, "global_size", "local_size")[row] == sizes
 
 
 def test_rocprof_s_kernels_add_up_to_its_own_totals(traces):

@@ -9,7 +9,7 @@ _CURES = {
     "work": "Run nsys profile with --trace=cuda,nvtx, and load the report or its SQLite export.",
     "calls": "Load the report or its SQLite export, recorded with --trace=cuda.",
     "memory": "Run nsys profile with --cuda-memory-usage=true, and load the report or its SQLite export.",
-    "syncs": "Run nsys profile with --cuda-event-trace=true, and load the report or its SQLite export.",
+    "syncs": "Only the report and its SQLite export name streams.",
     "bytes": "Load the report or its SQLite export.",
 }
 # By Nsight's own numbers: its label, and the usual short form.

@@ -99,8 +99,8 @@ class _Reader:
             # Fewer columns are read faster.
             sizes = {
                 "x": "gridX",
-                "yz": "gridY << 20 | gridZ",
-                "block": "blockX << 40 | blockY << 20 | blockZ",
+                "yz": "(gridY << 20) | gridZ",
+                "block": "(blockX << 40) | (blockY << 20) | blockZ",
             }
         rows = self._commands(
             _KERNELS, name=database.either(_KERNELS, "demangledName", "shortName", "mangledName"), **sizes
@@ -157,7 +157,12 @@ class _Reader:
             waits, records.drop(columns=["context", "queue"]), on="correlation", by=["process", "event"]
         )
         # Without its record, a wait for an event is left to be told by its timing.
-        joined = joined[joined["record"].notna() | ~joined["kind"].isin(_FOR_EVENTS)]
+        is_blind = joined["record"].isna() & joined["kind"].isin(_FOR_EVENTS)
+        if is_blind.any() and records.empty:
+            self._trace.notes.append(
+                "To see what each wait for an event was for, run nsys profile with --cuda-event-trace=true."
+            )
+        joined = joined[~is_blind]
         found = {name: column.fillna(MISSING).to_numpy(np.int64) for name, column in joined.items()}
         is_for_event = np.isin(found["kind"], _FOR_EVENTS)
         # These rows' own deviceId is 0 whatever the device.

@@ -57,7 +57,7 @@ def read_metrics(database: Database, trace: Trace, ids: Identities) -> None:
         _METRICS,
         "timestamp >= 0 AND value IS NOT NULL",
         time="timestamp",
-        key="metricId << 8 | typeId & 255",
+        key="(metricId << 8) | (typeId & 255)",
         value="value" if whole else real("value"),
     )
     found = {}

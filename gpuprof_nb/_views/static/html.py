@@ -8,7 +8,14 @@ from gpuprof_nb._views import labels
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
 from gpuprof_nb._views.static.picture import as_svg
-from gpuprof_nb._views.static.text import HEADINGS, LINE_HEADINGS, line_rows, more_remarks, shown_notes
+from gpuprof_nb._views.static.text import (
+    HEADINGS,
+    LINE_HEADINGS,
+    kernel_counter_rows,
+    line_rows,
+    more_remarks,
+    shown_notes,
+)
 
 
 def wrapped(content: str) -> str:
@@ -59,6 +66,7 @@ def as_html(explorer: Explorer, run: str = "") -> str:
     points = [list(map(escape, row)) for row in explorer.progress[: labels.TOP_ROWS]]
     workers = [list(map(escape, row)) for row in explorer.workers[: labels.TOP_ROWS]]
     lines = [list(map(escape, row)) for row in line_rows(explorer.recording)]
+    read = [list(map(escape, row)) for row in kernel_counter_rows(explorer.recording)]
     heat = None if explorer.timeline.heat is None else explorer.timeline.heat.between(0, scene.elapsed_ns)
     return wrapped(
         f'<gpuprof-plot data-run="{run}"><div class="gpuprof-picture">'
@@ -68,6 +76,7 @@ def as_html(explorer: Explorer, run: str = "") -> str:
         + findings_html(explorer.what_if.best, "gpuprof-best")
         + (table(HEADINGS, rows) if rows else "")
         + (table(LINE_HEADINGS, lines) if lines else "")
+        + (table(read[0], read[1:], 1) if read else "")
         + (table(PROGRESS_HEADINGS, points, 1) if points else "")
         + (table(WORKER_HEADINGS, workers) if workers else "")
         + remarks([*more_remarks(explorer), *shown_notes(explorer.recording)])

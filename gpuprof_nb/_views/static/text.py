@@ -8,6 +8,7 @@ from textwrap import wrap
 import numpy as np
 
 from gpuprof_nb._analysis.idle import profiled_ns
+from gpuprof_nb._analysis.kernel import read_means
 from gpuprof_nb._analysis.lines import by_line
 from gpuprof_nb._formats.sharing import excerpts
 from gpuprof_nb._model.metrics import PROGRESS
@@ -20,7 +21,7 @@ from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, 
 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
 LINE_HEADINGS = ("line", "code", "host time", "share")
-_LONGEST_CODE = 60
+_LONGEST_CODE, _MOST_KERNELS, _KERNEL_WIDTH = 60, 3, 24
 _MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS, _WIDTH = 8, 400, 16, 100
 
 
@@ -45,6 +46,25 @@ def line_rows(recording: Recording) -> list[tuple[str, ...]]:
         )
         if ns
     ]
+
+
+def kernel_counter_rows(recording: Recording) -> list[tuple[str, ...]]:
+    """Headings and rows, for counters that were read for each launch of the heaviest kernels."""
+    if not recording.tables.size("command_counters"):
+        return []
+    commands = recording.commands
+    counted = commands[commands["id"].isin(recording.command_counters["id"])]
+    names = counted.groupby("name", observed=True)["duration_ns"].sum().nlargest(_MOST_KERNELS).index
+    means = [{one.metric: one for one in read_means(recording, counted[counted["name"] == n])} for n in names]
+    units = {metric: one.unit for own in means for metric, one in own.items()}
+    # Shares of a peak say the most at a glance.
+    shown = sorted(units, key=lambda metric: units[metric] != "%")[:_MOST_COUNTERS]
+    texts = [{metric: format_value(one.mean or 0, one.unit) for metric, one in own.items()} for own in means]
+    headings = (
+        f"counter ({len(shown)} of {len(units):,})",
+        *(shorten(name)[:_KERNEL_WIDTH] for name in names),
+    )
+    return [headings, *((metric, *(own.get(metric, "NA") for own in texts)) for metric in shown)]
 
 
 def more_remarks(explorer: Explorer) -> list[str]:
@@ -94,7 +114,7 @@ def as_text(explorer: Explorer) -> str:
             (t for t in explorer.tracks if t.device != PROGRESS), _MOST_COUNTERS
         )
     ]
-    lines = line_rows(recording)
+    lines, read = line_rows(recording), kernel_counter_rows(recording)
     paragraphs = (
         title,
         columns([HEADINGS, *top]) if top else [],
@@ -102,6 +122,7 @@ def as_text(explorer: Explorer) -> str:
         columns([PROGRESS_HEADINGS, *explorer.progress[:TOP_ROWS]], 1) if explorer.progress else [],
         columns([WORKER_HEADINGS, *explorer.workers[:TOP_ROWS]]) if explorer.workers else [],
         columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],
+        columns(read, 1) if read else [],
         findings_text(explorer.findings[:TOP_FINDINGS] + explorer.what_if.best),
         [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in shown_notes(recording))],
     )

@@ -156,6 +156,10 @@ class Tracer(Protocol):
     def abandon(self) -> None:
         """In a forked child: undo the patches, but make no call into the vendor's library."""
 
+    def open(self) -> None:
+        """From a session's own thread, just before its clock starts."""
+        return
+
     def hand_over(self) -> None:
         """From any thread: put records that were held back into the ring."""
         return

@@ -10,7 +10,7 @@ LIBRARY_ROOTS = tuple({sysconfig.get_path("stdlib") + os.sep, str(Path(__file__)
 # Installed packages, another machine's standard library, and the code that torch.compile writes.
 _INSTALLED = re.compile(r"(^|/)((site|dist)-packages|lib(64)?/python3[.\d]*t?|torchinductor_[^/]*)/")
 _TYPED_BY_USER = ("<ipython-input", "<stdin", "<python-input", "<console", "<cell")
-_WRAPPERS = str(Path(__file__).parents[1] / "_backends") + os.sep
+_WRAPPERS = tuple(str(Path(__file__).parents[1] / name) + os.sep for name in ("_backends", "_frameworks"))
 not_the_users: set[str] = set()  # what only starts the user's program
 # What cloudpickle puts in place of a function's file. It can be the user's only while a cluster's session,
 # which can find the file again, records this process.

@@ -15,12 +15,12 @@ from gpuprof_nb._model.records import Source
 _reported: dict[str, dict[int, str | None]] = {}
 
 
-def _shell() -> Any:
+def running_shell() -> Any:
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 def _execution_count(file: str) -> int | None:
-    shell = _shell()
+    shell = running_shell()
     if shell is None:
         return None
     if not hasattr(shell.compile, "format_code_name"):
@@ -55,7 +55,7 @@ def is_cell(file: str) -> bool:
 
 def _typed(file: str) -> str | None:
     """Python ran the cell with its magics rewritten; the history has it as it was."""
-    if (count := _execution_count(file)) is None or (history := _shell().history_manager) is None:
+    if (count := _execution_count(file)) is None or (history := running_shell().history_manager) is None:
         return None
     is_same = history.input_hist_parsed[count : count + 1] == ["".join(linecache.getlines(file)).rstrip("\n")]
     return history.input_hist_raw[count] if is_same else None

@@ -72,6 +72,8 @@ class Pipeline:
             store.open()
             self._stores[store] = {backend.name for backend in backends}
 
+        for tracer in self._running_tracers():
+            tracer.open()
         self._on_consumer(open_store)
 
     def close(self, store: Store) -> None:

@@ -255,7 +255,7 @@ class Running:
                 self.store.note(note)
             for note in external.unseen:
                 self.store.note_unseen(note)
-        if not self.store.snapshot().tables["commands"].size:
+        if not any(self.store.snapshot().tables[name].size for name in ("commands", "spans")):
             for silence in self._empty_reasons:
                 self.store.note(silence)
 

@@ -332,8 +332,8 @@ class Store:
             mine = np.logical_and.reduce([(own >= self._first_id) & (own < self._end_id) for own in ids])
             if not mine.all():
                 rows = take(rows, mine)
-        elif name == "spans":
-            rows = take(rows, rows["start_ns"] >= self.origin_ns)
+        elif name in ("spans", "marks"):
+            rows = take(rows, rows[TABLES[name].when or ""] >= self.origin_ns)
         return self._moved(name, rows, self._first_id)
 
     def _moved(self, name: str, rows: Columns, first_id: int) -> Columns:

@@ -1,10 +1,13 @@
-"""PyTorch's kernels through torch.profiler, where no tracer sees them. Nothing here imports torch."""
+"""PyTorch's steps, modules and operators, and its kernels where no other tracer sees them.
+
+Nothing here imports torch.
+"""
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from gpuprof_nb._backends.protocols import Backend, Device, ExternalProfiler
+from gpuprof_nb._backends.protocols import Backend, Device, ExternalProfiler, Tracer
 from gpuprof_nb._model.metrics import FROM_COMMANDS
 
 
@@ -28,6 +31,12 @@ def _devices() -> list[Device]:
     return devices or [Device(None, None, "PyTorch sees no GPU.")]
 
 
+def _tracer(ring: Any, catalog: Any) -> Tracer:
+    from gpuprof_nb._frameworks.torch.tracer import TorchTracer
+
+    return TorchTracer(ring, catalog)
+
+
 def _external(is_traced: Callable[[str], bool]) -> ExternalProfiler:
     from gpuprof_nb._frameworks.torch.profiler import TorchProfiler
 
@@ -38,6 +47,7 @@ BACKEND = Backend(
     name="torch",
     metrics=FROM_COMMANDS,
     devices=_devices,
+    tracer=_tracer,
     external=_external,
     workload="gpuprof_nb._frameworks.torch.workload:known_work",
 )

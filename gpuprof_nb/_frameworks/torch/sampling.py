@@ -1,0 +1,84 @@
+"""Which steps have their modules and operators recorded."""
+
+from collections import Counter
+from time import perf_counter_ns
+
+from gpuprof_nb._frameworks.torch.operators import Operators
+from gpuprof_nb._frameworks.torch.watch import hear_inner_calls
+
+MOST_OPERATORS = 300_000  # in one step, or before the first
+
+
+def _sampled_steps() -> frozenset[int]:
+    """Ever further apart, and mostly not multiples of ten, on which loops log and save."""
+    numbers = [0]
+    while numbers[-1] < 10**12:
+        numbers.append(numbers[-1] * 9 // 5 + 1)
+    return frozenset(numbers)
+
+
+SAMPLED_STEPS = _sampled_steps()
+
+
+class Sampling:
+    """One switch for the process, since a step's backward pass may run on any thread."""
+
+    def __init__(self, operators: Operators | None) -> None:
+        self._operators = operators
+        self._counts: Counter[int] = Counter()
+        self._threads: set[int | None] = set()  # those in a sampled step; None stands for the time before any
+        self.since_ns: int | None = None  # while it is on
+        self.windows: list[tuple[int, int]] = []  # earlier times in which it was on
+        self.ran_out = False
+
+    def restart(self) -> None:
+        """Everything is recorded until the first step, so that code with no steps has its operators."""
+        self._counts.clear()
+        self._begin(None, perf_counter_ns())
+
+    def begin_step(self, thread: int, stack: int, now_ns: int) -> None:
+        """Each loop, which its stack tells from others, has a sample of its own."""
+        number = self._counts[stack]
+        self._counts[stack] = number + 1
+        if number in SAMPLED_STEPS:
+            self._begin(thread, now_ns)
+            self._threads.discard(None)
+        elif self._threads:
+            self._threads.discard(None)
+            self.end_step(thread, now_ns)
+
+    def end_step(self, thread: int, now_ns: int) -> None:
+        self._threads.discard(thread)
+        if not self._threads:
+            self.stop(now_ns)
+
+    def stop(self, now_ns: int) -> None:
+        if self.since_ns is not None:
+            full_ns = self._full_ns()
+            self.windows.append((self.since_ns, full_ns or now_ns))
+            self.since_ns, self.ran_out = None, self.ran_out or bool(full_ns)
+            self._threads.clear()
+            self.pause(True)
+
+    def stop_if_full(self) -> None:
+        if self._full_ns():
+            self.stop(0)
+
+    def pause(self, is_paused: bool) -> None:
+        """For a compilation, which runs modules and operators on tensors that are not real."""
+        is_on = self.since_ns is not None and not is_paused
+        hear_inner_calls(is_on)
+        if self._operators is not None:
+            self._operators.record(is_on)
+
+    def _full_ns(self) -> int:
+        return 0 if self._operators is None else self._operators.full_ns()
+
+    def _begin(self, thread: int | None, now_ns: int) -> None:
+        self.stop_if_full()
+        self._threads.add(thread)
+        if self._operators is not None:
+            self._operators.make_room(MOST_OPERATORS)
+        if self.since_ns is None:
+            self.since_ns = now_ns
+            self.pause(False)

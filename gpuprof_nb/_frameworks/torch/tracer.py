@@ -1,0 +1,116 @@
+"""The tracer of steps, modules and operators. It attaches once torch is imported."""
+
+import math
+import sys
+from time import perf_counter_ns
+from typing import Any
+
+from gpuprof_nb._backends.attaching import AttachingTracer
+from gpuprof_nb._backends.protocols import explain
+from gpuprof_nb._capture.interpreter import is_readable
+from gpuprof_nb._capture.ring import ConsumerRing
+from gpuprof_nb._frameworks.torch.calls import Calls
+from gpuprof_nb._frameworks.torch.operators import Operators
+from gpuprof_nb._frameworks.torch.rows import Rows
+from gpuprof_nb._frameworks.torch.sampling import MOST_OPERATORS, Sampling
+from gpuprof_nb._frameworks.torch.watch import Watches
+from gpuprof_nb._store.batch import Batch, Catalog, Record
+
+_RAN_OUT = (
+    f"At most {MOST_OPERATORS:,} of PyTorch's operators are recorded at a stretch. Later ones are left out, "
+    "and so are all of a step that has more."
+)
+
+
+class TorchTracer(AttachingTracer):
+    cannot_attach = "PyTorch's steps, modules and operators were not recorded"
+
+    def __init__(self, ring: ConsumerRing[Record], catalog: Catalog) -> None:
+        super().__init__(ring, catalog, ["torch", "torch._dynamo"])
+        self._watches: Watches | None = None
+        self._operators: Operators | None = None
+        self._calls: Calls | None = None
+        self._notes: list[str] = []
+        self._is_used = False
+
+    def attach(self, module: str) -> None:
+        if self._watches is None:
+            self._attach(sys.modules["torch"])
+        if module == "torch._dynamo" and self._watches is not None and self._calls is not None:
+            listener = self._calls.listener(self._calls.compiled_function)
+            self._watches.function(sys.modules[module].eval_frame, "_maybe_set_eval_frame", listener)
+
+    def _attach(self, torch: Any) -> None:
+        if not is_readable():
+            raise RuntimeError("this build of Python cannot be read from C")
+        try:
+            self._operators = Operators(torch)
+        except Exception as error:
+            self._notes.append(f"PyTorch's operators were not recorded: {explain(error)}")
+        self._sampling, self._rows = Sampling(self._operators), Rows(self.catalog, self._operators)
+        self._watches = Watches(torch._C._dynamo.eval_frame.set_eval_frame)
+        self._calls = Calls(torch, self.catalog, self._sampling, self._fail)
+        self._calls.watch(self._watches)
+        self._sampling.restart()
+
+    def _fail(self, error: Exception) -> None:
+        self.failure = f"PyTorch's later steps were not recorded: {explain(error)}"
+        if self._watches is not None:
+            self._watches.undo()
+
+    def unpatch(self) -> None:
+        self._calls = None
+        if self._watches is not None:
+            self._watches.undo()
+        if self._operators is not None:
+            self._operators.stop()
+
+    def open(self) -> None:
+        if (calls := self._calls) is not None:
+            with calls.lock:
+                calls.flush()
+                self._sampling.restart()
+
+    def close(self) -> None:
+        if (calls := self._calls) is not None:
+            with calls.lock:
+                calls.flush()
+                self._sampling.stop(perf_counter_ns())
+
+    def poll(self, closing: bool) -> Batch:
+        batch = Batch()
+        if (calls := self._calls) is not None:
+            self._read(calls, batch)
+        if self._is_used:
+            batch.notes += self._notes
+        batch.notes += filter(None, [self.failure])
+        return batch
+
+    def _read(self, calls: Calls, batch: Batch) -> None:
+        sampling, rows = self._sampling, self._rows
+        with calls.lock:
+            calls.flush(only_if_over=True)
+            sampling.stop_if_full()
+            steps, modules, pending_ns = (
+                calls.steps[:],
+                calls.modules[:],
+                calls.pending_since_ns() or math.inf,
+            )
+            del calls.steps[:], calls.modules[:]
+            windows = [window for window in sampling.windows if window[1] <= pending_ns]
+            del sampling.windows[: len(windows)]
+            starts = [
+                *(start_ns for start_ns, _ in windows + sampling.windows),
+                sampling.since_ns or math.inf,
+            ]
+            if sampling.ran_out:
+                sampling.ran_out = False
+                batch.notes.append(_RAN_OUT)
+        rows.add_steps(batch, steps, starts[0])
+        rows.take(batch, modules)
+        for window, next_ns in zip(windows, starts[1:], strict=False):
+            rows.add_details(batch, window, next_ns)
+        self._is_used |= bool(batch.spans)
+
+    def empty_reason(self) -> None:
+        return None

@@ -17,6 +17,7 @@ class Truth:
     integrals: Mapping[str, float] = field(default_factory=dict)
     high_when_busy: Collection[str] = ()  # percentages that are high in `BUSY_REGION` and low around it
     versions: Mapping[str, str] = field(default_factory=dict)
+    untraced: str | None = None  # why no work was run, where counters could still be read
 
 
 # It is run once, inside a session. Setting it up and clearing it away come outside.

@@ -133,6 +133,7 @@ class Wanted(NamedTuple):
     pid: int  # of the process to watch
     metrics: list[str]
     settings: Any  # what `Backend.settings` gave there
+    interval_ns: int = 10_000_000
 
 
 class Tracer(Protocol):

@@ -45,7 +45,7 @@ class Subscription:
         for backend, (opener, settings) in request["sources"].items():
             try:
                 for source in pkgutil.resolve_name(opener)(
-                    Wanted(request["pid"], request["metrics"], settings)
+                    Wanted(request["pid"], request["metrics"], settings, request["interval_ns"])
                 ):
                     self._add(source, request["metrics"], request["interval_ns"])
                     writer.send(frame(Kind.AWAKE, 0))  # so that many slow devices are not taken for a hang

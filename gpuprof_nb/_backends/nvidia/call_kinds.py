@@ -50,5 +50,5 @@ def signature(function: str) -> tuple[int, ...] | None:
     plain = re.sub(r"_pt(sz|ds)$", "", function)  # these use each thread's own default stream
     for pattern, role, *places in _FUNCTIONS:
         if re.fullmatch(f"cu(?:{pattern})", plain):
-            return role, role in _MAY_BLOCK, plain != function, *places
+            return role, role in _MAY_BLOCK, plain != function, *places, role == Role.GRAPH
     return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuprof_nb._backends.nvidia.cupti import Cupti
 from gpuprof_nb._capture.interpreter import share_frames
 from gpuprof_nb._native import keys
 from gpuprof_nb._native import library as native_library
@@ -21,17 +22,20 @@ def _fields(names: str, kind: type = np.int64) -> np.dtype:
     return np.dtype([(name, kind) for name in names.split()])
 
 
-SIGNATURE = _fields("role may_block per_thread stream_at event_at context_at", np.uint8)
-CALL = _fields("role start_ns end_ns correlation caller device stream event result")
-WORK = _fields("start_ns end_ns correlation shape device stream bytes")
-USAGE = _fields("buffers reused overwritten_records unreadable_buffers unlogged_calls fatal_error")
-CALLER, SHAPE = struct.Struct("=Qq"), struct.Struct("=12i")
+SIGNATURE = _fields("role may_block per_thread stream_at event_at context_at graph_at", np.uint8)
+CALL = _fields("role start_ns end_ns correlation caller device stream event graph result")
+WORK = _fields("start_ns end_ns correlation shape device stream bytes graph node overhead")
+USAGE = _fields(
+    "buffers reused overwritten_records unreadable_buffers unlogged_calls fatal_error senseless_records"
+)
+CALLER, SHAPE = struct.Struct("=Qq"), struct.Struct("=14i")
 FUNCTIONS = (
     "cuptiActivityGetNextRecord",
     "cuptiGetDeviceId",
     "cuptiGetStreamIdEx",
     "cuptiUnsubscribe",
     "cuptiFinalize",
+    "cuptiGetGraphExecId",
 )
 
 
@@ -42,6 +46,8 @@ class Shape(NamedTuple):
     direction: int
     source: int
     destination: int
+    registers: int
+    shared_bytes: int
     grid: tuple[int, ...]
     block: tuple[int, ...]
     name: bytes
@@ -54,7 +60,7 @@ class NativeCollector:
         self.library = library = native_library()
         pointer, size = ctypes.c_void_p, ctypes.c_size_t
         prototypes: tuple[tuple[Any, ...], ...] = (
-            (library.collector_start, None, pointer, pointer),
+            (library.collector_start, None, pointer, pointer, ctypes.c_bool),
             (library.collector_usage, None, pointer),
             (library.collector_take_calls, size, pointer, size),
             (library.collector_take_work, size, pointer, size),
@@ -67,10 +73,11 @@ class NativeCollector:
         self._key = keys("collector_keys")
         self.notes: list[str] = []  # for a profile with commands
 
-    def start(self, cupti: ctypes.CDLL, signatures: np.ndarray) -> None:
+    def start(self, cupti: Cupti, signatures: np.ndarray) -> None:
         self.notes = share_frames()
-        addresses = (ctypes.cast(getattr(cupti, name), ctypes.c_void_p) for name in FUNCTIONS)
-        self.library.collector_start((ctypes.c_void_p * len(FUNCTIONS))(*addresses), signatures.ctypes.data)
+        addresses = (ctypes.cast(getattr(cupti.library, name, 0), ctypes.c_void_p) for name in FUNCTIONS)
+        functions = (ctypes.c_void_p * len(FUNCTIONS))(*addresses)
+        self.library.collector_start(functions, signatures.ctypes.data, cupti.is_unknown)
 
     def stop(self) -> None:
         self.library.collector_stop()
@@ -101,7 +108,7 @@ class NativeCollector:
     def shape(self, number: int) -> Shape:
         key = self._key(number) or b""
         fields = SHAPE.unpack_from(key)
-        return Shape._make((*fields[:6], fields[6:9], fields[9:], key[SHAPE.size :]))
+        return Shape._make((*fields[:8], fields[8:11], fields[11:], key[SHAPE.size :]))
 
     @staticmethod
     def _take(take: Callable[[int, int], int], dtype: np.dtype) -> np.ndarray:

@@ -6,9 +6,10 @@ from typing import Any
 from gpuprof_nb._backends.nvidia.libraries import load_cupti
 from gpuprof_nb._backends.protocols import UnavailableError
 
-# Those of CUDA 12.0 to 12.9 and 13.0 to 13.5, whose headers cupti_abi.h has been checked against.
-_KNOWN_VERSIONS = (range(18, 29), range(130_000, 130_600))
-CUDA_12_6, CUDA_12_8 = 24, 26
+# cupti_abi.h has been checked against the headers of each release from 12.0 to 13.5.
+CUDA_12_0, CUDA_12_4, CUDA_12_6, CUDA_12_8 = 18, 22, 24, 26
+CUDA_13_1, CUDA_13_1_1, CUDA_13_6 = 130_100, 130_101, 130_600
+OUT_OF_MEMORY, HAS_SUBSCRIBER = 8, 39
 
 _PERMISSION = (
     "the driver allows it only to administrators. Run as root (in Docker, with `--cap-add SYS_ADMIN`), or "
@@ -19,9 +20,9 @@ _EXPLAINED = {
     26: "another tool holds the counters. Pause DCGM (`dcgmi profile --pause`) or the other profiler.",
     27: "this device does not support it.",
     35: _PERMISSION,
-    39: (
-        "another profiler has CUPTI, which serves one at a time: Nsight, a debugger, or torch.profiler, "
-        "which keeps it after it ends. Restart the kernel without that."
+    HAS_SUBSCRIBER: (
+        "another profiler has CUPTI, which serves one at a time: Nsight, a debugger, or an older "
+        "torch.profiler, which keeps it after it ends. Restart the kernel without that."
     ),
     40: "this virtual GPU does not allow it. Its administrator can enable profiling.",
     41: "confidential computing forbids it.",
@@ -31,7 +32,7 @@ _EXPLAINED = {
 
 class CuptiError(UnavailableError):
     def __init__(self, function: str, status: int, name: str) -> None:
-        self.function = function
+        self.function, self.status = function, status
         super().__init__(f"{_EXPLAINED.get(status, 'CUPTI failed.')[:-1]} ({function} gave {name}).")
 
 
@@ -41,10 +42,10 @@ class Cupti:
         version = ctypes.c_uint32()
         self.call("cuptiGetVersion", ctypes.byref(version))
         self.version = version.value
-        if not any(self.version in known for known in _KNOWN_VERSIONS):
+        self.is_unknown = self.version >= CUDA_13_6
+        if self.version < CUDA_12_0:
             raise UnavailableError(
-                f"CUPTI's version is {self.version}, whose records are unknown; those of CUDA 12.0 to 13.5 "
-                "can be read. Update gpuprof_nb."
+                f"CUPTI's version is {self.version}, which is older than CUDA 12. Update it."
             )
 
     def attempt(self, function: str, *arguments: Any) -> int:

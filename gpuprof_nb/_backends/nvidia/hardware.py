@@ -8,14 +8,15 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from gpuprof_nb._backends.nvidia import pm_calls
-from gpuprof_nb._backends.nvidia.cupti import CUDA_12_8, Cupti, CuptiError
+from gpuprof_nb._backends.nvidia.cupti import CUDA_12_8, OUT_OF_MEMORY, Cupti, CuptiError
 from gpuprof_nb._backends.nvidia.inventory import Gpu
-from gpuprof_nb._backends.nvidia.metrics import HARDWARE
+from gpuprof_nb._backends.nvidia.metrics import HARDWARE, LOCKS_CLOCKS
 from gpuprof_nb._backends.nvidia.pm_config import Config, refusals
-from gpuprof_nb._backends.protocols import Absent, Opened, Reports, UnavailableError
+from gpuprof_nb._backends.protocols import Absent, Opened, Reports, UnavailableError, Wanted
 from gpuprof_nb._model.metrics import Metric
 
-PERIOD_NS = 100_000
+_FINEST_NS, _USUAL_NS = 100_000, 1_000_000  # each sample is evaluated by a call from Python
+_MOST_WILD = 100  # stamps in a row
 _HARDWARE_BYTES = 256 * 2**20  # a raw sample takes some kilobytes, so this holds seconds
 _IMAGE_SAMPLES = 5000
 _MOST_IMAGES = 20  # in one read, so that a decoder that has fallen behind can still be stopped
@@ -26,18 +27,18 @@ _sampled: set[str] = set()
 
 
 class PmStream:
-    resolution_ns = PERIOD_NS
-
-    def __init__(self, gpu: Gpu, metrics: tuple[Metric, ...], candidates: list[str]) -> None:
+    def __init__(
+        self, gpu: Gpu, metrics: tuple[Metric, ...], candidates: list[str], interval_ns: int
+    ) -> None:
         if gpu.uuid.startswith("MIG-"):
             raise UnavailableError("they cover a whole board, not a MIG instance.")
         if gpu.uuid in _sampled:
             raise UnavailableError("another running profile has them.")
-        self.device = gpu.label
+        self.device, self.resolution_ns = gpu.label, min(max(interval_ns, _FINEST_NS), _USUAL_NS)
         self._cupti = Cupti(candidates)
         if self._cupti.version < CUDA_12_8:
             raise UnavailableError("they need the CUPTI of CUDA 12.8 or later.")
-        self._started_ns = self._newest_ns = 0
+        self._started_ns = self._newest_ns = self._wild = 0
         self._offset_ns: int | None = None
         with ExitStack() as self._held:
             _sampled.add(gpu.uuid)
@@ -76,7 +77,7 @@ class PmStream:
             configSize=len(config.image),
             pConfig=config.image,
             hardwareBufferSize=_HARDWARE_BYTES,
-            samplingInterval=PERIOD_NS,
+            samplingInterval=self.resolution_ns,
             triggerMode=pm_calls.TIME_TRIGGER,
             hwBufferAppendMode=pm_calls.KEEP_LATEST,  # otherwise one overflow ends the stream
         )
@@ -102,13 +103,23 @@ class PmStream:
     def take(self) -> Reports:
         reports, offset_ns = Reports(), self._clock_offset()
         for _ in range(_MOST_IMAGES):
-            decoded = self._call("cuptiPmSamplingDecodeData", **self._sampler, **self._image)
+            is_full = self._decode()
             count = self._call("cuptiPmSamplingGetCounterDataInfo", **self._image).numCompletedSamples
             self._evaluate(count, offset_ns, reports)
             self._clear()
-            if decoded.decodeStopReason != pm_calls.IMAGE_FULL:
+            if not is_full:
                 break
         return reports
+
+    def _decode(self) -> bool:
+        """Whether there may be more."""
+        try:
+            decoded = self._call("cuptiPmSamplingDecodeData", **self._sampler, **self._image)
+        except CuptiError as error:
+            if error.status != OUT_OF_MEMORY:
+                raise
+            return True  # an overflow, whose loss shows as a gap between the samples
+        return bool(decoded.decodeStopReason == pm_calls.IMAGE_FULL)
 
     def _clock_offset(self) -> int:
         """It moves only when readings rule it out, so samples keep their spacing. ClockFit needs NumPy."""
@@ -133,15 +144,17 @@ class PmStream:
             times.sampleIndex = question.rangeIndex = index
             self._cupti.call(timing, ctypes.byref(times))
             end_ns, last_ns = times.endTimestamp + offset_ns, self._newest_ns
-            self._newest_ns = end_ns
+            # The first stamps can be junk, and stale samples come again after the buffer has wrapped.
+            if not max(self._started_ns - _SLACK_NS, last_ns) < end_ns < latest_ns:
+                self._wild += not self._started_ns - _SLACK_NS < end_ns < latest_ns
+                if self._wild > _MOST_WILD:
+                    raise UnavailableError("the samples' times are not on CUPTI's clock")
+                continue
+            self._newest_ns, self._wild = end_ns, 0
             if not last_ns:  # the first has no start, so its rates mean nothing
                 continue
-            if not self._started_ns - _SLACK_NS < end_ns < latest_ns:
-                raise UnavailableError("the samples' times are not on CUPTI's clock")
-            missed = max(0, round((end_ns - last_ns) / PERIOD_NS) - 1)
-            if missed or end_ns <= last_ns:  # nor is it known what the one after an overflow covers
-                reports.lost += missed + 1
-                self._newest_ns = max(end_ns, last_ns)
+            if missed := max(0, round((end_ns - last_ns) / self.resolution_ns) - 1):
+                reports.lost += missed + 1  # nor is it known what the one after a gap covers
                 continue
             self._cupti.call(evaluating, ctypes.byref(question))
             reports.add(end_ns, values[:])
@@ -151,16 +164,17 @@ class PmStream:
             self._held.close()
 
 
-def open_sources(gpu: Gpu, wanted: list[str], candidates: list[str]) -> Iterator[Opened]:
-    if not (metrics := tuple(metric for metric in HARDWARE if metric.name in wanted)):
+def open_sources(gpu: Gpu, wanted: Wanted) -> Iterator[Opened]:
+    if not (metrics := tuple(metric for metric in HARDWARE if metric.name in wanted.metrics)):
         return
     try:
-        stream = PmStream(gpu, metrics, candidates)
+        stream = PmStream(gpu, metrics, wanted.settings["cupti"], wanted.interval_ns)
     except UnavailableError as error:
         reason = f"The hardware counters of {gpu.label} cannot be sampled: {error}"
         yield Absent(gpu.label, metrics, reason, note=reason)
         return
     yield stream
+    yield Absent(gpu.label, (), LOCKS_CLOCKS, note=LOCKS_CLOCKS)
     for metric in metrics:
         if metric.name in stream.refused:
             yield Absent(gpu.label, (metric,), stream.refused[metric.name])

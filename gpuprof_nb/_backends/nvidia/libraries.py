@@ -12,8 +12,8 @@ from uuid import UUID
 from gpuprof_nb._backends.protocols import UnavailableError
 
 DRIVER, NVML = "libcuda.so.1", "libnvidia-ml.so.1"
-_CUPTI_PACKAGES = {13: "nvidia-cuda-cupti", 12: "nvidia-cuda-cupti-cu12"}
-_IN_WHEELS = ("nvidia/cu13/lib", "nvidia/cuda_cupti/lib", "triton/backends/nvidia/lib/cupti")
+_MAJORS = range(20, 11, -1)  # also those to come, which are tried
+_IN_WHEELS = ("nvidia/cu{}/lib", "nvidia/cuda_cupti/lib", "triton/backends/nvidia/lib/cupti")
 _IN_TOOLKITS = ("extras/CUPTI/lib64", "lib64", "lib")
 
 
@@ -56,7 +56,7 @@ def device_uuids(driver: ctypes.CDLL) -> list[str] | None:
 def _cupti_files(major: int) -> Iterator[str]:
     name = f"libcupti.so.{major}"
     # Wheels first: a framework that is imported later will share whichever one is loaded now.
-    files = [Path(entry, folder, name) for entry in sys.path for folder in _IN_WHEELS]
+    files = [Path(entry, folder.format(major), name) for entry in sys.path for folder in _IN_WHEELS]
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), sys.prefix, "/usr/local/cuda"]
     files += [Path(root, folder, name) for root in toolkits if root for folder in _IN_TOOLKITS]
     yield from (str(file.absolute()) for file in files if os.path.isfile(file))  # noqa: PTH113 (never raises)
@@ -65,7 +65,7 @@ def _cupti_files(major: int) -> Iterator[str]:
 
 def cupti_candidates() -> list[str]:
     """Names to give the loader, the best first."""
-    for major in _CUPTI_PACKAGES:
+    for major in _MAJORS:
         if library := loaded(f"libcupti.so.{major}"):
             return [_file_of(library.cuptiGetVersion)]
     return [file for major in _majors() for file in _cupti_files(major)]
@@ -80,7 +80,7 @@ def _majors() -> list[int]:
         raise UnavailableError(
             f"the driver's {DRIVER} is missing. In Docker, run with `--gpus all`."
         ) from error
-    usable = [major for major in _CUPTI_PACKAGES if major <= version.value // 1000]
+    usable = [major for major in _MAJORS if major <= version.value // 1000]
     if not usable:
         raise UnavailableError("the driver is older than CUDA 12. Update it.")
     return sorted(usable, key=lambda major: not loaded(f"libcudart.so.{major}"))
@@ -96,4 +96,5 @@ def load_cupti(candidates: list[str]) -> ctypes.CDLL:
     for name in candidates:
         with suppress(OSError):
             return ctypes.CDLL(name)
-    raise UnavailableError(f"libcupti was not found. Run `pip install {_CUPTI_PACKAGES[_majors()[0]]}`.")
+    package = "nvidia-cuda-cupti" + "-cu12" * (_majors()[0] == 12)
+    raise UnavailableError(f"libcupti was not found. Run `pip install {package}`.")

@@ -6,10 +6,12 @@ import numpy as np
 
 from gpuprof_nb._backends.nvidia.call_kinds import MAKE_WORK, Role
 from gpuprof_nb._backends.nvidia.collector import CALL, WORK
+from gpuprof_nb._model.records import MISSING
 
 NO_CALL = -1
 # How long a call or a record waits for its other half, once CUPTI holds nothing that old.
 PATIENCE_NS = 250_000_000
+LONG_LAUNCH_NS = 50_000  # ten times the usual, so it may have a record of why
 _REMEMBERED = 100_000
 _MAYBE_CAPTURED = -1  # as a result: the call succeeded, but may have put nothing on a device
 
@@ -20,6 +22,8 @@ class Settled(NamedTuple):
     calls: np.ndarray
     work: np.ndarray
     call_of_work: np.ndarray
+    overheads: np.ndarray  # time that those calls lost in the driver
+    call_of_overhead: np.ndarray
 
 
 def _rows_of(correlations: np.ndarray, calls: np.ndarray) -> np.ndarray:
@@ -36,7 +40,7 @@ class Matcher:
     def __init__(self) -> None:
         self.calls = np.empty(0, CALL)  # not yet settled
         self.captures = 0
-        self._work = np.empty(0, WORK)
+        self._work = self._overheads = np.empty(0, WORK)
         self._given_up = np.empty(0, CALL)
         self.launches_without_record = 0
 
@@ -56,21 +60,24 @@ class Matcher:
         calls["event"][(depth > 0) & np.isin(roles, (Role.RECORD, Role.STREAM_WAIT))] = 0
         calls["result"][(depth > 0) & np.isin(roles, MAKE_WORK) & (calls["result"] == 0)] = _MAYBE_CAPTURED
         self.calls = np.concatenate([self.calls, calls])
-        self._work = np.concatenate([self._work, work])
+        is_work = work["overhead"] == 0
+        self._work = np.concatenate([self._work, work[is_work]])
+        self._overheads = np.concatenate([self._overheads, work[~is_work & (work["end_ns"] != MISSING)]])
 
     def settle(self, complete_before_ns: int, everything: bool) -> Settled:
         """Takes the calls up to the first whose work may still come."""
-        if not len(self.calls) and not len(self._work):
-            return Settled(self.calls, self._work, np.empty(0, np.int64))
+        if not len(self.calls) and not len(self._work) and not len(self._overheads):
+            return Settled(self.calls, *(self._work, np.empty(0, np.int64)) * 2)
         self._recall()
         calls, work = self.calls, self._work
         rows = _rows_of(work["correlation"], calls)
         has_work = np.bincount(rows[rows != NO_CALL], minlength=len(calls)) > 0
-        is_launch, age_ns = calls["role"] == Role.LAUNCH, complete_before_ns - calls["end_ns"]
+        is_simple = (calls["role"] == Role.LAUNCH) & (calls["end_ns"] - calls["start_ns"] < LONG_LAUNCH_NS)
+        age_ns = complete_before_ns - calls["end_ns"]
         expects = np.isin(calls["role"], MAKE_WORK) & (calls["result"] <= 0)
         is_sure = expects & (calls["result"] == 0)
         waited = age_ns > np.where(is_sure & ~has_work, PATIENCE_NS, 0)
-        is_open = expects & ~waited & ~(is_launch & has_work)  # other calls can have several records
+        is_open = expects & ~waited & ~(is_simple & has_work)  # other calls can have several records
         count = len(calls) if everything or not is_open.any() else int(is_open.argmax())
 
         given_up = calls[:count][(is_sure & ~has_work)[:count]]
@@ -80,7 +87,18 @@ class Matcher:
         taken = np.where(rows == NO_CALL, is_stray, rows < count)
         order = np.flatnonzero(taken)[np.lexsort((work["start_ns"][taken], rows[taken]))]
         self.calls, self._work = calls[count:], work[~taken]
-        return Settled(calls[:count], work[order], rows[order])
+        overheads = self._take_overheads(calls, count, complete_before_ns)
+        return Settled(calls[:count], work[order], rows[order], *overheads)
+
+    def _take_overheads(
+        self, calls: np.ndarray, count: int, complete_before_ns: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        overheads = self._overheads
+        rows = _rows_of(overheads["correlation"], calls)
+        taken = (rows != NO_CALL) & (rows < count)
+        is_stray = (rows == NO_CALL) & (overheads["end_ns"] < complete_before_ns - PATIENCE_NS)
+        self._overheads = overheads[~taken & ~is_stray]
+        return overheads[taken], rows[taken]
 
     def _recall(self) -> None:
         """Reopens calls whose records came after all."""

@@ -8,11 +8,13 @@ from gpuprof_nb._backends.nvidia.call_kinds import SYNCS, Role
 from gpuprof_nb._backends.nvidia.collector import UNKNOWN
 from gpuprof_nb._backends.nvidia.matching import NO_CALL, Settled
 from gpuprof_nb._backends.nvidia.sites import TO_DEVICE, TO_HOST, Sites, is_pageable
+from gpuprof_nb._backends.nvidia.stalls import Stall, Stalls
 from gpuprof_nb._capture.stream_order import Command, Run, StreamOrder
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._store.batch import Batch, Catalog
 
 _ORDERING = (*SYNCS, Role.FREE, Role.GRAPH, Role.RECORD, Role.STREAM_WAIT)
+LOADING = (4 << 16, 5 << 16)  # the overheads of a launch that first loads its module or function
 Runs = defaultdict[int, list[Run]]
 
 
@@ -23,15 +25,18 @@ def _of_calls(values: np.ndarray, rows: np.ndarray, absent: int) -> np.ndarray:
 class RowWriter:
     """Python runs once for each call that synchronises; launches go through NumPy."""
 
-    def __init__(self, sites: Sites, catalog: Catalog) -> None:
+    def __init__(self, sites: Sites, catalog: Catalog, stalls: Stalls) -> None:
+        self._stalls = stalls
         self._sites = sites
         self._catalog = catalog
         self._order = StreamOrder()
 
     def write(self, settled: Settled, batch: Batch) -> None:
-        calls, work, rows = settled
+        calls, work, rows, *_ = settled
         is_wait = np.isin(calls["role"], (*SYNCS, Role.FREE))
         is_wait[rows[self._blocked(settled)]] = True
+        stalls = {row: stall for row, stall in self._stalls.find(settled).items() if not is_wait[row]}
+        is_wait[list(stalls)] = True
         # Ids follow the calls; a wait comes after the work of its own call.
         waits_before: np.ndarray = np.cumsum(is_wait) - is_wait
         first_id = self._catalog.take_ids(len(work) + int(is_wait.sum())).start
@@ -46,19 +51,26 @@ class RowWriter:
         batch.commands.extend(ids, sites, enqueued, work["bytes"], np.full(len(ids), MISSING))
         batch.timings.extend(ids, work["start_ns"], work["end_ns"])
 
-        waited = self._follow(settled, ids, wait_ids, is_wait)
-        loads = np.flatnonzero(calls["role"] == Role.LOAD)
-        for table, chosen, first in (
-            (batch.waits, waited, [wait_ids[waited]]),
-            (batch.compilations, loads, []),
+        self._stalls.number(ids)
+        waited = self._follow(settled, ids, wait_ids, is_wait, stalls)
+        spans = calls[["start_ns", "end_ns"]].copy()
+        spans[list(stalls)] = [stall[:2] for stall in stalls.values()]
+        loads, lazy = (
+            np.flatnonzero(calls["role"] == Role.LOAD),
+            np.isin(settled.overheads["overhead"], LOADING),
+        )
+        for table, chosen, first, times in (
+            (batch.waits, waited, [wait_ids[waited]], spans[waited]),
+            (batch.compilations, loads, [], spans[loads]),
+            (batch.compilations, settled.call_of_overhead[lazy], [], settled.overheads[lazy]),
         ):
             places = self._sites.codes(calls["caller"][chosen], fallback_callers[chosen])
-            table.extend(*first, places, calls["start_ns"][chosen], calls["end_ns"][chosen])
+            table.extend(*first, places, times["start_ns"], times["end_ns"])
         batch.dependencies.extend(*np.array(self._order.take_pairs(), np.int64).reshape(-1, 2).T)
 
     def _blocked(self, settled: Settled) -> np.ndarray:
         """Which work is a copy that its call waited for, as even an asynchronous one of pageable memory."""
-        calls, work, rows = settled
+        calls, work, rows, *_ = settled
         roles, returned = _of_calls(calls["role"], rows, 0), _of_calls(calls["end_ns"], rows, MISSING)
         numbers, of_work = np.unique(work["shape"], return_inverse=True)
         shapes = [self._sites.shape(number) for number in numbers.tolist()]
@@ -72,7 +84,12 @@ class RowWriter:
         )
 
     def _follow(
-        self, settled: Settled, ids: np.ndarray, wait_ids: np.ndarray, is_wait: np.ndarray
+        self,
+        settled: Settled,
+        ids: np.ndarray,
+        wait_ids: np.ndarray,
+        is_wait: np.ndarray,
+        stalls: dict[int, Stall],
     ) -> np.ndarray:
         """Finds the dependencies. Returns the calls that were waits."""
         calls, order = settled.calls, self._order
@@ -82,7 +99,7 @@ class RowWriter:
         for number, (row, call, own_id) in enumerate(
             zip(steps.tolist(), calls[steps].tolist(), wait_ids[steps].tolist(), strict=True)
         ):
-            role, start_ns, end_ns, _, caller, device, queue, event, _ = call
+            role, start_ns, end_ns, _, caller, device, queue, event, *_ = call
             own = runs[2 * number + 1]
             for run in runs[2 * number] + ([] if role == Role.GRAPH else own):
                 order.enqueue(*run)
@@ -106,8 +123,10 @@ class RowWriter:
                 order.drain(device, thread, own_id)
             elif role == Role.FREE:
                 awaited = [one for one in order.of_device(device) if start_ns < one.end_ns <= end_ns] or None
-            else:
+            elif row not in stalls:
                 awaited = [last for _, last in own]
+            if row in stalls:
+                awaited = [self._stalls.command(stalls[row])]
             if awaited is not None:
                 waited.append(row)
                 # Another thread may have launched more meanwhile, which the wait did not outlast.
@@ -119,7 +138,7 @@ class RowWriter:
     @staticmethod
     def _runs(settled: Settled, ids: np.ndarray, is_step: np.ndarray) -> Runs:
         """The first and last command of each stream: at 2n those before step n, at 2n + 1 its own."""
-        _, work, rows = settled
+        _, work, rows, *_ = settled
         called = rows != NO_CALL
         work, ids, parts = work[called], ids[called], (2 * np.cumsum(is_step) - is_step)[rows[called]]
         order = np.lexsort((work["stream"], work["device"], parts))

@@ -10,4 +10,4 @@ from gpuprof_nb._backends.protocols import Opened, Wanted
 def open_sources(wanted: Wanted) -> Iterator[Opened]:
     for gpu in map(Gpu._make, wanted.settings["gpus"]):
         yield from telemetry.open_sources(gpu, wanted.metrics)
-        yield from hardware.open_sources(gpu, wanted.metrics, wanted.settings["cupti"])
+        yield from hardware.open_sources(gpu, wanted)

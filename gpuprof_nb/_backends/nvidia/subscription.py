@@ -8,12 +8,25 @@ import numpy as np
 
 from gpuprof_nb._backends.nvidia import call_kinds
 from gpuprof_nb._backends.nvidia.collector import MOST_CALLBACKS, SIGNATURE, native_collector
-from gpuprof_nb._backends.nvidia.cupti import CUDA_12_6, Cupti
+from gpuprof_nb._backends.nvidia.cupti import HAS_SUBSCRIBER, Cupti, CuptiError
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, cupti_candidates
+from gpuprof_nb._backends.nvidia.past import PAST, torch_profilers
+from gpuprof_nb._backends.protocols import UnavailableError
 
-COPY, FILL, KERNEL, PEER_COPY = KINDS = (1, 2, 10, 22)  # the other kind of kernel record serialises them
+# The other kind of kernel record serialises them.
+COPY, FILL, KERNEL, OVERHEAD, PEER_COPY = KINDS = (1, 2, 10, 17, 22)
 DRIVER_DOMAIN, STATE_DOMAIN, FATAL_ERROR, FORCED = 1, 6, 1, 1
 GET_CURRENT_CONTEXT, NOT_INITIALIZED = 304, 3
+_SAME_CLOCK_NS = 10**9
+
+
+class Subscriber(ctypes.Structure):
+    _fields_ = (
+        ("structSize", ctypes.c_size_t),
+        ("subscriberName", ctypes.c_char_p),
+        ("oldSubscriberName", ctypes.c_void_p),
+        ("oldSubscriberSize", ctypes.c_size_t),
+    )
 
 
 @cache
@@ -34,19 +47,13 @@ class Subscription:
         self.collector = native_collector()
         self._handle = ctypes.c_void_p()
 
-    @property
-    def can_detach(self) -> bool:
-        """Older versions crash on CUDA graphs once they have been finalised."""
-        return self.cupti.version >= CUDA_12_6
-
     def open(self) -> None:
         call, callbacks = self.cupti.call, self.collector.library
-        # First, so that nothing of another profiler's is disturbed.
-        call("cuptiSubscribe", ctypes.byref(self._handle), callbacks.collector_on_call, None)
+        self._subscribe()  # first, so that nothing of another profiler's is disturbed
         try:
-            self.collector.start(self.cupti.library, self._signatures)
-            # CUPTI's usual clock, in place of any that an earlier profiler has left behind.
-            call("cuptiActivityRegisterTimestampCallback", callbacks.collector_timestamp)
+            self.collector.start(self.cupti, self._signatures)
+            if not PAST.has_our_clock and (PAST.has_other_profiler or not self._has_usual_clock()):
+                self.replace_clock()
             call(
                 "cuptiActivityRegisterCallbacks",
                 callbacks.collector_on_request,
@@ -62,6 +69,44 @@ class Subscription:
         except BaseException:
             self.close(detach=False)
             raise
+
+    def _subscribe(self) -> None:
+        others = torch_profilers()
+        PAST.has_other_profiler |= bool(others)
+        if any(other.get("kineto_results") is None for other in others):
+            raise UnavailableError("torch.profiler is running, and CUPTI serves one profiler at a time.")
+        holder = ctypes.create_string_buffer(64)
+        function, arguments = (
+            "cuptiSubscribe",
+            [ctypes.byref(self._handle), self.collector.library.collector_on_call, None],
+        )
+        if hasattr(self.cupti.library, "cuptiSubscribe_v2"):
+            us = Subscriber(ctypes.sizeof(Subscriber), b"gpuprof_nb", ctypes.addressof(holder), len(holder))
+            function, arguments = "cuptiSubscribe_v2", [*arguments, ctypes.byref(us)]
+        status = self.cupti.attempt(function, *arguments)
+        if status == HAS_SUBSCRIBER:
+            PAST.see_other_profiler()
+            if name := holder.value.decode(errors="replace"):
+                raise UnavailableError(f"another profiler has CUPTI, which serves one at a time: {name}.")
+        if status:
+            raise CuptiError(function, status, self.cupti.status_name(status))
+        PAST.subscriptions += 1
+
+    def now_ns(self) -> int:
+        """On the clock of the records."""
+        if PAST.has_our_clock:
+            return time.time_ns()
+        self.cupti.call("cuptiGetTimestamp", ctypes.byref(stamp := ctypes.c_uint64()))
+        return stamp.value
+
+    def _has_usual_clock(self) -> bool:
+        usual = (time.time_ns(), time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW))  # the second on WSL
+        return any(abs(self.now_ns() - now_ns) < _SAME_CLOCK_NS for now_ns in usual)
+
+    def replace_clock(self) -> None:
+        """Only where another profiler left its own: from CUDA 12.6 to 13.0, any callback can zero times."""
+        self.cupti.call("cuptiActivityRegisterTimestampCallback", self.collector.library.collector_timestamp)
+        PAST.has_other_profiler = PAST.has_our_clock = True
 
     def flush(self, forced: bool) -> int:
         """Collect finished records. Every call that returned before the time given back has had its own."""
@@ -81,7 +126,7 @@ class Subscription:
                 for kind in KINDS:
                     self.cupti.attempt("cuptiActivityDisable", kind)
                 self.cupti.attempt("cuptiActivityFlushAll", FORCED)
-                if detach and self.can_detach:
+                if detach and not PAST.why_not_finalise(self.cupti.version):
                     self._detach()
                 else:
                     self.cupti.attempt("cuptiUnsubscribe", self._handle)

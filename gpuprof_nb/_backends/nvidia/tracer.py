@@ -7,6 +7,7 @@ from contextlib import suppress
 from gpuprof_nb._backends.attaching import AttachingTracer
 from gpuprof_nb._backends.nvidia.inventory import all_gpus
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, device_uuids, loaded
+from gpuprof_nb._backends.nvidia.past import PAST
 from gpuprof_nb._backends.nvidia.recorder import Recorder
 from gpuprof_nb._backends.nvidia.subscription import Subscription
 from gpuprof_nb._backends.protocols import UnavailableError
@@ -96,7 +97,7 @@ class CudaTracer(AttachingTracer):
 
     def _yield_to(self, other: str) -> None:
         """The cell must get what it asks for, and a refused torch.profiler stays blind until a restart."""
-        self._has_tried = True
+        self._has_tried = PAST.has_other_profiler = True
         if self._attached is not None:
             began_ns = time.perf_counter_ns()
             self._flush_while(lambda: self.unreported(began_ns) > 0)
@@ -104,6 +105,7 @@ class CudaTracer(AttachingTracer):
             self._flush_while(lambda: self._winding_up)
             with self.ring.paused():
                 self.detach()
+        PAST.see_other_profiler()
         self.failure = (
             self.failure or f"CUDA tracing stopped when {other} started: CUPTI serves one at a time."
         )

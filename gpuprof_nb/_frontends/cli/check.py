@@ -52,7 +52,7 @@ def _devices(backend: Backend) -> list[Device]:
 
 def _rows(backend: Backend, device: Device) -> Iterator["Row"]:
     from gpuprof_nb._api.session import Session
-    from gpuprof_nb._frontends.cli.comparisons import ABSENT, Row, compared
+    from gpuprof_nb._frontends.cli.comparisons import ABSENT, FAIL, Row, compared
 
     if device.reason is not None or backend.workload is None:
         yield Row(ABSENT, device.reason or "This back end has no known work to run.")
@@ -65,7 +65,7 @@ def _rows(backend: Backend, device: Device) -> Iterator["Row"]:
             truth = run()
             is_traced = session._running is not None and session._running.sees_commands()
     except Exception as error:
-        yield Row(ABSENT, f"The work could not run: {explain(error)}")
+        yield Row(FAIL, f"The work could not run: {explain(error)}")
     else:
         yield from compared(truth, session.profile, device.device, is_traced)
 

@@ -35,9 +35,13 @@ def _row(
 
 def compared(truth: Truth, profile: Profile, device: str | None, is_traced: bool) -> Iterator[Row]:
     yield from (Row(USES, *pair) for pair in truth.versions.items())
+    if truth.untraced:
+        yield Row(FAIL, f"No work could be traced: {truth.untraced}")
     if truth.kernels is not None:
         yield from (
-            _of_commands(truth, profile) if is_traced else [Row(ABSENT, "kernels and copies: see the note")]
+            _of_commands(truth, profile)
+            if is_traced
+            else [Row(FAIL, "kernels and copies were not traced: see the note")]
         )
     series = {one.metric.name: one for one in profile._recording.series() if one.device == device}
     for name, one in series.items():

@@ -1,6 +1,5 @@
-/* The pool of buffers that CUPTI fills with records, and decoding the full ones. */
+/* The pool of buffers that CUPTI fills with records. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "collector.h"
 
@@ -9,7 +8,7 @@
 #endif
 
 enum { SMALLEST = 4 << 10, LARGEST = 256 << 10, MOST_SPARE = 32 };
-enum { MOST_RECORDS = LARGEST / sizeof(struct abi_transfer) };
+enum { MOST_RECORDS = LARGEST / offsetof(struct abi_overhead, correlation) };
 static const int64_t TOO_QUICK_NS = 10000000, TOO_SLOW_NS = 80000000;
 
 struct buffer {
@@ -86,7 +85,8 @@ void collector_on_request(uint8_t **bytes, size_t *size, size_t *most_records) {
 
 static int64_t count_records(struct buffer *buffer) {
     int64_t count = 0;
-    for (void *record = NULL; cupti.next_record(buffer->bytes, buffer->valid, &record) == ABI_SUCCESS;) count++;
+    for (void *record = NULL; cupti.next_record(buffer->bytes, buffer->valid, &record) == ABI_SUCCESS;)
+        count += *(const uint32_t *)record != ABI_OVERHEAD;
     return count;
 }
 
@@ -121,41 +121,6 @@ int64_t collector_oldest_lent_ns(void) {
     return oldest;
 }
 
-static bool decode(const void *record, struct work *row) {
-    const struct abi_kernel *kernel = record;
-    const struct abi_transfer *transfer = record;
-    uint32_t kind = *(const uint32_t *)record;
-    struct shape shape = {.kind = (int32_t)kind};
-    const char *name = NULL;
-    if (kind == ABI_KERNEL) {
-        *row = (struct work){(int64_t)kernel->start, (int64_t)kernel->end, kernel->correlation, 0,
-                             kernel->device, kernel->stream, INT64_MIN};
-        memcpy(shape.grid, kernel->grid, sizeof shape.grid);
-        memcpy(shape.block, kernel->block, sizeof shape.block);
-        name = kernel->name;
-    } else if (kind == ABI_COPY || kind == ABI_FILL || kind == ABI_PEER_COPY) {
-        *row = (struct work){(int64_t)transfer->start, (int64_t)transfer->end, transfer->correlation, 0,
-                             transfer->device, transfer->stream, (int64_t)transfer->bytes};
-        if (kind == ABI_PEER_COPY) row->correlation = ((const struct abi_peer_copy *)record)->correlation;
-        if (kind != ABI_FILL) {
-            shape.direction = transfer->direction;
-            shape.source = transfer->source;
-            shape.destination = transfer->destination;
-        }
-    } else {
-        return false;
-    }
-    shape.device = (int32_t)row->device;
-    shape.stream = (int32_t)row->stream;
-    core_lock();
-    /* After a fatal error CUPTI has freed its names. */
-    if (!name || usage.fatal_error) name = "";
-    row->shape = key_number(&collector_keys, &shape, sizeof shape, name, strlen(name));
-    usage.overwritten_records += !row->shape;
-    core_unlock();
-    return row->shape != 0;
-}
-
 size_t collector_take_work(struct work *rows, size_t capacity) {
     size_t count = 0;
     while (capacity - count >= MOST_RECORDS) {
@@ -166,7 +131,7 @@ size_t collector_take_work(struct work *rows, size_t capacity) {
         void *record = NULL;
         int status;
         while ((status = cupti.next_record(buffer->bytes, buffer->valid, &record)) == ABI_SUCCESS && count < capacity)
-            count += decode(record, rows + count);
+            count += decode_record(record, rows + count);
         core_lock();
         usage.unreadable_buffers += status != ABI_NO_MORE_RECORDS;
         release(buffer);

@@ -64,6 +64,8 @@ static void read_handles(const struct abi_call *data, struct signature signature
     uint32_t id;
     if (context && cupti.device_id(context, &id) == ABI_SUCCESS) call->device = id;
     call->event = (int64_t)(uintptr_t)argument(data, signature.event_at);
+    void *graph = argument(data, signature.graph_at);
+    if (graph && cupti.graph_id && cupti.graph_id(graph, &id) == ABI_SUCCESS) call->graph = id;
     if (!signature.stream_at) return;
     if (cupti.stream_id(context, stream, signature.per_thread, &id) == ABI_SUCCESS) {
         call->stream = id;

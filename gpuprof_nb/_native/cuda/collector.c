@@ -4,9 +4,9 @@
 struct keys collector_keys;
 struct abi_functions cupti;
 struct usage usage;
-atomic_bool collecting;
+atomic_bool collecting, is_unknown_version;
 
-/* CUPTI's usual clock, since this callback cannot be taken back. */
+/* Only to replace a clock that another profiler left: a callback cannot be taken back. */
 uint64_t collector_timestamp(void) { return (uint64_t)wall_ns(); }
 
 static void in_forked_child(void) { collecting = false; }
@@ -17,13 +17,14 @@ static void reset(const struct signature *signatures) {
     keys_free(&collector_keys);
 }
 
-void collector_start(const struct abi_functions *functions, const struct signature *signatures) {
+void collector_start(const struct abi_functions *functions, const struct signature *signatures, bool is_unknown) {
     /* Once: a process has one libcupti, and a late callback may be reading these. */
     if (!cupti.next_record) cupti = *functions;
     core_lock();
     on_fork(in_forked_child);
     reset(signatures);
     usage = (struct usage){0};
+    is_unknown_version = is_unknown;
     collecting = true;
     core_unlock();
 }

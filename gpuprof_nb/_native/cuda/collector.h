@@ -9,15 +9,16 @@ enum { MOST_CALLBACKS = 2048, MOST_WAITS = 64, UNKNOWN = -1 };
 
 /* How to read one driver function. Positions count its leading pointer arguments from 1; 0 is none. */
 struct signature {
-    uint8_t role, may_block, per_thread, stream_at, event_at, context_at;
+    uint8_t role, may_block, per_thread, stream_at, event_at, context_at, graph_at;
 };
 
 struct call {
-    int64_t role, start_ns, end_ns, correlation, caller, device, stream, event, result;
+    int64_t role, start_ns, end_ns, correlation, caller, device, stream, event, graph, result;
 };
 
+/* A command, or else time that the host lost in the driver, where `overhead` is CUPTI's kind for it. */
 struct work {
-    int64_t start_ns, end_ns, correlation, shape, device, stream, bytes;
+    int64_t start_ns, end_ns, correlation, shape, device, stream, bytes, graph, node, overhead;
 };
 
 /* What repeats from row to row is kept once, as a key: one of these, and a kernel's name. */
@@ -26,20 +27,20 @@ struct caller {
 };
 
 struct shape {
-    int32_t kind, device, stream, direction, source, destination, grid[3], block[3];
+    int32_t kind, device, stream, direction, source, destination, registers, shared_bytes, grid[3], block[3];
 };
 
 struct usage {
-    int64_t buffers, reused, overwritten_records, unreadable_buffers, unlogged_calls, fatal_error;
+    int64_t buffers, reused, overwritten_records, unreadable_buffers, unlogged_calls, fatal_error, senseless_records;
 };
 
 /* collector.c */
 EXPORT extern struct keys collector_keys;
 extern struct abi_functions cupti;
 extern struct usage usage;
-extern atomic_bool collecting;
+extern atomic_bool collecting, is_unknown_version;
 EXPORT uint64_t collector_timestamp(void);
-EXPORT void collector_start(const struct abi_functions *functions, const struct signature *signatures);
+EXPORT void collector_start(const struct abi_functions *functions, const struct signature *signatures, bool is_unknown);
 EXPORT void collector_stop(void);
 EXPORT void collector_usage(struct usage *into);
 
@@ -49,6 +50,9 @@ EXPORT void collector_on_call(void *unused, uint32_t domain, uint32_t id, const 
 EXPORT size_t collector_take_calls(struct call *rows, size_t capacity);
 EXPORT size_t collector_waits(struct call rows[MOST_WAITS]);
 EXPORT void *collector_finalize_in_next_call(void *subscriber);
+
+/* records.c. False for a record that gives no row. */
+bool decode_record(const void *record, struct work *row);
 
 /* buffers.c */
 void buffers_reset(void);

@@ -57,13 +57,17 @@ def test_a_tracer_that_sees_nothing_fails(machine):
     ("settings", "said"),
     [
         ({"cuptiSubscribe": 39}, "another profiler has CUPTI"),
-        ({"cuptiPmSamplingEnable": 35}, "only to administrators"),
         ({"cuMemAlloc_v2": 2}, "cuMemAlloc_v2 gave CUDA error 2"),
     ],
 )
-def test_what_cannot_be_compared_is_no_failure(machine, settings, said):
+def test_a_gpu_that_cannot_be_traced_fails(machine, settings, said):
     status, lines = check("--backends", "nvidia", env=machine(**settings))
-    assert (status, sum(said in line for line in lines), bool(starting(lines, "absent"))) == (0, 1, True)
+    assert (status, sum(said in line for line in lines), len(starting(lines, "FAIL"))) == (1, 1, 1)
+
+
+def test_refused_counters_are_no_failure(machine):
+    status, lines = check("--backends", "nvidia", env=machine(cuptiPmSamplingEnable=35))
+    assert (status, sum("only to administrators" in line for line in starting(lines, "absent"))) == (0, 1)
 
 
 def test_an_unknown_back_end_is_a_usage_error():

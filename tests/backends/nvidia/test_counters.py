@@ -13,9 +13,9 @@ MS = 1_000_000
 SM_CYCLES, _, TENSOR, *_ = HARDWARE_NAMES = [metric.name for metric in HARDWARE]
 
 
-def watching(*awaited, metrics="device", count=2):
+def watching(*awaited, metrics="device", count=2, interval="10ms"):
     return f"""
-        with gp.Session(metrics={metrics!r}) as session:
+        with gp.Session(metrics={metrics!r}, interval={interval!r}) as session:
             settle_in(session, *{awaited!r}, count={count})
         """
 
@@ -151,16 +151,18 @@ def test_growing_memory_is_a_finding_only_on_the_device_that_the_cell_used(profi
     assert "on nvidia:1" in evidence
 
 
-def test_hardware_counters_are_opt_in_and_come_every_100_us_cell_after_cell(profiled):
+@pytest.mark.parametrize(("interval", "period_ns"), [("10ms", MS), ("50us", 100_000)])
+def test_hardware_counters_are_opt_in_and_come_cell_after_cell(profiled, interval, period_ns):
     script = f"""
         print(gp.Session().start().stop().metrics["metric"].str.contains("__").sum())
         {watching(SM_CYCLES, metrics="hardware")}
-        {watching(SM_CYCLES, metrics="default,hardware", count=3000)}"""
+        {watching(SM_CYCLES, metrics="default,hardware", count=500, interval=interval)}"""
     ran = profiled(script)
     profile = ran.profile
     times = profile.samples.query("metric == @TENSOR")["time_ns"]
     assert ran.printed == "0"
-    assert np.median(np.diff(times)) == 100_000
+    assert np.median(np.diff(times)) == period_ns
+    assert ran.noted("clocks")
     assert 0 < times.min() < times.max() <= profile.stats["duration_ns"]
     assert set(values(profile, TENSOR)) == {2}
     assert list(profile.timeseries("hardware").columns) == HARDWARE_NAMES
@@ -180,7 +182,7 @@ def test_hardware_counters_are_opt_in_and_come_every_100_us_cell_after_cell(prof
     ],
 )
 def test_refused_hardware_counters_are_a_note_and_the_rest_goes_on(profiled, settings, said):
-    script = watching("device.clock", metrics="default,hardware")
+    script = watching("device.clock", metrics="default,hardware", count=3)
     ran = profiled(f"cuda = Cuda()\nif True:{script * 2}    cuda.spin(1000)", **settings)
     assert ran.noted(said)
     assert (len(ran.profile.commands), set(HARDWARE_NAMES) <= reasons(ran.profile).keys()) == (1, True)
@@ -192,13 +194,24 @@ def test_counters_that_a_chip_lacks_or_has_no_room_for_are_left_out(profiled):
     assert ("cannot sample" in missing[TENSOR], "one pass" in missing[HARDWARE_NAMES[-1]]) == (True, True)
 
 
-def test_an_overflow_of_the_hardware_buffer_is_counted(profiled):
-    ran = profiled(watching(SM_CYCLES, metrics=SM_CYCLES, count=2000), overflow=100)
-    assert (ran.profile.dropped["samples"], ran.noted("overflowed")) == (101, True)
+@pytest.mark.parametrize(
+    ("settings", "lost"),
+    [
+        ({"overflow": 100}, 101),
+        ({"overflow": 100, "overflow_fails": 1}, 101),
+        ({"junk": 1}, 0),
+        ({"junk": 50, "stale": 100}, 4),
+    ],
+)
+def test_samples_that_overflow_or_have_wild_stamps_are_counted_and_the_stream_goes_on(
+    profiled, settings, lost
+):
+    ran = profiled(watching(SM_CYCLES, metrics=SM_CYCLES, count=500), **settings)
+    assert (ran.profile.dropped["samples"], ran.noted("overflowed")) == (lost, lost > 0)
 
 
 def test_a_slow_reading_of_the_clock_is_no_overflow(profiled):
-    ran = profiled(watching(SM_CYCLES, metrics=SM_CYCLES, count=5000), slow_clock="2000@10")
+    ran = profiled(watching(SM_CYCLES, metrics=SM_CYCLES, count=500), slow_clock="2000@10")
     assert (ran.profile.dropped["samples"], ran.noted("overflowed")) == (0, False)
 
 

@@ -19,8 +19,8 @@ TEN_LAUNCHES = """
         ({"cuptiSubscribe": 39}, "another profiler has CUPTI"),
         ({"cuptiSubscribe": 35}, "NVreg_RestrictProfilingToAdminUsers"),
         ({"cuptiActivityEnable": "27@3"}, "does not support it (cuptiActivityEnable gave error 27)"),
-        ({"version": 140000}, "version is 140000, whose records are unknown"),
-        ({"version": 17}, "version is 17, whose records are unknown"),
+        ({"cuptiSubscribe": 39, "named": 1}, "serves one at a time: Nsight Systems."),
+        ({"version": 17}, "version is 17, which is older than CUDA 12"),
         ({"driver": 11080}, "older than CUDA 12"),
     ],
 )
@@ -139,7 +139,7 @@ def test_the_users_own_profiler_gets_cupti_and_earlier_work_is_kept(profiled, tm
             cuda.spin(1000)
         print(history(), hasattr(jax.start_trace, "__wrapped__"))
         """)
-    assert ran.printed.splitlines() == [ended := "subscribe unsubscribe finalize-in-exit", f"{ended} False"]
+    assert ran.printed.splitlines() == [ended := "subscribe unsubscribe", f"{ended} False"]
     assert ran.profile.commands["duration_ns"].tolist() == [50_000_000]
     assert ran.noted("stopped when jax.profiler started")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuprof_nb._backends.nvidia import call_kinds, pm_calls, sites, subscription
+from gpuprof_nb._backends.nvidia import call_kinds, cupti, pm_calls, rows, sites, stalls, subscription
 from gpuprof_nb._backends.nvidia.call_kinds import Role
 from gpuprof_nb._backends.nvidia.metrics import HARDWARE
 from gpuprof_nb._native.sources import FOLDER
@@ -30,9 +30,16 @@ KERNEL = {
     "device": "deviceId",
     "stream": "streamId",
     "name": "name",
+    "registers": "registersPerThread",
+    "static_shared": "staticSharedMemory",
+    "dynamic_shared": "dynamicSharedMemory",
+    "node": "graphNodeId",
+    "graph": "graphId",
     **CORRELATED,
 }
 KERNEL |= {f"{size}[{at}]": size + axis for size in ("grid", "block") for at, axis in enumerate("XYZ")}
+NODE = {"of.node": "graphNodeId", "of.graph": "graphId"}
+OVERHEAD = {"overhead": "overheadKind", "start": "start", "end": "end", **CORRELATED}
 CALL = {"site": "callbackSite", "arguments": "functionParams", "result": "functionReturnValue"}
 CALL |= {"context": "context", "kept": "correlationData", **CORRELATED}
 
@@ -86,6 +93,7 @@ def test_records_and_constants_match_the_headers(release):
         "CUPTI_ACTIVITY_KIND_MEMSET": ("ABI_FILL", subscription.FILL),
         "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL": ("ABI_KERNEL", subscription.KERNEL),
         "CUPTI_ACTIVITY_KIND_MEMCPY2": ("ABI_PEER_COPY", subscription.PEER_COPY),
+        "CUPTI_ACTIVITY_KIND_OVERHEAD": ("ABI_OVERHEAD", subscription.OVERHEAD),
         "CUPTI_CB_DOMAIN_DRIVER_API": ("ABI_DRIVER_DOMAIN", subscription.DRIVER_DOMAIN),
         "CUPTI_API_ENTER": ("ABI_ENTER",),
         "CUPTI_ERROR_MAX_LIMIT_REACHED": ("ABI_NO_MORE_RECORDS",),
@@ -101,10 +109,28 @@ def test_records_and_constants_match_the_headers(release):
         *same_fields("abi_transfer", newest(release, "Memcpy"), DIRECTED | CORRELATED),
         *same_fields("abi_transfer", newest(release, "Memset"), TRANSFER | CORRELATED),
         *same_fields("abi_transfer", newest(release, "MemcpyPtoP"), DIRECTED),
-        *same_fields("abi_peer_copy", newest(release, "MemcpyPtoP"), CORRELATED),
+        *same_fields("abi_peer_copy", newest(release, "MemcpyPtoP"), CORRELATED | NODE),
+        *same_fields("abi_local_transfer", newest(release, "Memcpy"), NODE),
+        *same_fields("abi_local_transfer", newest(release, "Memset"), NODE),
         *same_fields("abi_call", "CUpti_CallbackData", CALL),
         "CUPTI_DRIVER_TRACE_CBID_SIZE <= 2048",
     ]
+    if version_of(release) >= cupti.CUDA_12_4:
+        overheads = {
+            "RUNTIME_TRIGGERED_MODULE_LOADING": ("ABI_FIRST_CORRELATED_OVERHEAD", rows.LOADING[0]),
+            "LAZY_FUNCTION_LOADING": rows.LOADING[1:],
+            "COMMAND_BUFFER_FULL": (stalls.COMMAND_BUFFER_FULL,),
+        }
+        claims += [
+            f"int(CUPTI_ACTIVITY_OVERHEAD_{name}) == int({ours})"
+            for name in overheads
+            for ours in overheads[name]
+        ]
+        claims += same_fields("abi_overhead", newest(release, "Overhead"), OVERHEAD)
+    if version_of(release) >= 130000:
+        for field, _ in subscription.Subscriber._fields_:
+            offset = getattr(subscription.Subscriber, field).offset
+            claims.append(f"offsetof(CUpti_SubscriberParams, {field}) == {offset}")
     headers = ["cupti_activity", "cupti_callbacks", "cupti_driver_cbid"]
     holds(release, headers, claims)
     with pytest.raises(AssertionError, match="static assertion failed"):
@@ -117,7 +143,9 @@ def test_handles_lie_where_the_roles_say(release):
     for function, body in re.findall(r"struct (\w+)_params_st \{(.*?)\}", header, re.S):
         if signature := call_kinds.signature(function):
             types = [field.split()[0] for field in body.split(";")[:-1]]
-            for position, kind in zip(signature[3:], ("CUstream", "CUevent", "CUcontext"), strict=True):
+            for position, kind in zip(
+                signature[3:], ("CUstream", "CUevent", "CUcontext", "CUgraphExec"), strict=True
+            ):
                 if position:
                     assert types[position - 1] == kind, function
                     assert set(types[:position]) <= {"CUstream", "CUevent", "CUcontext", "CUgraphExec"}
@@ -150,18 +178,18 @@ def test_the_library_walks_records_built_from_its_headers(release, tmp_path):
         from gpuprof_nb._backends.nvidia.collector import native_collector
         from gpuprof_nb._backends.nvidia.subscription import _cupti
         (cupti, signatures), collector = _cupti(), native_collector()
-        collector.start(cupti.library, signatures)
+        collector.start(cupti, signatures)
         ours = collector.library
         ctypes.CDLL("{tmp_path}/records.so").fill(ours.collector_on_request, ours.collector_on_complete)
         for row in collector.take_work():
-            print(*row.item()[:3], *row.item()[4:], *collector.shape(int(row["shape"]))[3:])
+            print(*row.item()[:3], *row.item()[4:7], *collector.shape(int(row["shape"]))[3:])
         print(collector.usage()["unreadable_buffers"])
         """
     assert python(script).splitlines() == [
-        f"100 110 1 3 7 {-(2**63)} 0 0 0 (4, 5, 6) (32, 2, 1) b'saxpy'",
-        "200 210 2 3 7 5000000000 2 3 1 (0, 0, 0) (0, 0, 0) b''",
-        "300 310 3 3 7 64 0 0 0 (0, 0, 0) (0, 0, 0) b''",
-        "400 410 4 3 7 128 10 0 0 (0, 0, 0) (0, 0, 0) b''",
+        f"100 110 1 3 7 {-(2**63)} 0 0 0 40 3072 (4, 5, 6) (32, 2, 1) b'saxpy'",
+        "200 210 2 3 7 5000000000 2 3 1 0 0 (0, 0, 0) (0, 0, 0) b''",
+        "300 310 3 3 7 64 0 0 0 0 0 (0, 0, 0) (0, 0, 0) b''",
+        "400 410 4 3 7 128 10 0 0 0 0 (0, 0, 0) (0, 0, 0) b''",
         "0",
     ]
 

@@ -108,7 +108,11 @@ def test_a_graphs_nodes_belong_to_its_launch_and_its_capture_is_no_work(profiled
     )
     assert commands["enqueued_ns"].nunique() == 100
     assert cells(ran.profile.dependencies, "id", "after") == [(300, 299)]
-    assert (ran.profile.notes, ran.profile.dropped["commands"]) == ([], 0)
+    assert (len(ran.profile.notes), ran.noted("stays attached"), ran.profile.dropped["commands"]) == (
+        1,
+        True,
+        0,
+    )
 
 
 def test_commands_and_waits_show_while_the_cell_runs(profiled):

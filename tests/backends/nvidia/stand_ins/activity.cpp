@@ -1,7 +1,9 @@
 // libcupti's callbacks and activity records, as its headers describe them.
 //
 // Settings: `drop` counts records instead of writing them, `lose` leaves them out unannounced, `untimed` gives
-// them no times, `fatal` reports that error, and `late` writes a record only once its work has ended.
+// them no times, `fatal` reports that error, and `late` writes a record only once its work has ended. The GPU's
+// times are `early` microseconds too early; `wsl` takes that system's clock; `hides_clock` keeps a registered clock
+// from cuptiGetTimestamp; `moved` puts a kernel's fields elsewhere. The faults of the release notes follow `version`.
 #include <algorithm>
 #include <list>
 #include <set>
@@ -25,10 +27,32 @@ CUpti_BuffersCallbackCompleteFunc complete;
 std::list<Buffer> buffers;
 std::list<Work> unwritten;
 std::set<std::string> names;
-size_t dropped;
+size_t dropped, subscriptions;
+CUpti_TimestampCallbackFunc registered_clock;
+bool has_graphs, has_other_profiler;
 std::string history;
 thread_local bool is_in_exit;
 const auto HANDLE = reinterpret_cast<CUpti_SubscriberHandle>(&callback);
+
+long version() { return setting("version", CUPTI_API_VERSION); }
+
+uint64_t usual_clock() {
+    timespec now;
+    clock_gettime(setting("wsl") ? CLOCK_MONOTONIC_RAW : CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+// From the driver's clock to that of the records, read once for each clock so that durations are exact.
+uint64_t clock_offset() {
+    static std::map<CUpti_TimestampCallbackFunc, uint64_t> offsets;
+    if (!registered_clock && !setting("wsl")) return 0;
+    if (!offsets.count(registered_clock)) offsets[registered_clock] = (registered_clock ? registered_clock : usual_clock)() - realtime_ns();
+    return offsets[registered_clock];
+}
+
+uint64_t ticks() { return realtime_ns() / 2; }
+
+bool loses_times() { return setting("untimed") || (registered_clock && version() >= 24 && version() < 130100); }
 
 size_t size_of(CUpti_ActivityKind kind) {
     switch (kind) {
@@ -36,6 +60,7 @@ size_t size_of(CUpti_ActivityKind kind) {
         case CUPTI_ACTIVITY_KIND_MEMCPY: return sizeof(CUpti_ActivityMemcpy6);
         case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(CUpti_ActivityMemcpyPtoP4);
         case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
+        case CUPTI_ACTIVITY_KIND_OVERHEAD: return sizeof(CUpti_ActivityOverhead3);
         default: return 0;
     }
 }
@@ -50,9 +75,10 @@ void deliver(bool forced, bool with_newest) {
             continue;
         }
         for (const auto &record : buffer->times)
-            if (has_ended(record) && !setting("untimed")) {
-                record.first[0] = record.second.start;
-                record.first[1] = record.second.end;
+            if (bool is_work = !record.second.overhead; has_ended(record) && !(is_work && loses_times())) {
+                uint64_t offset = clock_offset() - is_work * 1000 * setting("early");
+                record.first[0] = record.second.start + offset;
+                record.first[1] = record.second.end + offset;
             }
         complete(nullptr, 0, buffer->bytes, buffer->size, buffer->used);
         buffer = buffers.erase(buffer);
@@ -76,9 +102,13 @@ Record &begin_record(const Work &work) {
     buffer.times.push_back({reinterpret_cast<uint64_t *>(bytes + offsetof(Record, start)), work});
     Record &record = *reinterpret_cast<Record *>(bytes);
     record.kind = work.kind;
-    record.deviceId = work.device;
-    record.streamId = work.stream;
-    record.correlationId = work.correlation;
+    record.correlationId = work.correlation - (work.graph && subscriptions > 1 && version() < 130101);
+    if constexpr (!std::is_same_v<Record, CUpti_ActivityOverhead3>) {
+        record.deviceId = work.device;
+        record.streamId = work.stream;
+        record.graphId = work.graph;
+        record.graphNodeId = work.node;
+    }
     return record;
 }
 
@@ -94,6 +124,7 @@ void write_copy(const Work &work) {
 }
 
 void write(const Work &work) {
+    if (work.overhead) return void(begin_record<CUpti_ActivityOverhead3>(work).overheadKind = work.overhead);
     if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY) return write_copy<CUpti_ActivityMemcpy6>(work);
     if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY2) return write_copy<CUpti_ActivityMemcpyPtoP4>(work);
     if (work.kind == CUPTI_ACTIVITY_KIND_MEMSET) return void(begin_record<CUpti_ActivityMemset4>(work).bytes = work.bytes);
@@ -101,6 +132,9 @@ void write(const Work &work) {
     record.name = names.insert(work.name).first->c_str();
     record.gridX = work.grid[0], record.gridY = work.grid[1], record.gridZ = work.grid[2];
     record.blockX = work.block[0], record.blockY = work.block[1], record.blockZ = work.block[2];
+    record.registersPerThread = setting("registers", 32);
+    record.dynamicSharedMemory = work.shared_bytes;
+    if (setting("moved")) record.name = reinterpret_cast<const char *>(work.grid[0]);
 }
 
 void forget() {
@@ -112,7 +146,10 @@ void forget() {
 
 void on_work(const Work &work) {
     std::lock_guard held(lock);
-    if (!kinds.count(work.kind) || setting("lose")) return;
+    has_graphs |= work.graph != 0;
+    if (!kinds.count(work.kind)) return;
+    if (work.overhead) return version() >= 22 ? write(work) : void();
+    if (setting("lose")) return;
     if (long error = setting("fatal")) {
         CUpti_StateData state = {};
         state.notification.result = static_cast<CUptiResult>(error);
@@ -145,14 +182,19 @@ extern "C" {
 
 const char *stand_in_history() { return history.c_str(); }
 
-CUptiResult cuptiGetVersion(uint32_t *version) { return *version = setting("version", CUPTI_API_VERSION), CUPTI_SUCCESS; }
+// As torch.profiler does, with no subscription.
+void stand_in_leave_a_clock() { registered_clock = ticks, has_other_profiler = true; }
+
+CUptiResult cuptiGetVersion(uint32_t *number) { return *number = version(), CUPTI_SUCCESS; }
+
+CUptiResult cuptiGetGraphExecId(CUgraphExec graph, uint32_t *id) { return *id = stand_in_graph_id(graph), CUPTI_SUCCESS; }
 
 CUptiResult cuptiGetResultString(CUptiResult, const char **) { return CUPTI_ERROR_INVALID_PARAMETER; }
 
 // `slow_clock` is the microseconds that it takes to return.
 CUptiResult cuptiGetTimestamp(uint64_t *now) {
     long delay = setting("slow_clock");
-    *now = realtime_ns();
+    *now = registered_clock && !setting("hides_clock") ? registered_clock() : usual_clock();
     if (delay) usleep(delay);
     return CUPTI_SUCCESS;
 }
@@ -174,9 +216,17 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc fu
     std::lock_guard held(lock);
     if (callback) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     history += "subscribe ";
+    subscriptions++;
     callback = function;
     stand_in_tool = &TOOL;
     return *handle = HANDLE, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *data, CUpti_SubscriberParams *p) {
+    if (p->structSize != CUpti_SubscriberParams_STRUCT_SIZE || p->oldSubscriberSize < CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN) abort();
+    CUptiResult result = cuptiSubscribe(handle, function, data);
+    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED && setting("named")) strcpy(p->oldSubscriberName, "Nsight Systems");
+    return result;
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
@@ -190,6 +240,7 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
 CUptiResult cuptiFinalize() {
     std::lock_guard held(lock);
     if (!buffers.empty()) abort();  // it must be flushed first
+    if (has_graphs || has_other_profiler) abort();
     history += is_in_exit ? "finalize-in-exit " : "finalize ";
     return forget(), CUPTI_SUCCESS;
 }
@@ -208,8 +259,9 @@ CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t, uint
 }
 
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
-    uint64_t before = realtime_ns(), theirs = clock();
-    return before <= theirs && theirs <= realtime_ns() ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+    std::lock_guard held(lock);
+    history += "clock ";
+    return registered_clock = clock, CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc ask, CUpti_BuffersCallbackCompleteFunc give) {

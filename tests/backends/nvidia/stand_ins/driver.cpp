@@ -1,5 +1,8 @@
 // libcuda. Work takes no effort: it only moves its stream's clock on, and waits sleep until then.
 // A kernel runs for as many nanoseconds as its first argument says.
+//
+// Settings: a launch blocks while its stream holds `depth` commands; with `lazy`, a function's first launch takes
+// that many microseconds to load it; from the `skip`-th launch on, a graph leaves its first node out once.
 #include <algorithm>
 #include <thread>
 #include <utility>
@@ -10,12 +13,14 @@
 
 struct CUfunc_st {
     std::string name;
+    bool is_loaded;
 };
 struct CUevent_st {
     uint64_t at;
 };
 struct CUgraph_st {
     std::vector<Work> nodes;
+    uint32_t id;
 };
 
 std::atomic<const Tool *> stand_in_tool;
@@ -64,13 +69,38 @@ void sleep_until(uint64_t time) {
     for (uint64_t now; (now = realtime_ns()) < time;) std::this_thread::sleep_for(std::chrono::nanoseconds(time - now));
 }
 
+void lose_time(CUpti_ActivityOverheadKind kind, uint64_t until) {
+    Work lost = {};
+    lost.kind = CUPTI_ACTIVITY_KIND_OVERHEAD;
+    lost.overhead = kind;
+    lost.correlation = correlation;
+    lost.start = realtime_ns();
+    if (until <= lost.start) return;
+    sleep_until(until);
+    lost.end = realtime_ns();
+    if (const Tool *tool = stand_in_tool) tool->on_work(lost);
+}
+
+void make_room(CUstream handle, size_t depth) {
+    std::unique_lock held(lock);
+    std::deque<uint64_t> &ends = stand_in_stream(current, handle)->ends;
+    if (ends.size() < depth) return;
+    uint64_t oldest = ends.front();
+    ends.pop_front();
+    held.unlock();
+    lose_time(CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL, oldest);
+}
+
 uint64_t enqueue(CUstream handle, Work work) {
+    long depth = setting("depth");
+    if (depth) make_room(handle, depth);
     {
         std::lock_guard held(lock);
         CUstream stream = stand_in_stream(current, handle);
         if (stream->capture) return stream->capture->nodes.push_back(work), 0;
         work.start = std::max(realtime_ns() + LATENCY_NS, stream->idle_at);
         work.end = stream->idle_at = work.start + work.nanoseconds;
+        if (depth) stream->ends.push_back(work.end);
         work.device = stream->context->device;
         work.stream = stream->id;
     }
@@ -126,7 +156,7 @@ CUresult cuInit(unsigned int) {
         if (size_t(*chosen - '0') < all.size()) visible.push_back(all[*chosen - '0']);
     for (uint32_t device = 0; device < MOST_DEVICES; device++) {
         contexts[device] = {device};
-        streams[device] = {&contexts[device], 7, 0, nullptr};
+        streams[device] = {&contexts[device], 7, 0, nullptr, {}};
     }
     initialised = !visible.empty();
     return initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
@@ -157,13 +187,13 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) { TRACED(cuModule
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
     static std::map<std::string, CUfunc_st> functions;
     std::lock_guard held(lock);
-    return *function = &(functions[name] = {name}), CUDA_SUCCESS;
+    return *function = &(functions[name] = {name, false}), CUDA_SUCCESS;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned int) {
     std::lock_guard held(lock);
     *stream = &streams[stream_count];
-    **stream = {current, uint32_t(stream_count++), 0, nullptr};
+    **stream = {current, uint32_t(stream_count++), 0, nullptr, {}};
     return CUDA_SUCCESS;
 }
 
@@ -189,6 +219,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int gx, unsigned int gy, u
         Work work = {};
         work.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
         work.name = function->name;
+        work.shared_bytes = memory;
+        if (long us = setting("lazy"); us && !std::exchange(function->is_loaded, true))
+            lose_time(CUPTI_ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING, realtime_ns() + 1000 * us);
         work.nanoseconds = *static_cast<uint64_t *>(values[0]);
         unsigned int sizes[] = {gx, gy, gz, bx, by, bz};
         std::copy(sizes, sizes + 3, work.grid);
@@ -252,7 +285,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags) {
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
-    TRACED(cuStreamBeginCapture_v2, stream, mode) { stream->capture = new CUgraph_st; });
+    TRACED(cuStreamBeginCapture_v2, stream, mode) { stream->capture = new CUgraph_st{{}, correlation}; });
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
@@ -263,9 +296,18 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *runnable, CUgraph graph, unsig
     return *runnable = reinterpret_cast<CUgraphExec>(graph), CUDA_SUCCESS;
 }
 
+uint32_t stand_in_graph_id(CUgraphExec graph) { return reinterpret_cast<CUgraph>(graph)->id; }
+
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     TRACED(cuGraphLaunch, graph, stream) {
-        for (const Work &node : reinterpret_cast<CUgraph>(graph)->nodes) enqueue(stream, node);
+        static bool has_skipped;
+        const CUgraph_st &whole = *reinterpret_cast<CUgraph>(graph);
+        for (size_t at = setting("skip") && !std::exchange(has_skipped, true); at < whole.nodes.size(); at++) {
+            Work node = whole.nodes[at];
+            node.graph = whole.id;
+            node.node = uint64_t(whole.id) << 32 | at;
+            enqueue(stream, node);
+        }
     });
 }
 

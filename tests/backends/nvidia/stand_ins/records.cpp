@@ -24,6 +24,7 @@ extern "C" void fill(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCall
 
     auto &kernel = add<KERNEL>(next, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 1);
     kernel.name = "saxpy";
+    kernel.registersPerThread = 40, kernel.staticSharedMemory = 1024, kernel.dynamicSharedMemory = 2048;
     kernel.gridX = 4, kernel.gridY = 5, kernel.gridZ = 6, kernel.blockX = 32, kernel.blockY = 2, kernel.blockZ = 1;
 
     reinterpret_cast<CUpti_ActivityAPI *>(next)->kind = CUPTI_ACTIVITY_KIND_DRIVER;  // which is not ours

@@ -1,7 +1,8 @@
 // libcupti's PM sampling. A percentage reads as its place in the list; DRAM rates follow the driver's copies.
 //
 // Settings: `chip` is 1 for a GA100; `no_tensor` takes that counter away; `room` is how many counters fit in a
-// pass; `overflow` loses that many samples once; `skew` adds seconds to the samples' clock.
+// pass; `overflow` loses that many samples once, and with `overflow_fails` that is an error; the
+// `junk`-th sample has a wild stamp, and the `stale`-th an old one; `skew` adds seconds to the samples' clock.
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
@@ -17,6 +18,7 @@ struct CUpti_Profiler_Host_Object {
 
 struct CUpti_PmSampling_Object {
     uint64_t period, decoded_until, stopped_at, streamed;
+    long samples;
     bool is_enabled, has_first, has_overflowed;
 };
 
@@ -120,6 +122,7 @@ CALL(cuptiPmSamplingDecodeData, PmSampling_DecodeData, {
     if (sampler.has_first && !sampler.has_overflowed && setting("overflow")) {
         sampler.decoded_until += setting("overflow") * sampler.period;
         p->overflow = sampler.has_overflowed = true;
+        if (setting("overflow_fails")) return CUPTI_ERROR_OUT_OF_MEMORY;
     }
     for (; image.count < room && sampler.decoded_until + sampler.period <= until; sampler.has_first = true) {
         uint64_t start = sampler.decoded_until, streamed = shared().streamed;
@@ -127,6 +130,8 @@ CALL(cuptiPmSamplingDecodeData, PmSampling_DecodeData, {
         *(image.samples + image.count++) = {sampler.has_first ? start + skew : 0, sampler.decoded_until + skew,
                                             streamed - sampler.streamed};
         sampler.streamed = streamed;
+        if (++sampler.samples == setting("junk")) (image.samples + image.count - 1)->end = UINT64_MAX / 2;
+        if (sampler.samples == setting("stale")) (image.samples + image.count - 1)->end -= 10 * sampler.period;
     }
     p->decodeStopReason = image.count == room ? CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL
                                               : CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS;

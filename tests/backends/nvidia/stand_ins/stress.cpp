@@ -5,11 +5,11 @@
 
 extern "C" {
 struct Rows {
-    int64_t fields[9 * 8192];
+    int64_t fields[10 * 8192];
 };
-void collector_start(const void *functions, const void *signatures);
+void collector_start(const void *functions, const void *signatures, bool is_unknown);
 void collector_stop();
-void collector_usage(int64_t usage[6]);
+void collector_usage(int64_t usage[7]);
 void collector_on_call(void *, CUpti_CallbackDomain, CUpti_CallbackId, const void *);
 void collector_on_request(uint8_t **, size_t *, size_t *);
 void collector_on_complete(CUcontext, uint32_t, uint8_t *, size_t, size_t);
@@ -38,8 +38,8 @@ static void launch(CUcontext context, int count) {
 int main() {
     constexpr int THREADS = 4, LAUNCHES = 5000;
     void *functions[] = {(void *)cuptiActivityGetNextRecord, (void *)cuptiGetDeviceId, (void *)cuptiGetStreamIdEx,
-                         (void *)cuptiUnsubscribe, (void *)cuptiFinalize};
-    static uint8_t signatures[2048][6];
+                         (void *)cuptiUnsubscribe, (void *)cuptiFinalize, nullptr};
+    static uint8_t signatures[2048][7];
     signatures[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel][0] = 1;
     memcpy(signatures[CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize], "\x09\x01\x00\x01\x00", 6);
     static Rows rows;
@@ -51,7 +51,7 @@ int main() {
     for (int mode : {READ, STALLED, CUT_SHORT, READ}) {
         CUpti_SubscriberHandle handle;
         cuptiSubscribe(&handle, collector_on_call, nullptr);
-        collector_start(functions, signatures);
+        collector_start(functions, signatures, mode == STALLED);
         cuptiActivityRegisterCallbacks(collector_on_request, collector_on_complete);
         for (int id : {CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize})
             cuptiEnableCallback(1, handle, CUPTI_CB_DOMAIN_DRIVER_API, id);
@@ -75,7 +75,7 @@ int main() {
         if (mode == CUT_SHORT) collector_stop();
         for (auto &thread : threads) thread.join();
         read(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-        int64_t usage[6];
+        int64_t usage[7];
         collector_usage(usage);
         if (mode != CUT_SHORT)
             printf("%d %zu %ld %d %zu %ld\n", THREADS * LAUNCHES, work, usage[2], THREADS * LAUNCHES / 100 * 101, calls, usage[4]);

@@ -3,6 +3,8 @@
 
 #include <cupti.h>
 
+#include <deque>
+
 #include "machine.h"
 
 struct CUctx_st {
@@ -14,6 +16,7 @@ struct CUstream_st {
     uint32_t id;
     uint64_t idle_at;
     CUgraph capture;
+    std::deque<uint64_t> ends;  // of the commands in its queue
 };
 
 struct Work {
@@ -24,7 +27,10 @@ struct Work {
     bool pageable;
     int32_t grid[3], block[3];
     uint64_t start, end;
-    uint32_t device, stream, correlation;
+    uint32_t device, stream, correlation, graph;
+    uint64_t node;
+    CUpti_ActivityOverheadKind overhead;
+    uint32_t shared_bytes;
 };
 
 struct Tool {
@@ -33,4 +39,5 @@ struct Tool {
 };
 
 extern std::atomic<const Tool *> stand_in_tool;
+extern "C" uint32_t stand_in_graph_id(CUgraphExec graph);
 CUstream stand_in_stream(CUcontext context, CUstream stream);

@@ -5,13 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuprof_nb._capture.clock import ClockFit
+from gpuprof_nb._capture.clock import ClockFit, ClockRate
 from gpuprof_nb._capture.native_log import Chunk, LoggedDevice, LoggedSite, LogKeys
 from gpuprof_nb._model.metrics import BUFFER_BYTES
+from gpuprof_nb._model.missing import SHADOW_GAPS
 from gpuprof_nb._model.records import KINDS, MISSING, Site, Unfinished
 from gpuprof_nb._store.batch import Batch, Catalog
 
 _MOST_SITES = 1 << 21
+_IS_UNORDERED, _IS_SHADOWED = 1, 2
+_UNSTEADY = "The clock of {} does not keep pace with the host's, so its times and durations may be wrong."
 # By `enum untimed`.
 _WHY_UNTIMED = (
     "Commands that ended with an error status have NA times.",
@@ -61,6 +64,7 @@ class LogDecoder:
         self._devices: dict[int, tuple[str, LoggedDevice]] = {}
         self._unordered: set[tuple[str, int]] = set()
         self._clocks: defaultdict[str | None, ClockFit] = defaultdict(ClockFit)
+        self._rates: defaultdict[str | None, ClockRate] = defaultdict(ClockRate)
         self.live_bytes: Counter[str] = Counter()
         self._unfinished: list[Unfinished] = []
         self._batch = Batch()
@@ -111,11 +115,13 @@ class LogDecoder:
     def _site(self, logged: LoggedSite | None) -> Site:
         if logged is None:  # it had no room
             return Site(None, None, None)
-        kind, device, queue, is_unordered, dimensions, has_local, *sizes = logged.numbers
+        kind, device, queue, flags, dimensions, has_local, *sizes = logged.numbers
         label = self._device(device) if device else None
         if kind < 0 or label is None:
             return logged.place.site(logged.thread, device=label)
-        if is_unordered:
+        if flags & _IS_SHADOWED and not self._devices[device][1].is_cpu:
+            self._batch.notes.append(SHADOW_GAPS)
+        if flags & _IS_UNORDERED:
             self._unordered.add((label, queue))
         outer, inner = tuple(sizes[:dimensions]) or None, tuple(sizes[3 : 3 + dimensions * has_local]) or None
         return logged.place.site(
@@ -146,8 +152,20 @@ class LogDecoder:
         numbers = rows[1, :1].tolist() if (rows[1] == rows[1, :1]).all() else np.unique(rows[1]).tolist()
         for number in numbers:
             ids, _, *times = rows if len(numbers) == 1 else rows[:, rows[1] == number]
-            offset = self._fit(self._device(number), now_ns, *times)
+            device = self._device(number)
+            times[2:] = self._in_ns(device, *times)
+            offset = self._fit(device, now_ns, *times)
             self._batch.timings.extend(ids, times[-2] + offset, times[-1] + offset)
+
+    def _in_ns(
+        self, device: str, before: np.ndarray, after: np.ndarray, *stamps: np.ndarray
+    ) -> list[np.ndarray]:
+        rate, sampled = self._rates[device], stamps[0] > 0
+        if sampled.any() and rate.observe(before[sampled], stamps[0][sampled], after[sampled]):
+            self._clocks.pop(device, None)
+        if rate.drift_ns:
+            self._batch.notes.append(_UNSTEADY.format(device))
+        return [rate.in_ns(own) for own in stamps]
 
     def _fit(self, device: str, now: int, *times: np.ndarray) -> int:
         before, after, queued, starts, _ = times
@@ -157,7 +175,9 @@ class LogDecoder:
             known = queued[sampled] > 0
             stamps = np.where(known, queued[sampled], starts[sampled])
             clock.observe(before[sampled], stamps, np.where(known, after[sampled], now), now)
-            self._batch.clock_uncertainty_ns[device] = clock.uncertainty_ns
+            self._batch.clock_uncertainty_ns[device] = max(
+                clock.uncertainty_ns or 0, self._rates[device].drift_ns
+            )
         # No command starts before its call, whatever the fit says.
         earliest = int((before - starts).max())
         return earliest if clock.uncertainty_ns is None else max(clock.offset_ns, earliest)
@@ -178,5 +198,7 @@ class LogDecoder:
         number, since_ns, not_before, may_be_running = row
         site = self._catalog.sites.values[self._sites(np.array([number])).item()]
         if not_before and (clock := self._clocks[site.device]).uncertainty_ns is not None:
-            since_ns = max(since_ns, not_before + clock.offset_ns)
+            since_ns = max(
+                since_ns, int(self._rates[site.device].in_ns(np.array(not_before))) + clock.offset_ns
+            )
         return Unfinished(site, since_ns, bool(may_be_running))

@@ -15,6 +15,10 @@ from collections import namedtuple
 Memory = namedtuple("Memory", ["rss", {faults!r}])
 real = psutil.Process.memory_info
 psutil.Process.memory_info = lambda self: Memory(real(self).rss, int(1000 * time.monotonic()))
+if {faults!r} == "vms":  # as in psutil 8
+    psutil.Process.page_faults = lambda self: (int(1000 * time.monotonic()), 0)
+elif hasattr(psutil.Process, "page_faults"):
+    del psutil.Process.page_faults
 sys.platform = {platform!r}
 for name in {modules!r}:
     sys.modules[name] = None
@@ -57,8 +61,12 @@ SCRIPT = """
 """
 
 
-@pytest.mark.parametrize("platform", SYSTEMS)
-def test_the_package_imports_and_samples_the_host(tmp_path, platform):
-    (tmp_path / "sitecustomize.py").write_text(DISGUISE.format(platform=platform, **SYSTEMS[platform]))
+@pytest.mark.parametrize(
+    ("platform", "psutil"), [("darwin", {}), ("win32", {}), ("darwin", {"faults": "vms"})]
+)
+def test_the_package_imports_and_samples_the_host(tmp_path, platform, psutil):
+    (tmp_path / "sitecustomize.py").write_text(
+        DISGUISE.format(platform=platform, **SYSTEMS[platform] | psutil)
+    )
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     assert python(SCRIPT, env=environment) == f"{platform} True True"

@@ -24,6 +24,7 @@ from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.host import period_of
 from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, unwatched
 from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._model.missing import SHADOW_GAPS
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
@@ -74,7 +75,12 @@ def find(recording: Recording) -> Iterator[Finding]:
     if len(builds):
         gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
     for rule in (_wait_in_loop, _launch_bound, _idle_behind_host):
-        yield from rule(recording, gaps)
+        for found in rule(recording, gaps):
+            yield (
+                found._replace(evidence=f"{found.evidence} {SHADOW_GAPS}")
+                if SHADOW_GAPS in recording.notes
+                else found
+            )
 
 
 def _compilation(recording: Recording) -> Iterator[Finding]:

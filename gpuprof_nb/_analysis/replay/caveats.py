@@ -10,7 +10,7 @@ from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.device import run_together
 from gpuprof_nb._analysis.replay.graph import Graph, Work
-from gpuprof_nb._model.missing import has_holes, lost_counts, missing_from
+from gpuprof_nb._model.missing import SHADOW_GAPS, has_holes, lost_counts, missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
@@ -43,7 +43,7 @@ def refusal(recording: Recording) -> str | None:
 
 def caveats(recording: Recording, graph: Graph) -> list[Caveat]:
     of_host = (_untied, _threads, _tasks, _blind_waits, _long_waits, _unseen_waits)
-    rules = (_ends_early, _untimed, *of_host, _shared_cores, _shared_device, _crowded)
+    rules = (_ends_early, _shadowed, _untimed, *of_host, _shared_cores, _shared_device, _crowded)
     found = (one for rule in rules for one in rule(recording, graph))
     return [Caveat(one) if isinstance(one, str) else one for one in found]
 
@@ -62,6 +62,11 @@ def doubts(found: list[Caveat], graph: Graph) -> Work:
 def _ends_early(recording: Recording, _: Graph) -> Iterator[str]:
     if missing_from(recording):
         yield "The profile is partial, so a gain is of the recorded time only, and not of the whole run."
+
+
+def _shadowed(recording: Recording, _: Graph) -> Iterator[str]:
+    if SHADOW_GAPS in recording.notes:
+        yield SHADOW_GAPS
 
 
 def _untimed(recording: Recording, graph: Graph) -> Iterator[str]:

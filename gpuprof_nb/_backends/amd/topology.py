@@ -31,7 +31,7 @@ def _nodes() -> list[_Node]:
 
 def _chosen(nodes: list[_Node], choice: str | None) -> list[_Node]:
     """By number or UUID. As in ROCm, the list ends at the first entry that names no GPU."""
-    if not choice:
+    if choice is None:
         return nodes
     chosen = []
     for entry in choice.lower().replace(" ", "").split(","):
@@ -50,8 +50,10 @@ def visible_cards() -> dict[Card, list[int]]:
     """Each with the render minors of its visible nodes. Where the kernel has no such nodes, every card."""
     if not (nodes := _nodes()):
         return {card: [] for card in cards.all_cards()}
-    nodes = _chosen(nodes, os.environ.get("ROCR_VISIBLE_DEVICES"))
-    nodes = _chosen(nodes, os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES"))
+    nodes = _chosen(nodes, os.environ.get("ROCR_VISIBLE_DEVICES"))  # only here does empty mean none
+    nodes = _chosen(
+        nodes, os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or None
+    )
     visible: dict[Card, list[int]] = {}
     for node in nodes:
         if card := card_at(node.pci):

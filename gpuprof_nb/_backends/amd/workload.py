@@ -83,7 +83,7 @@ def _idle(why: str) -> KnownWork:
 
     def run() -> Truth:
         time.sleep(_SLOWEST_READING_S)
-        return Truth(versions={"no work": why})
+        return Truth(untraced=why)
 
     return run
 

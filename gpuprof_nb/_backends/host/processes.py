@@ -43,8 +43,12 @@ def parent_and_usage(pid: int) -> tuple[int | None, Usage]:
         child_cpu_ns = (child_user + child_system) * 10**9 // os.sysconf("SC_CLK_TCK")
         return int(fields[1]), Usage((cpu_ns, minor + major), (child_cpu_ns, child_minor + child_major))
     process = psutil.Process(pid)
-    times, memory = process.cpu_times(), process.memory_info()
-    faults = getattr(memory, "num_page_faults" if sys.platform == "win32" else "pfaults", float("nan"))
+    times = process.cpu_times()
+    if hasattr(process, "page_faults"):  # from psutil 8
+        faults = sum(process.page_faults())
+    else:
+        name = "num_page_faults" if sys.platform == "win32" else "pfaults"
+        faults = getattr(process.memory_info(), name, float("nan"))
     # Neither macOS nor Windows tells of reaped children.
     return None, Usage((round((times.user + times.system) * 1e9), faults), (0, 0))
 

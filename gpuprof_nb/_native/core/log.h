@@ -15,7 +15,7 @@ enum untimed { FAILED, UNSTAMPED, NO_TIMER };
 
 /* All that repeats from one call to the next. Its key goes on with the command's name. */
 struct site {
-    int64_t thread, stack, kind, device, queue, is_unordered, dimensions, has_local, global[3], local[3];
+    int64_t thread, stack, kind, device, queue, queue_flags, dimensions, has_local, global[3], local[3];
 };
 
 /* Its key goes on with its name. */

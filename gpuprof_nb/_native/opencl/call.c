@@ -8,7 +8,8 @@ static bool is_instant(const struct call *call) { return call->role >= INSTANT; 
 
 static int64_t command_site(const struct call *call, int64_t thread, int64_t stack) {
     const struct queue *queue = call->traced;
-    struct site site = {thread, stack, call->kind, queue->device, call->queue_number, queue->is_unordered, 0, 0, {0}, {0}};
+    int64_t flags = queue->is_unordered | !queue->has_profiling << 1; /* as `log_decoder.py` reads them */
+    struct site site = {thread, stack, call->kind, queue->device, call->queue_number, flags, 0, 0, {0}, {0}};
     site.dimensions = call->global && call->dimensions <= 3 ? call->dimensions : 0;
     site.has_local = call->local != NULL;
     for (int64_t at = 0; at < site.dimensions; at++) {

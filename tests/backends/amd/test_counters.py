@@ -15,7 +15,7 @@ import pytest
 
 import gpuprof_nb as gp
 from gpuprof_nb._backends.amd import cards, sources
-from gpuprof_nb._backends.amd.counting import hardware, libraries
+from gpuprof_nb._backends.amd.counting import hardware, libraries, locking
 from gpuprof_nb._backends.amd.counting.formulas import Formula, UnknownFormulaError
 from gpuprof_nb._backends.amd.counting.sdk import Counter
 from gpuprof_nb._backends.protocols import Wanted
@@ -182,8 +182,8 @@ def test_a_ratio_is_of_its_interval_and_zeros_count_once_the_counter_has_moved(m
     ("chip", "level", "cure"),
     [
         (110000, "auto", "echo profile_standard | sudo tee"),
-        (110000, "profile_standard", "CAP_PERFMON"),
-        (90402, "auto", "CAP_PERFMON"),
+        (110000, "profile_standard", "can lock a card"),
+        (90402, "auto", "can lock a card"),
     ],
 )
 def test_a_counter_that_stays_at_zero_is_flagged_with_the_cure(machine, chip, level, cure):
@@ -288,7 +288,29 @@ def test_a_nested_profile_shares_what_the_outer_one_counts(machine):
 
 def test_a_missing_lock_is_noted_with_the_cure(machine):
     machine.set(unlocked=1)
-    assert noted(profiled("GPU_UTIL"), "did not grant", "CAP_PERFMON", "perf_event_paranoid")
+    assert noted(profiled("GPU_UTIL"), "did not grant", locking.cure())
+
+
+@pytest.mark.parametrize(
+    ("held", "said"), [(0, "CAP_PERFMON"), (1 << 38, "Another profiler"), (1 << 21, "Another profiler")]
+)
+def test_permission_is_blamed_only_where_it_is_missing(tmp_path, monkeypatch, held, said):
+    monkeypatch.setattr(locking, "STATUS", tmp_path / "status")
+    locking.STATUS.write_text(f"CapPrm:\t{2**41 - 1:016x}\nCapEff:\t{held:016x}\n")
+    assert said in locking.cure()
+
+
+def test_a_split_card_whose_second_partition_is_not_locked_gets_no_total(machine):
+    write_topology(machine.root, SECOND, "0000:c1:00.1", FIRST)
+    machine.set(unlocked=0b010)
+    profile = profiled("GPU_UTIL")
+    assert set(profile.samples["device"]) == {"amd:0"}
+    assert noted(profile, "2 partitions of amd:1", "only number 0") and not noted(profile, "did not grant")
+
+
+def test_a_newer_sdk_is_tried(machine):
+    machine.set(major=2)
+    assert len(values(profiled("GPU_UTIL"), "GPU_UTIL")) >= 5
 
 
 @pytest.mark.parametrize(
@@ -299,7 +321,6 @@ def test_a_missing_lock_is_noted_with_the_cure(machine):
         ({"start": 77}, "start_context gave status 77"),
         ({"hsa_init": 0x1008}, "`render` group"),
         ({"start": ABORT}, "Aborted: F0101 Could not set agent to be profiled"),
-        ({"major": 2}, "2.0 is newer"),
     ],
 )
 def test_a_failed_start_is_explained_and_telemetry_goes_on(machine, settings, words):

@@ -33,9 +33,9 @@ def test_check_compares_each_card_with_hips_own_events(hip_machine):
     assert len([line for line in lines if " kernel time " in line]) == 2
 
 
-def test_check_says_why_a_card_gets_no_work(hip_machine):
+def test_check_fails_and_says_why_a_card_gets_no_work(hip_machine):
     status, lines = check("--backends", "amd", env=hip_machine(devices=0))
-    assert (status, starting(lines, "uses no work")) == (
-        0,
-        ["uses no work hipGetDeviceCount gave HIP error 100."],
+    assert (status, starting(lines, "FAIL")) == (
+        1,
+        ["FAIL No work could be traced: hipGetDeviceCount gave HIP error 100."],
     )

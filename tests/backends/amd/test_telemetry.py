@@ -202,6 +202,8 @@ def test_an_unused_card_is_read_for_a_while_and_then_left_to_fall_asleep(root, f
         ({"ROCR_VISIBLE_DEVICES": "GPU-000000000000ABC1"}, {"amd:0": [129]}),
         ({"HIP_VISIBLE_DEVICES": "0,9,1"}, {"amd:2": [128]}),
         ({"HIP_VISIBLE_DEVICES": "-1"}, {}),
+        ({"ROCR_VISIBLE_DEVICES": ""}, {}),
+        ({"ROCR_VISIBLE_DEVICES": "0", "HIP_VISIBLE_DEVICES": ""}, {"amd:2": [128]}),
     ],
 )
 def test_only_the_cards_that_rocm_shows_are_sampled(root, monkeypatch, choices, expected):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuprof_nb._backends.amd.cards import Card, text_of
+from gpuprof_nb._backends.amd.counting import locking
 from gpuprof_nb._backends.amd.counting.counter_process import CounterProcess
 from gpuprof_nb._backends.amd.counting.libraries import worker_environment
 from gpuprof_nb._backends.amd.counting.meter import CROWDED
-from gpuprof_nb._backends.amd.counting.sdk import PERMISSION_CURE
 from gpuprof_nb._backends.amd.metrics import HARDWARE
 from gpuprof_nb._backends.protocols import Absent, Opened, Reports, UnavailableError
 from gpuprof_nb._model.metrics import Metric
@@ -20,8 +20,6 @@ START_TIMEOUT_S = 30.0
 SILENCE_TIMEOUT_S = 5.0
 _NOTED_SILENCE_S = 1.0
 _GATED_FROM = 110000  # RDNA3
-# The SDK carries on without the driver's lock, and tells of that only in its log.
-_UNLOCKED = "PMC Counters may be inaccurate"
 _TAKEN = "A profile that is already running has the counters, and does not count this one."
 
 _link: CounterProcess | None = None
@@ -115,7 +113,10 @@ class Counting:
                 "This chip counts fully only at a fixed power level: "
                 f"`echo profile_standard | sudo tee {self._level}`, and `auto` to undo it."
             )
-        return f"Counting another process's work takes a driver that supports it. {PERMISSION_CURE}"
+        if locking.unlocked_agents(self._link.printed()).intersection(self._plan.agents):
+            return locking.cure()
+        needs = "Counting another process's work takes an amdgpu driver that can lock a card for profiling."
+        return needs if locking.is_permitted() else f"{needs} {locking.PERMISSION_CURE}"
 
     def close(self) -> None:
         self._link.leave(self)
@@ -133,10 +134,20 @@ def _of_card(link: CounterProcess, card: Card, metrics: tuple[Metric, ...]) -> I
     if plan.failure is not None:
         yield _unavailable(card, metrics, plan.failure)
         return
+    unlocked = locking.unlocked_agents(link.printed())
+    locked = [str(number) for number, agent in enumerate(plan.agents) if agent not in unlocked]
+    if 0 < len(locked) < len(plan.agents):
+        cause = (
+            f"of the {len(plan.agents)} partitions of {card.label}, the driver lets only number "
+            f"{', '.join(locked)} count, so the card's totals would be too low. Show the process one "
+            "partition with ROCR_VISIBLE_DEVICES, or update the driver."
+        )
+        yield _unavailable(card, metrics, cause)
+        return
     if counted := tuple(metric for metric in metrics if metric.name in plan.counted):
         yield Counting(link, card, counted)
-        if _UNLOCKED in link.printed():
-            note = f"AMD's driver did not grant its counters, so they may miss work. {PERMISSION_CURE}"
+        if not locked:
+            note = f"AMD's driver did not grant its counters, so they may miss work. {locking.cure()}"
             yield Absent(card.label, (), "", note)
     reasons = {metric: plan.refused.get(metric.name, _TAKEN) for metric in metrics if metric not in counted}
     for reason in dict.fromkeys(reasons.values()):

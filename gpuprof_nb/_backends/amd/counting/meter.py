@@ -29,6 +29,7 @@ class Meter:
         """`services` has one for each compute partition."""
         self._services = services
         self.version: int = services[0].agent.gfx_target_version
+        self.agents: list[int] = [service.agent.id for service in services]
         self._counters = [service.counters() for service in services]
         self._constants = {name: getattr(services[0].agent, name) for name, *_ in abi.Agent._fields_}
         self._constants |= {name: sum(getattr(one.agent, name) for one in services) for name in _ADDITIVE}

@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuprof_nb._backends.amd.counting import abi
+from gpuprof_nb._backends.amd.counting.locking import PERMISSION_CURE
 from gpuprof_nb._backends.protocols import UnavailableError
 
-PERMISSION_CURE = (
-    "Run with CAP_PERFMON (as root; in Docker, with `--cap-add PERFMON`) or after "
-    "`sudo sysctl kernel.perf_event_paranoid=2`, with no other profiler on the card."
-)
 _CURES = {
     "PERMISSION_DENIED": PERMISSION_CURE,
     "CONFIGURATION_LOCKED": "Another profiler, such as rocprofv3, is loaded into every process here.",
@@ -59,8 +56,6 @@ class Sdk:
         self._status_name.restype = ctypes.c_char_p
         major, minor, patch = c_uint32(), c_uint32(), c_uint32()
         self.call("get_version", byref(major), byref(minor), byref(patch))
-        if major.value > 1:
-            raise UnavailableError(f"rocprofiler-sdk {major.value}.{minor.value} is newer than those known.")
         self.version = (major.value, minor.value)
         self.returns_records = self.version >= abi.RETURNS_RECORDS_FROM
 

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     refused: dict[str, str]  # with the reasons
     version: int = 0  # of the chip, as 90402 for gfx942
     failure: str | None = None
+    agents: Sequence[int] = ()  # the SDK's id of each partition
 
 
 def _meter(found: list[Service | UnavailableError | None], metrics: list[Metric]) -> Meter:
@@ -57,7 +58,8 @@ def _open(request: dict[str, Any]) -> tuple[dict[str, Meter], dict[str, Plan]]:
         except UnavailableError as error:
             plans[label] = Plan([], {}, failure=str(error))
         else:
-            plans[label] = Plan([metric.name for metric in meter.formulas], meter.refused, meter.version)
+            counted = [metric.name for metric in meter.formulas]
+            plans[label] = Plan(counted, meter.refused, meter.version, agents=meter.agents)
             if meter.formulas:
                 meters[label] = meter
     return meters, plans

@@ -241,8 +241,9 @@ int rocprofiler_configure_device_counting_service(Id context, Id buffer, Id agen
     REQUIRE(configuring && agent.handle > 500 && !data);
     if (RELEASE < 6 && buffer.handle != context.handle + 700) return BUFFER_NOT_FOUND;
     note("locked", (long)agent.handle - 501);
-    if (setting("unlocked", 0))
-        fputs("W0101 Device 1 could not be locked for profiling. PMC Counters may be inaccurate\n", stderr);
+    if (setting("unlocked", 0) >> (agent.handle - 501) & 1) /* a bit for each agent */
+        fprintf(stderr, "W0101 ioctl.cpp:68] Device %ld could not be locked for profiling due to lack of permissions "
+                        "(capability SYS_PERFMON). PMC Counters may be inaccurate\n", (long)agent.handle);
     context_of(context)->agent = agent.handle, context_of(context)->on_start = on_start;
     return fault("configure");
 }

@@ -8,8 +8,7 @@ import numpy as np
 from gpuprof_nb._capture.clock import ClockFit, ClockRate
 from gpuprof_nb._capture.native_log import Chunk, LoggedDevice, LoggedSite, LogKeys
 from gpuprof_nb._model.metrics import BUFFER_BYTES
-from gpuprof_nb._model.missing import SHADOW_GAPS
-from gpuprof_nb._model.records import KINDS, MISSING, Site, Unfinished
+from gpuprof_nb._model.records import KINDS, MISSING, SHADOW_GAPS, Site, Unfinished
 from gpuprof_nb._store.batch import Batch, Catalog
 
 _MOST_SITES = 1 << 21

@@ -20,10 +20,6 @@ OWN_SPANS = "own_spans_ns"  # another: when the profiler started or stopped a se
 DROPPED = "records were dropped"
 # A journal's. Unlike all other phrases, it leaves the time that is recorded whole.
 ENDS_EARLY = "the run's end is missing"
-SHADOW_GAPS = (
-    "A GPU's queue without profiling was timed through a second queue, which can itself put gaps between "
-    "short commands. Make the queue with PROFILING_ENABLE, or inside the profile."
-)
 _WORK = ("commands", "waits")  # without a sample, all work is still known
 _MOST_TOLD = 3
 

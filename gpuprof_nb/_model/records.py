@@ -10,6 +10,12 @@ KINDS = ("kernel", "copy", "fill", "map", "other")
 
 Sizes = tuple[int, ...] | None
 
+# A note, which analyses of idle time repeat.
+SHADOW_GAPS = (
+    "A GPU's queue without profiling was timed through a second queue, which can itself put gaps between "
+    "short commands. Make the queue with PROFILING_ENABLE, or inside the profile."
+)
+
 
 class Frame(NamedTuple):
     """One call on a stack. Frames are kept in a list, where a frame's position is its code."""

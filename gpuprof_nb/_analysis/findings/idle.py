@@ -24,9 +24,8 @@ from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.host import period_of
 from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, unwatched
 from gpuprof_nb._analysis.intervals import covered, length, union
-from gpuprof_nb._model.missing import SHADOW_GAPS
 from gpuprof_nb._model.names import shorten
-from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.records import MISSING, SHADOW_GAPS
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
 

@@ -10,8 +10,8 @@ from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.device import run_together
 from gpuprof_nb._analysis.replay.graph import Graph, Work
-from gpuprof_nb._model.missing import SHADOW_GAPS, has_holes, lost_counts, missing_from
-from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.missing import has_holes, lost_counts, missing_from
+from gpuprof_nb._model.records import MISSING, SHADOW_GAPS
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
 

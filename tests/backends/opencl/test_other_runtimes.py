@@ -11,7 +11,7 @@ import gpuprof_nb as gp
 from gpuprof_nb._capture import clock
 from gpuprof_nb._capture.log_decoder import LogDecoder
 from gpuprof_nb._capture.native_log import LogKeys
-from gpuprof_nb._model.missing import SHADOW_GAPS
+from gpuprof_nb._model.records import SHADOW_GAPS
 from tests.backends.opencl.conftest import PROFILING
 
 MACH_TICK = Fraction(125, 3)

@@ -193,7 +193,9 @@ class CsvTable:
         if mark not in ",.":
             return True
         if len(digits) - digits.index(mark) > 4:
-            self._point = self._point or {",": ".", ".": ","}[mark]
+            if mark == self._point:
+                raise self.bad(column, f"although {mark!r} marks a fraction in other numbers")
+            self._point = {",": ".", ".": ","}[mark]
             return True
         if digits[0] == "0":
             return False

@@ -108,5 +108,5 @@ def recognise(path: Path) -> str:
     if named:
         return named
     with open_text(path) as text:
-        header = None if "\0" in head else find_header(text)
+        header = find_header(text)
     return header.kind if header else "unknown"

@@ -108,6 +108,8 @@ def test_a_csv_saved_again_gives_the_same_result(tmp_path, name, change):
 def test_other_numbers_tell_a_decimal_comma_from_one_for_thousands(tmp_path):
     swapped = re.sub(r'"\d[\d.,]*"', lambda n: n[0].translate(str.maketrans(".,", ",.")), reports.DETAILS)
     assert_same(read_trace(saved(tmp_path, swapped)), read_trace(saved(tmp_path, reports.DETAILS)))
+    mixed = reports.DETAILS.replace("32,768", "1.032.768")
+    assert "'.' marks a fraction in other numbers" in refusal(saved(tmp_path, mixed))
 
 
 @pytest.mark.parametrize(

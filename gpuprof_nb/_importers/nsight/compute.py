@@ -16,7 +16,7 @@ _CURES = {
     **dict.fromkeys(("calls", "memory", "syncs", "bytes"), _TIMELINE),
     "work": "ncu profiled no kernel; see its messages.",
 }
-_DURATIONS = ("Duration", "gpu__time_duration.sum")
+_DURATIONS = ("duration", "gpu__time_duration.sum")
 _MOST_RULES = 3
 
 
@@ -106,7 +106,7 @@ class ComputeReader:
         if abs(value := Fraction(table.decimal(column)) * scale) > 10**100:
             raise table.bad(column, "which is too large")
         self._readings[kernel, self._name(section, name, unit)] = float(value)
-        if name in _DURATIONS and unit == "ns" and 0 <= value < LARGEST:
+        if name.lower() in _DURATIONS and unit == "ns" and 0 <= value < LARGEST:
             self._durations[kernel] = round(value)
 
     def _name(self, section: str, name: str, unit: str) -> str:

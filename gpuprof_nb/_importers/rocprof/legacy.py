@@ -21,7 +21,7 @@ _DESCRIPTOR = re.compile(r"(\.kd| \[clone \.kd\]| \(\.kd\))$")
 def read_results(table: CsvTable, trace: Trace) -> None:
     trace.recorder, trace.backend, trace.cures = "rocprof", "amd", _CURES
     header, codes, processes = table.header, trace.codes, dict[int, int]()
-    kernel, gpu, queue, grid, group, start, end = columns = _V1 if "kernelname" in table else _V2
+    kernel, gpu, queue, grid, group, start, end = columns = _V1 if "gpu-id" in table else _V2
     known = {"", *columns, *_OTHERS.split()}
     counters = {c: name for c, name in zip(header.columns, header.names, strict=True) if c not in known}
     rows = trace.counted if counters else trace.work

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuprof_nb import Profile
-from gpuprof_nb._analysis.assemble import assemble
+from gpuprof_nb._analysis.cluster.assemble import assemble_any
 from gpuprof_nb._model.metrics import Series
 from gpuprof_nb._model.records import MISSING, Frame, Site
 from gpuprof_nb._model.run import Run
@@ -97,5 +97,5 @@ class MadeUp:
     def profile(self, duration):
         reasons = {metric.name: "not made up" for metric in METRICS}
         return Profile(
-            assemble(self.snapshot(duration), Run(self.interval_ns, duration, METRICS, reasons, {}))
+            assemble_any(self.snapshot(duration), Run(self.interval_ns, duration, METRICS, reasons, {}))
         )

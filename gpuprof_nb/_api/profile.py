@@ -13,6 +13,8 @@ import pandas as pd
 from gpuprof_nb._analysis import breakdown, cells, kernel, lines, roofline, summaries
 from gpuprof_nb._analysis.cluster import busy
 from gpuprof_nb._analysis.declared import devices_of_declared_work
+from gpuprof_nb._analysis.framework import totals
+from gpuprof_nb._analysis.framework.steps import steps
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._analysis.progress_table import progress_table
 from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
@@ -37,7 +39,7 @@ _TABLES = (
 )
 _ANALYSES = (
     *("summary", "utilization", "breakdown", "by_line", "by_cell", "by_kernel", "by_worker"),
-    *("findings", "timeseries", "progress", "what_if", "roofline"),
+    *("findings", "timeseries", "progress", "what_if", "roofline", "steps", "by_module", "by_operator"),
 )
 
 
@@ -142,6 +144,24 @@ class Profile:
     def by_cell(self) -> pd.DataFrame:
         """Elapsed time, device time, launches and idle time of each cell that ran."""
         return cells.by_cell(self._recording)
+
+    def steps(self) -> pd.DataFrame:
+        """Each step of a model's loop, split into data, forward, backward, optimizer and other."""
+        return steps(self._recording)
+
+    def by_module(self) -> pd.DataFrame:
+        """Forward, backward and device time of each module, with the modules inside it.
+
+        The figures are sums over `sampled_steps` of the profile's `all_steps` steps.
+        """
+        return totals.by_module(self._recording)
+
+    def by_operator(self, shapes: bool = False) -> pd.DataFrame:
+        """Calls, own host time, device time and FLOPs of each operator; with `shapes`, for each input shape.
+
+        The figures are sums over `sampled_steps` of the profile's `all_steps` steps.
+        """
+        return totals.by_operator(self._recording, shapes)
 
     def by_kernel(self, metrics: str | Iterable[str] | None = None) -> pd.DataFrame:
         """For each kernel, the mean of each counter over its launches, or over the samples that it filled."""

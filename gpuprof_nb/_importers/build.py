@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.framework.backward import with_forward_lines
 from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._importers import call_kinds
 from gpuprof_nb._importers.frames import stacks_around
@@ -25,7 +26,7 @@ _SLOW_LAUNCH_NS = 200_000  # a usual one takes 5 µs
 
 
 def build(trace: Trace) -> Recording:
-    return _Builder(trace).recording()
+    return with_forward_lines(_Builder(trace).recording())
 
 
 def _forget_bad_times(spans: Columns) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from gpuprof_nb._model.names import place_text
 from gpuprof_nb._model.records import MISSING, Source
 from gpuprof_nb._model.schema import RECORDED
 from gpuprof_nb._model.text import encodable
+
+T = TypeVar("T")
 
 # Each table's columns and their dtypes: the recorded ones, and those that analyses return.
 SCHEMAS: dict[str, dict[str, str]] = {
@@ -61,6 +63,26 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "device_ns": "Int64",
         "launches": "int64",
         "idle_ns": "Int64",
+    },
+    "steps": {
+        "step": "int64",
+        "kind": "string",
+        **dict.fromkeys(("start_ns", "end_ns", "data_ns", "forward_ns", "backward_ns"), "int64"),
+        **dict.fromkeys(("optimizer_ns", "other_ns"), "int64"),
+        "device_busy_ns": "Int64",
+        **dict.fromkeys(("warm_up", "sampled"), "bool"),
+    },
+    "by_module": {
+        **dict.fromkeys(("module", "type"), "string"),
+        **dict.fromkeys(("calls", "forward_ns"), "int64"),
+        **dict.fromkeys(("backward_ns", "device_ns", "flops"), "Int64"),
+        **dict.fromkeys(("sampled_steps", "all_steps"), "int64"),
+    },
+    "by_operator": {
+        **dict.fromkeys(("operator", "shapes", "dtypes"), "string"),
+        **dict.fromkeys(("calls", "host_ns"), "int64"),
+        **dict.fromkeys(("device_ns", "flops", "bytes"), "Int64"),
+        **dict.fromkeys(("inclusive_ns", "launches", "sampled_steps", "all_steps"), "int64"),
     },
     "findings": {
         "kind": "string",
@@ -246,6 +268,9 @@ class Compact:
         sites = self.sites.iloc[used].reset_index(drop=True)
         return Compact(self._name, site, sites, lambda column: self._column(column)[rows], self._keep)
 
+    def at_sites(self, site: np.ndarray, sites: pd.DataFrame) -> "Compact":
+        return Compact(self._name, site, sites, self._column, self._keep)
+
     @cached_property
     def counts(self) -> np.ndarray:
         """Of rows, for each site."""
@@ -299,6 +324,13 @@ class Tables(Mapping[str, pd.DataFrame]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"frames": dict(self), "compacts": {}}
+
+    def derived(self, kind: type[T], make: Callable[[], T]) -> T:
+        """What several analyses work out from these tables, made once."""
+        known: dict[type, T] = vars(self).setdefault("_derived", {})
+        if kind not in known:
+            known[kind] = make()
+        return known[kind]
 
     def size(self, name: str) -> int:
         return len(self.compacts[name] if name in self.compacts else self[name])

@@ -9,6 +9,7 @@ from gpuprof_nb._analysis.assemble import assemble
 from gpuprof_nb._analysis.cluster.labelling import NO_WORKER, labelled
 from gpuprof_nb._analysis.cluster.sums import CounterSums, summed_levels
 from gpuprof_nb._analysis.counters import samples_table
+from gpuprof_nb._analysis.framework.backward import with_forward_lines
 from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._analysis.regions import RecordedRegions
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER, Metric
@@ -24,7 +25,7 @@ from gpuprof_nb._store.table import Frozen
 
 def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
     if not isinstance(snapshot, ClusterSnapshot):
-        return assemble(snapshot, run)
+        return with_forward_lines(assemble(snapshot, run))
     recording = assemble(replace(snapshot, tables=snapshot.tables | _as_of_one_process(snapshot)), run)
     regions = recording.regions
     last_ns = recording.duration_ns
@@ -44,7 +45,7 @@ def assemble_any(snapshot: Snapshot, run: Run) -> Recording:
         "regions": arrivals["region"][np.argsort(arrivals["time_ns"], kind="stable")] >> ID_BITS,
         "samples": _reporters(recording.samples, snapshot),
     }
-    return _with_counter_sums(labelled(recording, known))
+    return with_forward_lines(_with_counter_sums(labelled(recording, known)))
 
 
 def _as_of_one_process(snapshot: ClusterSnapshot) -> dict[str, Frozen]:

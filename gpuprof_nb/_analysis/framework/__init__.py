@@ -1,0 +1,1 @@
+"""Steps, modules and operators: the answers that the `spans` table gives."""

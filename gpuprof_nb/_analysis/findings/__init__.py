@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from gpuprof_nb._analysis.findings import idle, memory, throttling, transfers, workers
+from gpuprof_nb._analysis.findings import idle, memory, pytorch, throttling, transfers, workers
 from gpuprof_nb._analysis.findings.common import Finding, least_stake_ns
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
@@ -10,9 +10,9 @@ from gpuprof_nb._model.tables import Recording, table_of_rows
 def findings(recording: Recording) -> list[Finding]:
     """The most time at stake first, and those with no time at stake last."""
     least = least_stake_ns(recording)
+    general = [pytorch] if pytorch.applies(recording) else [idle, transfers]
     found = [
-        *idle.find(recording),
-        *transfers.find(recording),
+        *(one for rules in general for one in rules.find(recording)),
         *memory.find(recording),
         *throttling.find(recording),
         *workers.find(recording),

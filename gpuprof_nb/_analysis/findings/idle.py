@@ -3,7 +3,7 @@
 The rules take their share of each gap in that order, so no idle time is counted twice.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -35,7 +35,7 @@ _TINY_KERNEL_NS = 50_000
 _LONG_GAP_NS = 500_000
 
 
-class _Gaps:
+class IdleTime:
     """With how much of each no rule has explained yet."""
 
     def __init__(self, recording: Recording) -> None:
@@ -65,15 +65,23 @@ class _Gaps:
         self.unexplained[rows] -= taken
         return np.asarray(taken)
 
+    def take_if_notable(self, wanted: np.ndarray) -> int:
+        """Too little for a finding of its own is left to the later rules."""
+        is_notable = np.minimum(wanted, self.unexplained).sum() >= least_stake_ns(self._recording)
+        return int(self.take(wanted).sum()) if is_notable else 0
 
-def find(recording: Recording) -> Iterator[Finding]:
-    yield from _compilation(recording)
+
+Rule = Callable[[Recording, IdleTime], Iterator[Finding]]
+
+
+def find(recording: Recording, first: Sequence[Rule] = ()) -> Iterator[Finding]:
+    yield from compilation(recording)
     if not recording.tables.size("commands") or not knows_idle_time(recording):
         return
-    gaps, builds = _Gaps(recording), recording.compilations
+    gaps, builds = IdleTime(recording), recording.compilations
     if len(builds):
         gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
-    for rule in (_wait_in_loop, _launch_bound, _idle_behind_host):
+    for rule in (*first, _wait_in_loop, _launch_bound, _idle_behind_host):
         for found in rule(recording, gaps):
             yield (
                 found._replace(evidence=f"{found.evidence} {SHADOW_GAPS}")
@@ -82,7 +90,7 @@ def find(recording: Recording) -> Iterator[Finding]:
             )
 
 
-def _compilation(recording: Recording) -> Iterator[Finding]:
+def compilation(recording: Recording) -> Iterator[Finding]:
     if len(builds := recording.compilations):
         starts, ends = plain(builds["start_ns"]), plain(builds["end_ns"])
         total = length(starts, ends)
@@ -97,7 +105,7 @@ def _compilation(recording: Recording) -> Iterator[Finding]:
         )
 
 
-def _wait_in_loop(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
+def _wait_in_loop(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:
     waits, commands = recording.waits, compact(recording)
     if len(waits) < _FEWEST_WAITS or not len(gaps.since):
         return
@@ -133,7 +141,7 @@ def _wait_in_loop(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
         )
 
 
-def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
+def _launch_bound(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:
     commands = compact(recording)
     durations = commands["duration_ns"]
     tiny = commands.where(commands.sites["kind"] == "kernel") & (durations < _TINY_KERNEL_NS)
@@ -159,7 +167,7 @@ def _launch_bound(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
         )
 
 
-def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
+def _idle_behind_host(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:
     commands = compact(recording)
     long = np.flatnonzero(gaps.unexplained >= _LONG_GAP_NS)
     if not len(long):
@@ -189,7 +197,7 @@ def _idle_behind_host(recording: Recording, gaps: _Gaps) -> Iterator[Finding]:
 
 
 def _between_commands(
-    recording: Recording, gaps: _Gaps, rows: np.ndarray, idle: np.ndarray
+    recording: Recording, gaps: IdleTime, rows: np.ndarray, idle: np.ndarray
 ) -> tuple[Place, str]:
     """Without samples of the host, only the commands around the gaps say where they were."""
     commands = compact(recording)

@@ -37,7 +37,7 @@ def with_forward_lines(recording: Recording) -> Recording:
     _extend(loop, rows, lenders)
     site, pairs = pd.factorize(commands.site.astype(np.int64) * (len(tree.sites) + 1) + lenders + 1)
     own, lender = np.divmod(pairs, len(tree.sites) + 1)
-    sites = commands.sites.iloc[own].reset_index(drop=True)
+    sites = commands.sites.iloc[np.asarray(own)].reset_index(drop=True)
     both = stacked([commands.sites[_PLACE], tree.sites[_PLACE]])
     chosen = np.where(lender, len(commands.sites) + lender - 1, own)
     for field in _PLACE:

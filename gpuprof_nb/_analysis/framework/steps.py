@@ -55,13 +55,13 @@ class Loop:
 
     def having(self, kind: str) -> np.ndarray:
         """Which steps have a module or an operator recorded."""
-        return sums(self.of_spans, self.tree.of_kind(kind), len(self)) > 0
+        return np.asarray(sums(self.of_spans, self.tree.of_kind(kind), len(self)) > 0)
 
     @cached_property
     def is_sampled(self) -> np.ndarray:
         """Which steps have their modules or operators recorded, where others have not."""
         has = self.having(OPERATOR) | self.having(MODULE)
-        return has & ~has.all()
+        return np.asarray(has & ~has.all())
 
     @cached_property
     def phase_ns(self) -> np.ndarray:

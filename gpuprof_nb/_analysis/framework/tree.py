@@ -40,7 +40,7 @@ def outermost(codes: np.ndarray, parents: np.ndarray) -> np.ndarray:
         above = above[above != NONE]
         found[rows[codes[above] == codes[rows]]] = False
         above = next_up[above]
-    return found
+    return np.asarray(found)
 
 
 def sums(codes: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
@@ -53,7 +53,7 @@ def sums(codes: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
 def processes(rows: Compact) -> np.ndarray:
     """Each row's position in `workers`, or 0."""
     codes = rows.sites["worker"].cat.codes if "worker" in rows.sites else np.zeros(len(rows.sites), np.int8)
-    return np.asarray(codes)[rows.site]
+    return np.take(np.asarray(codes), rows.site)
 
 
 class SpanTree:

@@ -35,7 +35,7 @@ def finding_texts(rows: list[Any], label_of: Callable[[Any], str | None]) -> lis
     for kind, at_stake_ns, file, line, evidence, advice in rows:
         stake = "" if at_stake_ns is None else f"{format_duration(at_stake_ns)} at stake"
         detail = " · ".join(filter(None, (stake, place_text(label_of(file), line))))
-        texts.append(FindingText(kind.capitalize(), detail, evidence, advice))
+        texts.append(FindingText(kind[:1].upper() + kind[1:], detail, evidence, advice))
     return texts
 
 

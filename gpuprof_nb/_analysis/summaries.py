@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.intervals import union
+from gpuprof_nb._analysis.intervals import length, union, without
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import plain, rows_of_series, table_of_rows
 
@@ -27,21 +27,27 @@ def summary(commands: pd.DataFrame) -> pd.DataFrame:
     return table_of_rows("summary", rows)
 
 
-def utilization(commands: pd.DataFrame, is_whole: bool) -> pd.DataFrame:
-    """Unless `is_whole`, a missing command may have filled any gap."""
+def utilization(commands: pd.DataFrame, is_whole: bool, pauses: list[list[int]]) -> pd.DataFrame:
+    """Unless `is_whole`, a missing command may have filled any gap, as may one without times."""
     rows: list[tuple[object, ...]] = []
-    for device, own in commands[["device", "kind", "start_ns", "end_ns"]].groupby("device", observed=True):
+    for device, own in commands[["device", "kind", "enqueued_ns", "start_ns", "end_ns"]].groupby(
+        "device", observed=True
+    ):
         timed = own[own["end_ns"].notna()]
         if timed.empty:
             rows.append((device, None, None, None, None, None))
             continue
         starts, ends = plain(timed["start_ns"]), plain(timed["end_ns"])
         busy_starts, busy_ends = union(starts, ends)
-        span, busy = int(ends.max() - starts.min()), int((busy_ends - busy_starts).sum())
+        busy = int((busy_ends - busy_starts).sum())
+        # No device is idle, or busy, while the recorder is off.
+        idle = without((busy_ends[:-1], busy_starts[1:]), union(*np.array(pauses, np.int64).reshape(-1, 2).T))
+        span = busy + length(*idle)
+        may_fill = (plain(own["enqueued_ns"][own["end_ns"].isna()]) < busy_starts[-1]).any()
         by_kind = (
             int((ends - starts)[(timed["kind"] == kind).to_numpy()].sum()) for kind in ("kernel", "copy")
         )
-        rows.append((device, span, busy, span - busy if is_whole else None, *by_kind))
+        rows.append((device, span, busy, span - busy if is_whole and not may_fill else None, *by_kind))
     return table_of_rows("utilization", rows)
 
 

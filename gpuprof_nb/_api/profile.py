@@ -20,7 +20,7 @@ from gpuprof_nb._analysis.progress_table import progress_table
 from gpuprof_nb._analysis.replay.questions import Replay, read_speedups
 from gpuprof_nb._backends.machine import device_identity
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric, select_metrics
-from gpuprof_nb._model.missing import has_holes, missing_from
+from gpuprof_nb._model.missing import has_holes, missing_from, own_spans
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.text import encodable
 from gpuprof_nb._model.units import parse_interval
@@ -125,7 +125,8 @@ class Profile:
 
     def utilization(self) -> pd.DataFrame:
         """How each device spent the time from its first command's start to its last one's end."""
-        return summaries.utilization(self._recording.commands, not has_holes(missing_from(self._recording)))
+        is_whole = not has_holes(missing_from(self._recording))
+        return summaries.utilization(self._recording.commands, is_whole, own_spans(self._recording))
 
     def breakdown(self) -> pd.DataFrame:
         """Where all the time went, by kind and line, the largest first. Each instant is in one row.

@@ -101,10 +101,13 @@ def _read(path: Path) -> Recording:
 
 def read_trace(path: Path) -> Recording:
     """Another profiler's file, or a folder of them."""
-    from gpuprof_nb._importers import files_in, read  # only traces need its libraries
+    from gpuprof_nb._importers import files_in, read, read_each  # only traces need its libraries
 
     groups, are_ranks = files_in(path) if path.is_dir() else ([[path]], False)
-    return read_ranks(path, [file for (file,) in groups], read_trace) if are_ranks else read(*groups)
+    if not are_ranks:
+        return read(*groups)
+    found = read_each([file for (file,) in groups])
+    return read_ranks(path, list(found), found.__getitem__)
 
 
 def _read_folder(folder: Path) -> Recording:

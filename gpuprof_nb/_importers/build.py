@@ -1,6 +1,7 @@
 """From a reader's rows to a recording."""
 
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -10,30 +11,27 @@ import pandas as pd
 from gpuprof_nb._analysis.framework.backward import with_forward_lines
 from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._importers import call_kinds
+from gpuprof_nb._importers.blocking import blocked_copies, mark_hidden_waits, memory_of
+from gpuprof_nb._importers.doubts import forget_bad_times, forget_impossible_times, unseen_launches
 from gpuprof_nb._importers.frames import stacks_around
 from gpuprof_nb._importers.joining import forget_shared_ids, join_calls, join_counted, pick, take
-from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, launches_without_kernels, notes_on
+from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, notes_on
 from gpuprof_nb._importers.ordering import Ordering
-from gpuprof_nb._importers.series import Levels, round_interval, series_tables
+from gpuprof_nb._importers.series import Levels, round_interval, series_tables, without_unknown
+from gpuprof_nb._importers.spans import sort_spans, span_tables
 from gpuprof_nb._importers.trace import CODED, LARGEST, NOTHING, Columns, Rows, Trace
 from gpuprof_nb._model.metrics import Metric, Series
-from gpuprof_nb._model.missing import DROPPED, partial_stats
+from gpuprof_nb._model.missing import DROPPED, OWN_SPANS, partial_stats
 from gpuprof_nb._model.records import KINDS, MISSING, Source
 from gpuprof_nb._model.tables import Recording, Tables, categories, nullable, table
 
 _YEAR_2010_NS = 1_262_304_000 * 10**9  # a clock past it counts from 1970, not from boot
+_UNSEEN = "the work of some launches is missing"
 _SLOW_LAUNCH_NS = 200_000  # a usual one takes 5 µs
 
 
 def build(trace: Trace) -> Recording:
     return with_forward_lines(_Builder(trace).recording())
-
-
-def _forget_bad_times(spans: Columns) -> None:
-    """Recorders write zeros, or an end before the start, for what they could not time."""
-    bad = (spans["end"] < spans["start"]) | (spans["end"] == 0) | (spans["start"] == MISSING)
-    bad |= (spans["start"] == 0) & (spans["end"] > 10**12)
-    spans["start"][bad] = spans["end"][bad] = MISSING
 
 
 class _Builder:
@@ -44,7 +42,7 @@ class _Builder:
         for rows in (work, counted):
             rows["moment"] = rows["start"].copy()
         self._work, self._counted_rows = join_counted(work, counted)
-        _forget_bad_times(self._work)
+        forget_bad_times(self._work)
         self._calls, self._memory = self._columns(trace.calls), self._columns(trace.memory)
         self._calls["end"][:] = np.maximum(self._calls["start"], self._calls["end"])
         self._frames, self._syncs = self._columns(trace.frames), self._columns(trace.syncs)
@@ -55,10 +53,17 @@ class _Builder:
         self._shared_ids = forget_shared_ids(self._calls)
         self._calls["role"] = self._by_name(self._calls, call_kinds.role_of)
         join_calls(self._work, self._calls)
+        self._impossible = forget_impossible_times(self._work, self._calls)
+        mark_hidden_waits(self._work, self._calls)
         self._number()
-        parts = (self._work, self._calls, self._regions, self._memory)
-        known = [c[c != MISSING] for part in parts for name, c in part.items() if name in ("start", "end")]
-        known += [one.times for one in trace.sampled]
+        self._spans = self._columns(trace.spans)
+        self._spans["kind"][:] = self._moved[self._spans["kind"]]
+        sort_spans(self._spans, self._values)
+        parts = (self._work, self._calls, self._regions, self._memory, self._spans)
+        known = chain(
+            (c[c != MISSING] for part in parts for name, c in part.items() if name in ("start", "end")),
+            (one.times for one in trace.sampled),
+        )
         ends = [
             *trace.extent,
             *(int(end(times)) for times in known if len(times) for end in (np.min, np.max)),
@@ -73,17 +78,13 @@ class _Builder:
         return columns
 
     def _by_name(self, rows: Columns, judge: Any) -> np.ndarray:
-        names, codes = np.unique(rows["name"], return_inverse=True)
+        codes, names = pd.factorize(rows["name"])
         return np.asarray(np.array([judge(self._values[name]) for name in names], np.int64)[codes])
 
     def _number(self) -> None:
         """Gives commands and waits their ids, and sorts the commands by them."""
         work, calls = self._work, self._calls
-        role, returned = pick(calls["role"], work["call"]), pick(calls["end"], work["call"])
-        pageable = self._by_name(work, lambda name: "Pageable" in name) == 1
-        # An asynchronous copy of pinned memory may end within its call by chance.
-        may_block = (role == call_kinds.COPY_NOW) | ((role == call_kinds.COPY_ASYNC) & pageable)
-        work["blocked"] = may_block & (work["end"] != MISSING) & (work["end"] <= returned)
+        work["blocked"] = blocked_copies(work, calls, self._by_name(work, memory_of))
         waits = np.union1d(
             np.flatnonzero(np.isin(calls["role"], call_kinds.SYNCS)), work["call"][work["blocked"]]
         )
@@ -95,8 +96,8 @@ class _Builder:
         within_call = np.concatenate([work["start"], np.full(len(waits), np.iinfo(np.int64).max)])
         ids = np.empty(len(within_call), np.int64)
         ids[np.lexsort((within_call, *keys))] = np.arange(len(ids))
-        work["id"], calls["id"] = ids[: len(role)], np.full(len(calls["role"]), MISSING)
-        calls["id"][waits] = ids[len(role) :]
+        work["id"], calls["id"] = ids[: len(work["start"])], np.full(len(calls["role"]), MISSING)
+        calls["id"][waits] = ids[len(work["start"]) :]
         self._counted_ids = work["id"][self._counted_rows]
         order = np.argsort(work["id"])
         for column in work.values():  # in place, since a second copy would set the peak of memory
@@ -108,14 +109,17 @@ class _Builder:
         ordering = Ordering()
         ordering.follow(self._work, self._calls, self._syncs)
         calls = (self._work["thread"], self._work["enqueued"]), (self._waits["thread"], self._waits["start"])
-        stacks, places = stacks_around(self._frames, self._values, *calls)
+        spans = self._spans["thread"], self._spans["start"]
+        stacks, places = stacks_around(self._frames, self._values, *calls, spans)
         commands, waits = self._commands(places[0]), self._waits_table(places[1])
         readings, counters = self._counters()
         memory = self._levels()
         sampled = [one._replace(times=self._time(one.times)) for one in trace.sampled]
+        unseen = unseen_launches(self._work, self._calls)
+        pauses = [[time - self._origin for time in pause] for pause in trace.pauses]
         samples, metrics = series_tables(commands, memory, sampled, counters, self._duration, trace)
-        lost = launches_without_kernels(self._work, self._calls)
-        gaps = Gaps(lost, self._shared_ids, ordering.inferred, ordering.unknown)
+        samples = without_unknown(samples, pauses, unseen.leaves_holes)
+        gaps = Gaps(unseen, self._impossible, self._shared_ids, ordering.inferred, ordering.unknown)
         devices = {*commands["device"].cat.categories, *memory, *(one.device for one in sampled)}
         files = sorted(set(stacks.loc[stacks["is_users"], "file"]))
         return Recording(
@@ -128,16 +132,18 @@ class _Builder:
                 dependencies=self._dependencies(ordering),
                 regions=self._regions_table(),
                 command_counters=readings,
+                **span_tables(self._spans, places[2], self._origin, self._text),
                 slow_launches=self._slow_launches(),
             ),
             duration_ns=self._duration,
             device_names={device: name for device, name in trace.device_names.items() if device in devices},
-            dropped={"samples": 0, "commands": lost if trace.overflowed else 0, "waits": 0},
+            dropped={"samples": 0, "commands": unseen.kernels if trace.overflowed else 0, "waits": 0},
             notes=notes_on(trace, self._work, commands, readings, gaps),
             stats={
                 "duration_ns": self._duration,
                 "interval_ns": round_interval(self._duration, len(commands)),
-                **partial_stats([DROPPED] * trace.overflowed, {}),
+                **partial_stats([DROPPED] * trace.overflowed or [_UNSEEN] * unseen.leaves_holes, {}),
+                **({OWN_SPANS: pauses} if pauses else {}),
             },
             sources={file: Source(PurePosixPath(file).name, None) for file in files},
             about=self._about(),
@@ -155,7 +161,7 @@ class _Builder:
         return np.where(times == MISSING, MISSING, times - self._origin)
 
     def _distinct(self, codes: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        used, rows = np.unique(codes, return_inverse=True)
+        rows, used = pd.factorize(codes)
         return [self._values[code] for code in used], rows
 
     def _text(self, codes: np.ndarray) -> pd.Categorical:

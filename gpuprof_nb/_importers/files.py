@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuprof_nb._importers.csvtable import CsvTable, find_header
 from gpuprof_nb._importers.database import open_database
-from gpuprof_nb._importers.jsonstream import JsonStream
+from gpuprof_nb._importers.jsonstream import JsonStream, WrongShape
 from gpuprof_nb._importers.kinds import (
     FORMATS,
     NSYS_REPORTS,
@@ -27,7 +27,7 @@ from gpuprof_nb._importers.rocprof.json_file import ProcessReader
 from gpuprof_nb._importers.rocprof.legacy import read_results
 from gpuprof_nb._importers.runs import Runs
 from gpuprof_nb._importers.text import Fault, open_text
-from gpuprof_nb._importers.torch import HEADER_KEYS, TorchReader
+from gpuprof_nb._importers.torch.reader import HEADER_KEYS, TorchReader
 from gpuprof_nb._importers.trace import Trace
 from gpuprof_nb._importers.xplane import read_xplane
 
@@ -69,7 +69,7 @@ class _GroupReader:
         kind, trace = recognise(path), self._trace
         with ExitStack() as stack:
             if kind in ("rocprof", "torch", "json"):
-                stream = JsonStream(path, stack.enter_context(open_text(path)))
+                stream = JsonStream(stack.enter_context(open_text(path)))
                 self.processes = _read_json(stream, trace, self._first)
             elif kind in self._tables:
                 header = find_header(text := stack.enter_context(open_text(path)))
@@ -94,8 +94,12 @@ def _read_json(stream: JsonStream, trace: Trace, first_process: int) -> int:
     """Returns how many processes the file holds."""
     torch, header = TorchReader(trace), dict[str, Any]()
     processes = None
+    foreign = Fault(f"this JSON is from neither torch.profiler nor rocprofv3; {FORMATS}")
     if stream.at_array:
-        torch.read_events(stream)
+        try:
+            torch.read_events(stream)
+        except WrongShape as fault:
+            raise fault if torch.recognised else foreign from None
     else:
         for key in stream.members():
             if key == "traceEvents":
@@ -121,6 +125,6 @@ def _read_json(stream: JsonStream, trace: Trace, first_process: int) -> int:
     if processes is not None:
         return processes
     if not torch.recognised and not {"schemaVersion", "traceEvents"} <= header.keys():
-        raise Fault(f"this JSON is from neither torch.profiler nor rocprofv3; {FORMATS}")
+        raise foreign
     torch.finish(header)
     return 1

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._analysis.used_stacks import stacks_table
 from gpuprof_nb._capture.callsite import is_users_file
 from gpuprof_nb._capture.stacks import Place
+from gpuprof_nb._importers.joining import pick
 from gpuprof_nb._model.records import MISSING, Frame
-from gpuprof_nb._model.tables import categories
+from gpuprof_nb._model.tables import categories, narrow
 from gpuprof_nb._store.batch import Codes, Columns
 
 _FRAME = re.compile(r"(.+?)\((\d{1,9})\): ")
@@ -44,32 +46,54 @@ def read_frame(name: str) -> Frame | None:
     return Frame(None, name[match.end() :], file, int(match[2]), mine)
 
 
+@dataclass(frozen=True)
+class Stack:
+    """All of a call's frames, the outermost first, where a recorder gives them at once."""
+
+    frames: tuple[Frame, ...]
+
+
+def _paths(parents: np.ndarray, frames: np.ndarray) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """A number for each span, equal where the frames down to it are; and each number's caller and frame."""
+    above, depths = np.append(np.maximum(parents, -1), -1), np.append(parents != MISSING, 0)
+    while (above >= 0).any():
+        above, depths = above[above], depths + depths[above]
+    numbers, paths, count = np.zeros(len(parents), np.int64), [(0, 0)], int(frames.max(initial=0)) + 1
+    order = np.argsort(narrow(depths[:-1]), kind="stable")
+    for rows in np.split(order, np.cumsum(np.bincount(depths[:-1]))[:-1]):
+        own, keys = pd.factorize(pick(numbers, parents[rows], 0) * count + frames[rows])
+        numbers[rows] = len(paths) + own
+        paths += (divmod(key, count) for key in keys.tolist())
+    return numbers, paths
+
+
 def stacks_around(
     spans: Columns, values: Sequence[Any], *calls: tuple[np.ndarray, np.ndarray]
 ) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     """The table of stacks; and for each group of calls' threads and times, their file, line and stack."""
     threads, times = map(np.concatenate, zip(*calls, strict=True))
     parents, innermost = enclosing((spans["thread"], spans["start"], spans["end"]), threads, times)
-    frames, known = Codes[Frame](), {MISSING: Place()}
-    for row in np.unique(innermost).tolist():
+    numbers, paths = _paths(parents, spans["frame"])
+    of_calls, used = pd.factorize(pick(numbers, innermost, 0))
+    frames, known = Codes[Frame](), {0: Place()}
+    for path in used.tolist():
         unread = []
-        while row not in known:
-            unread.append(row)
-            row = parents.item(row)
-        place = known[row]
-        for row in reversed(unread):
-            place = known[row] = place.inside(values[spans["frame"][row]], frames)
-    stacks, ids = stacks_table(frames.values, (known[row].stack for row in np.unique(innermost).tolist()))
-
-    def columns(own: np.ndarray) -> dict[str, Any]:
-        distinct, rows = np.unique(own, return_inverse=True)
-        places = [known[row] for row in distinct.tolist()]
-        return {
-            "file": categories([place.file for place in places], rows),
-            "line": pd.array([place.line for place in places], "Int64")[rows],
-            "stack": pd.array([None if one.stack is None else ids[one.stack] for one in places], "Int32")[
-                rows
-            ],
-        }
-
-    return stacks, [*map(columns, np.split(innermost, np.cumsum([len(own) for own, _ in calls[:-1]])))]
+        while path not in known:
+            unread.append(path)
+            path = paths[path][0]
+        place = known[path]
+        for path in reversed(unread):
+            value = values[paths[path][1]]
+            place, inner = (Place(), value.frames) if isinstance(value, Stack) else (place, (value,))
+            for frame in inner:
+                place = place.inside(frame, frames)
+            known[path] = place
+    places = [known[path] for path in used.tolist()]
+    stacks, ids = stacks_table(frames.values, (place.stack for place in places))
+    files = categories([place.file for place in places], np.arange(len(places)))
+    lines = pd.array([place.line for place in places], "Int64")
+    codes = pd.array([None if place.stack is None else ids[place.stack] for place in places], "Int32")
+    return stacks, [
+        {"file": files[rows].remove_unused_categories(), "line": lines[rows], "stack": codes[rows]}
+        for rows in np.split(of_calls, np.cumsum([len(own) for own, _ in calls[:-1]]))
+    ]

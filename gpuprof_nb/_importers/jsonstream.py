@@ -1,179 +1,206 @@
-"""Walking a JSON document once, holding one record at a time."""
+"""Walking a JSON document once, holding a megabyte of it at a time. msgspec does the parsing."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain
-from pathlib import Path
-from typing import IO, Any
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import IO, Any, TypeVar
 
-import ijson
+import msgspec
+from msgspec.json import Decoder
 
-from gpuprof_nb._importers.text import MOST_RECORD_BYTES, Fault, open_text, shown
+from gpuprof_nb._importers.mending import mended
+from gpuprof_nb._importers.text import MOST_RECORD_BYTES, Fault, shown
 from gpuprof_nb._model.units import format_value
 
-MOST_DEPTH = 100
-# ijson's C back end is not safe with an integer that Python refuses to convert, from 4,301 digits.
-# Half of that is caught even if it lies across two chunks.
-MOST_DIGITS = 2000
-_CHUNK = 1 << 14
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_PARSE_ERRORS = (ijson.JSONError, UnicodeDecodeError, ArithmeticError)
-_AGAIN = "mend that place, or export the trace again"
+T = TypeVar("T")
+CHUNK = 1 << 20
+_MOST_DEPTH = 100  # of what is walked in Python; msgspec has a limit of its own
+_RAW, _ANY = Decoder(msgspec.Raw), Decoder(float_hook=Decimal)
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_TO_LAST_OBJECT = re.compile(rb".*\}(?=\s*,\s*\{)", re.DOTALL)
+_ERROR = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 
-Token = tuple[str, Any]
+
+class WrongShape(Fault):
+    """An item is valid JSON, but not of the type that was asked for."""
+
+
+def _listed(items: memoryview) -> bytes:
+    return b"".join((b"[", items, b"]"))
 
 
 class JsonStream:
-    """`members` and `items` step into a container; `value` or `skip` takes what the stream stands on."""
+    """`members` and `items` step into a container; the other methods take what the stream stands on."""
 
-    def __init__(self, path: Path, text: IO[str]) -> None:
-        self._path, self._text = path, text
-        self._line, self._column, self._characters = 1, 1, 0
-        self._unbroken = 0  # bytes read since all that came before was let go
-        self._depth = 0
-        self._tokens = chain.from_iterable(self._batches())
-        self._kind, self._value = next(self._tokens)
+    def __init__(self, text: IO[str]) -> None:
+        self._text, self._data, self._at = text, b"", 0
+        self._line, self._column = 1, 1  # of the data's beginning
+        self._passed = 0  # bytes before it
 
     @property
     def at_array(self) -> bool:
-        return self._kind == "start_array"
+        return self._peek() == b"["
 
     def members(self) -> Iterator[str]:
-        self._enter("start_map", "an object")
-        for kind, key in self._tokens:
-            if kind == "end_map":
-                break
-            self._unbroken = 0
-            self._kind, self._value = next(self._tokens)
+        for _ in self._parts(b"{", b"}", "an object"):
+            self._expect(b'"')
+            key = self.value()
+            self._expect(b":")
+            self._at += 1
             yield key
-        self._depth -= 1
 
     def items(self) -> Iterator[int]:
         """Counts from 1."""
-        self._enter("start_array", "a list")
-        for number, (kind, value) in enumerate(self._tokens, 1):
-            if kind == "end_array":
-                break
-            self._kind, self._value, self._unbroken = kind, value, 0
-            yield number
-        self._depth -= 1
+        return self._parts(b"[", b"]", "a list")
 
     def value(self) -> Any:
         """Numbers with a fraction are Decimals, so that none is rounded."""
-        return self._build(self._kind, self._depth + 1) if self._value is None else self._value
+        return self._decoded(_ANY.decode, self._raw())
 
-    def skip(self) -> None:
-        depth = self._depth
-        for kind, _ in chain([(self._kind, None)], self._tokens):
-            self._unbroken = 0
-            if kind in ("start_map", "start_array"):
-                depth += 1
-                if depth > MOST_DEPTH:
-                    raise self._too_deep()
-            elif kind in ("end_map", "end_array"):
-                depth -= 1
-            if depth == self._depth:
-                return
+    def batches(self, decode: Callable[[bytes], list[T]]) -> Iterator[list[T]]:
+        """A list of objects, many at a time. `decode` takes the text of a list."""
+        slow_until = 0
+        for _ in self.items():
+            if self._passed + self._at >= slow_until:
+                if len(self._data) - self._at < CHUNK // 2:
+                    self._read_more()
+                if (batch := self._many(decode)) is not None:
+                    yield batch
+                    continue
+                slow_until = self._passed + len(self._data)
+            yield self._decoded(decode, _listed(self._raw()))
+
+    def skip(self, depth: int = 0) -> None:
+        if depth > _MOST_DEPTH:
+            raise self._past_limit("nesting this deep")
+        first = self._peek()
+        if first not in (b"[", b"{") or self._end() is not None:
+            self._raw()
+            return
+        for _ in self.items() if first == b"[" else self.members():  # too large to hold
+            self.skip(depth + 1)
 
     def finish(self) -> None:
-        """Reads to the end of the file, where anything but white space is a fault."""
-        next(self._tokens, None)
+        if self._peek():
+            raise self._invalid(self._at, "trailing garbage")
 
-    def _enter(self, kind: str, what: str) -> None:
-        if self._kind != kind:
-            raise Fault(f"expected {what} before line {self._line + 1:,}; export the trace again")
-        self._depth += 1
+    def _parts(self, opening: bytes, closing: bytes, what: str) -> Iterator[int]:
+        if self._peek() not in (opening, b""):
+            raise Fault(f"expected {what} at {self._place(self._at)}; export the trace again")
+        self._expect(opening)
+        self._at, number = self._at + 1, 0
+        while self._peek() != closing:
+            if number:
+                self._expect(b",")
+                self._at += 1
+            yield (number := number + 1)
+        self._at += 1
 
-    def _build(self, kind: str, depth: int) -> Any:
-        if kind == "null":
-            return None
-        if depth > MOST_DEPTH:
-            raise self._too_deep()
-        tokens = self._tokens
-        if kind == "start_map":
-            record = {}
-            for _, key in tokens:
-                if key is None:
+    def _many(self, decode: Callable[[bytes], list[T]]) -> list[T] | None:
+        """Guesses where an item ends. Only a right guess gives a valid list."""
+        found = _TO_LAST_OBJECT.match(self._data, self._at)
+        end = found.end() if found else self._at
+        while end > self._at:
+            try:
+                batch = decode(_listed(memoryview(self._data)[self._at : end]))
+            except (msgspec.DecodeError, RecursionError) as error:
+                if (said := _ERROR.match(str(error))) is None:
                     break
-                kind, value = next(tokens)
-                record[key] = self._build(kind, depth + 1) if value is None else value
-            return record
-        values = []
-        for kind, value in tokens:
-            if kind == "end_array":
-                break
-            values.append(self._build(kind, depth + 1) if value is None else value)
-        return values
+                if said[1] != "trailing characters":
+                    is_inside = self._at + int(said[2]) < end  # and so not the guess's fault
+                    return self._many(decode) if is_inside and self._mend() else None
+                end = self._data.rfind(b"]", self._at, self._at + int(said[2]) - 2)  # the list's own end
+            else:
+                self._at = end
+                return batch
+        return None
 
-    def _too_deep(self) -> Fault:
-        return self._past_limit(f"nesting deeper than {MOST_DEPTH} levels")
+    def _raw(self) -> memoryview:
+        self._peek()
+        while (end := self._end()) is None:
+            if len(self._data) - self._at > MOST_RECORD_BYTES:
+                raise self._past_limit(f"a record or string over {format_value(MOST_RECORD_BYTES, 'B')}")
+            if not self._read_more():
+                raise self._cut_off()
+        start, self._at = self._at, end
+        return memoryview(self._data)[start:end]
+
+    def _end(self) -> int | None:
+        """Where the value ends, or None if the data ends first."""
+        try:
+            _RAW.decode(memoryview(self._data)[self._at :])
+        except RecursionError:
+            raise self._past_limit("nesting this deep") from None
+        except msgspec.DecodeError as error:
+            if (said := _ERROR.match(str(error))) is None:
+                return None
+            cause, offset = said[1], int(said[2])
+            if cause == "trailing characters":
+                return self._at + offset - 1
+            # Mending needs to see the rest of the event.
+            if (len(self._data) - self._at - offset < CHUNK // 2 and self._read_more()) or self._mend():
+                return self._end()
+            if self._at + offset >= len(self._data):
+                return None
+            raise self._invalid(self._at + offset, cause) from None
+        return None  # a number may go on, and a whole document is never taken as one value
+
+    def _decoded(self, decode: Callable[[Any], T], text: bytes | memoryview) -> T:
+        try:
+            return decode(text)
+        except msgspec.ValidationError as error:
+            cause = str(error).split(" - at ")[0]
+            place = self._place(max(0, self._at - len(text)))
+            raise WrongShape(f"a wrong value by {place} ({cause}); export the trace again") from None
+        except (msgspec.DecodeError, ArithmeticError, RecursionError):
+            raise self._invalid(self._at, "a value that cannot be read") from None
+
+    def _mend(self) -> bool:
+        rest = self._data[self._at :]
+        self._data = self._data[: self._at] + (better := mended(rest))
+        return better != rest
+
+    def _peek(self) -> bytes:
+        """Passes white space. Empty at the end of the file."""
+        while (found := _NOT_SPACE.search(self._data, self._at)) is None:
+            self._at = len(self._data)
+            if not self._read_more():
+                return b""
+        self._at = found.start()
+        return found[0]
+
+    def _expect(self, sign: bytes) -> None:
+        if (found := self._peek()) != sign:
+            raise self._invalid(self._at, f"expected {sign.decode()!r}") if found else self._cut_off()
+
+    def _read_more(self) -> bool:
+        if more := self._text.read(CHUNK).encode():
+            self._line, self._column = self._position(self._at)
+            self._passed += self._at
+            self._data, self._at = self._data[self._at :] + more, 0
+        return bool(more)
+
+    def _position(self, at: int) -> tuple[int, int]:
+        lines, start = self._data.count(b"\n", 0, at), self._data.rfind(b"\n", 0, at) + 1
+        return self._line + lines, (1 if lines else self._column) + len(
+            self._data[start:at].decode("utf-8", "ignore")
+        )
+
+    def _place(self, at: int) -> str:
+        return "line {:,}, column {:,}".format(*self._position(at))
 
     def _past_limit(self, what: str) -> Fault:
-        return Fault(f"{what}, by line {self._line:,}, is past the limit; remove it from the trace")
+        return Fault(f"{what}, at {self._place(self._at)}, is past the limit; remove it from the trace")
 
-    def _batches(self) -> Iterator[list[Token]]:
-        tokens = ijson.sendable_list()
-        parser = ijson.basic_parse_coro(tokens)
-        size = _CHUNK
-        try:
-            while text := self._text.read(size):
-                chunk = text.encode()
-                self._unbroken += len(chunk)
-                if self._unbroken > MOST_RECORD_BYTES:
-                    raise self._past_limit(f"a record or string over {format_value(MOST_RECORD_BYTES, 'B')}")
-                if b"0" * MOST_DIGITS in chunk.translate(_DIGITS_AS_ZERO):
-                    raise self._past_limit(f"a run of {MOST_DIGITS:,} digits")
-                try:
-                    parser.send(chunk)
-                except _PARSE_ERRORS as error:
-                    raise self._invalid(text, error) from None
-                self._advance(text)
-                # The parser scans an unfinished string again with each chunk.
-                size = _CHUNK if tokens else min(2 * size, 1 << 20)
-                yield tokens
-                del tokens[:]
-            try:
-                parser.close()
-            except _PARSE_ERRORS:
-                raise Fault(
-                    f"the JSON is cut off at line {self._line:,}, column {self._column:,}; "
-                    "let the profiler finish writing, or copy the file again"
-                ) from None
-            yield tokens
-        finally:
-            with suppress(*_PARSE_ERRORS):
-                parser.close()
+    def _cut_off(self) -> Fault:
+        return Fault(
+            f"the JSON is cut off at {self._place(len(self._data))}; "
+            "let the profiler finish writing, or copy the file again"
+        )
 
-    def _advance(self, text: str) -> None:
-        self._characters += len(text)
-        self._line += text.count("\n")
-        self._column = len(text) - text.rfind("\n") if "\n" in text else self._column + len(text)
-
-    def _invalid(self, text: str, error: Exception) -> Fault:
-        at = self._first_bad(text)
-        self._advance(text[:at])
-        cause = "a value that cannot be read"
-        if isinstance(error, ijson.JSONError):
-            said = error.args[0]
-            said = said.decode(errors="replace") if isinstance(said, bytes) else said
-            cause = said.splitlines()[0].split(": ", 1)[-1].rstrip(".")
-        near = " ".join(text[max(0, at - 30) : at + 15].split())
-        place = f"line {self._line:,}, column {self._column:,}"
-        return Fault(f"invalid JSON at {place}, near {shown(near)} ({cause}); {_AGAIN}")
-
-    def _first_bad(self, text: str) -> int:
-        """The parser tells no position, so another one runs up to the bad chunk and then steps through it."""
-        tokens = ijson.sendable_list()
-        parser = ijson.basic_parse_coro(tokens)
-        with open_text(self._path) as again:
-            for start in range(0, self._characters, _CHUNK):
-                parser.send(again.read(min(_CHUNK, self._characters - start)).encode())
-                del tokens[:]
-        # Each step scans an unfinished string again, so a huge one gets a rougher place.
-        step, at = 1 + len(text) * self._unbroken // 10**9, 0
-        with suppress(*_PARSE_ERRORS):
-            for at in range(0, len(text), step):
-                parser.send(text[at : at + step].encode())
-        with suppress(*_PARSE_ERRORS):
-            parser.close()
-        return at
+    def _invalid(self, at: int, cause: str) -> Fault:
+        near = " ".join(self._data[max(0, at - 30) : at + 15].decode(errors="replace").split())
+        return Fault(
+            f"invalid JSON at {self._place(at)}, near {shown(near)} ({cause}); "
+            "mend that place, or export the trace again"
+        )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._importers.call_kinds import LAUNCH
+from gpuprof_nb._importers.doubts import Unseen
 from gpuprof_nb._importers.trace import COPY, Columns, Trace
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.units import format_count, format_duration
@@ -19,15 +19,11 @@ _HOUR_NS = 3600 * 10**9
 
 
 class Gaps(NamedTuple):
-    launches_without_kernels: int
+    unseen: Unseen
+    impossible_times: int
     calls_with_shared_ids: int
     inferred_waits: int
     unknown_waits: int
-
-
-def launches_without_kernels(work: Columns, calls: Columns) -> int:
-    launches = calls["correlation"][(calls["role"] == LAUNCH) & (calls["correlation"] != MISSING)]
-    return len(np.unique(launches[~pd.Index(launches).isin(work["correlation"])]))
 
 
 def notes_on(
@@ -51,10 +47,20 @@ def notes_on(
 def _on_losses(trace: Trace, gaps: Gaps) -> Iterator[str]:
     if trace.overflowed:
         yield OVERFLOWED
-    if gaps.launches_without_kernels:
+    if gaps.unseen.kernels:
         yield (
-            f"{NO_KERNEL} for {format_count(gaps.launches_without_kernels, 'launch call')}: "
+            f"{NO_KERNEL} for {format_count(gaps.unseen.kernels, 'launch call')}: "
             "such a kernel ran after recording had stopped, was captured into a graph, or was lost."
+        )
+    if gaps.unseen.graphs:
+        yield (
+            f"{NO_KERNEL} for {format_count(gaps.unseen.graphs, 'call')} that launched a graph, so their "
+            "work is unknown. Profile once without graphs to see it, or with a newer profiler and driver."
+        )
+    if gaps.impossible_times:
+        yield (
+            f"The device times of {format_count(gaps.impossible_times, 'command')} are impossible, and are "
+            "left out: each ends long after what had to wait for it, or starts long before its launch."
         )
     if gaps.calls_with_shared_ids:
         yield (
@@ -86,7 +92,8 @@ def _on_commands(trace: Trace, work: Columns, commands: pd.DataFrame) -> Iterato
             f"{processes} processes share this timeline. To keep their streams apart, `queue` is raised by "
             f"{QUEUES_PER_PROCESS:,} for each process after the first."
         )
-    if (gap := int(np.diff(np.sort(work["start"][~untimed])).max(initial=0))) > _HOUR_NS:
+    gap = int(np.diff(np.sort(work["start"][~untimed])).max(initial=0))
+    if gap > _HOUR_NS and not trace.pauses:
         yield f"No command starts for {format_duration(gap)}. If these are several runs, load them apart."
 
 

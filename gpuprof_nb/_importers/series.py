@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.activity import Work, activity, peak_levels
 from gpuprof_nb._analysis.counters import samples_table, window_edges, work_by_device
+from gpuprof_nb._analysis.intervals import holding
 from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._importers.trace import COPY, KERNEL, Trace
 from gpuprof_nb._model.metrics import (
@@ -97,3 +98,13 @@ def series_tables(
         for device, metric, resolution_ns, reason in [*(series for series, _ in found), *counters]
     ]
     return samples_table([values for _, values in found if values]), table_of_rows("metrics", rows)
+
+
+def without_unknown(samples: pd.DataFrame, pauses: list[list[int]], has_holes: bool) -> pd.DataFrame:
+    """A window in which the recorder was off, or in which unseen work may have run, has no figure of zero."""
+    if not pauses and not has_holes:
+        return samples
+    since, until = np.array(pauses, np.int64).reshape(-1, 2).T
+    is_paused = holding(since, until, samples["time_ns"].to_numpy() - 1) >= 0
+    is_zero = samples["metric"].isin([metric.name for metric in FROM_COMMANDS]) & (samples["value"] == 0)
+    return samples[~(is_zero & (is_paused | has_holes))].reset_index(drop=True)

@@ -136,12 +136,14 @@ class Trace:
     memory: Rows = field(default_factory=lambda: Rows("device start bytes"))
     sampled: list[Sampled] = field(default_factory=list)  # counters that were read in time
     extent: tuple[int, ...] = ()  # times of other events that belong on the timeline
+    pauses: list[tuple[int, int]] = field(default_factory=list)  # when the recorder was off
     base_ns: int = 0  # to add to a time to get the recorder's clock
     overflowed: bool = False
     device_names: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, Metric] = field(default_factory=dict)  # what the file says of counters and of memory
     versions: dict[str, str] = field(default_factory=dict)
     process: dict[str, Any] = field(default_factory=dict)  # its `rank`, `world_size` and `host`, if known
+    pid: int = MISSING  # tells the files of one process from those of others
     notes: list[str] = field(default_factory=list)
     cures: dict[str, str] = field(default_factory=dict)  # how this recorder is told to record more
 

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from gpuprof_nb._model.tables import Recording
 
 PARTIAL = "partial"  # a key of stats
-OWN_SPANS = "own_spans_ns"  # another: when the profiler started or stopped a session within this one
+OWN_SPANS = (
+    "own_spans_ns"  # another: when a session within this one started or stopped, or a recorder was off
+)
 DROPPED = "records were dropped"
 # A journal's. Unlike all other phrases, it leaves the time that is recorded whole.
 ENDS_EARLY = "the run's end is missing"

@@ -97,7 +97,9 @@ def test_a_foreign_file_is_told_which_formats_are_read(saved, content):
         ),
         (torch_text([STEP[0], kernel("k", 1, "soon", 1)]), "event 2 has 'soon' as 'ts'"),
         (torch_text([kernel("k", 1, "=1e999999", 1)]), "event 1 has 1E+999999 as 'ts'"),
-        (torch_text([STEP[0], 5]), "event 2 is 5"),
+        (torch_text([STEP[0], 5]), "Expected `object`, got `int`"),
+        (torch_text([kernel("k", "=" + "9" * 5000, 1, 1)]), "event 1 has no object as 'args'"),
+        (torch_text([kernel("k", 1, "=" + "9" * 5000, 1)]), "event 1 has no 'ts'"),
         ('{"traceEvents": 5}', "expected a list"),
         (CLEAN + CLEAN, "trailing garbage"),
         ('{"traceEvents": ["\\udc00"]}', "invalid JSON at line 1"),
@@ -151,11 +153,10 @@ def test_any_wrong_value_loads_or_is_refused_by_name(tmp_path_factory, document,
 @pytest.mark.parametrize(
     ("value", "limit"),
     [
-        (lambda: "[" * 10**6, "deeper than 100 levels"),
+        (lambda: "[" * 10**6, "nesting this deep"),
         (lambda: '["' + "x" * 20_000_000, "over 16 MB"),
-        (lambda: "[" + "9" * 5000 + "]", "2,000 digits"),
     ],
-    ids=["nesting", "string", "number"],
+    ids=["nesting", "string"],
 )
 def test_limits_hold_in_what_is_read_and_what_is_skipped(saved, key, value, limit):
     assert limit in refusal(saved(f'{{"{key}": {value()}}}'))

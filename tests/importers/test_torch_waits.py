@@ -93,12 +93,17 @@ def test_a_wait_follows_the_stream_s_last_command_not_one_from_before_the_trace(
         ("cudaMemcpyAsync", "Memcpy DtoH (Device -> Pageable)", 20, True),
         ("cudaMemcpyAsync", "Memcpy DtoH (Device -> Pinned)", 20, False),
         ("cudaMemcpy", "Memcpy DtoD (Device -> Device)", 2, False),
+        ("cudaMemcpy", "Memcpy DtoD (Device -> Device)", 8, False),
+        ("cudaMemcpy", "Memcpy HtoD (Pageable -> Device)", 8, True),
+        ("cudaMemcpyAsync", "Memcpy HtoD (Pageable -> Device)", 2, False),
+        ("hipMemcpyAsync", "Memcpy HtoD (Host -> Device)", 20, False),
+        ("hipMemcpyAsync", "Memcpy HtoD (Host -> Device)", 200, True),
     ],
 )
 def test_a_copy_is_a_wait_if_it_blocked(tmp_path, function, copy, call_lasts, blocks):
     events = [call(function, 1, 10, call_lasts), kernel(copy, 1, 15, 10, category="gpu_memcpy")]
     profile = load(torch_trace(tmp_path, events))
-    assert cells(profile.waits, "id", "start_ns", "end_ns") == [(1, 0, 20_000)] * blocks
+    assert cells(profile.waits, "id", "start_ns", "end_ns") == [(1, 0, 1000 * call_lasts)] * blocks
     assert edges(profile) == [("wait 1", copy)] * blocks
 
 

@@ -1,0 +1,1 @@
+"""The Chrome traces that torch.profiler writes through Kineto."""

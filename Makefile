@@ -16,7 +16,7 @@ QUICK := model store analysis importers formats/test_file.py formats/test_releas
 	backends/opencl/test_commands.py backends/opencl/test_differential.py
 NATIVE := $(wildcard gpuprof_nb/_native/*/*.[ch])
 
-.PHONY: lab demo test test-quick test-oldest test-newest lint bench device
+.PHONY: lab demo test test-quick test-oldest test-newest lint bench gpu-bundle device
 
 lab: device
 	$(BIN)/jupyter lab notebooks/00-tour.ipynb $(ARGS)
@@ -42,6 +42,9 @@ lint: $(VENV)/.dev node_modules/.installed
 
 bench: $(VENV)/.dev device
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-bundle: $(VENV)/.dev
+	$(BIN)/python -m tests.bundle.build build/gpu-bundle $(ARGS)
 
 # Stops with the cure where there is no OpenCL device.
 device: $(VENV)/.lab

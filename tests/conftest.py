@@ -10,7 +10,6 @@ import pytest
 from hypothesis import settings
 
 from gpuprof_nb._backends.opencl.runtime import _variable, cpu_runtime
-from tests.lab import find_chromium
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -39,8 +38,11 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("browser") and find_chromium() is None:
-        pytest.skip("needs Chromium on PATH, or named in CHROMIUM")
+    if item.get_closest_marker("browser"):
+        from tests.lab import find_chromium  # a GPU machine has no browser's packages
+
+        if find_chromium() is None:
+            pytest.skip("needs Chromium on PATH, or named in CHROMIUM")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

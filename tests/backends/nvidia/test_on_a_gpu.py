@@ -46,12 +46,22 @@ def measured(tmp_path, pytestconfig):
     return run
 
 
-def test_kernels_equal_torch_profilers_in_number_and_time(measured):
+SQUARE = "values = torch.randn(4096, 4096, device='cuda'); step = lambda: (values @ values).sin().sum()"
+STEPS = {
+    "eager": "from benchmarks.training import warm_training_step; step = warm_training_step()",
+    "compiled": f"{SQUARE}; step = torch.compile(step)",
+    "graph": f"{SQUARE}; step(); graph = torch.cuda.CUDAGraph()\n"
+    "with torch.cuda.graph(graph): step()\nstep = graph.replay",
+    "triton": "from tests.backends.nvidia.triton_kernel import run as step",
+}
+
+
+@pytest.mark.parametrize("kind", STEPS)
+def test_kernels_equal_torch_profilers_in_number_and_time(measured, kind):
     ours, theirs = measured(
-        """
+        f"""
         import torch
-        from benchmarks.training import warm_training_step
-        step = warm_training_step()
+        exec({STEPS[kind]!r})
         def train():
             for _ in range(50):
                 step()

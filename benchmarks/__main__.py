@@ -27,6 +27,7 @@ GROUPS = (
     "growth",
     "accuracy",
     "host_lines",
+    "verdicts",
     "cluster",
     "nvidia",
     "amd",

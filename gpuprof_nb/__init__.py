@@ -8,6 +8,7 @@ from gpuprof_nb._session import registry as _registry
 if _typing.TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from gpuprof_nb._api.benchmark import benchmark
     from gpuprof_nb._api.comparison import compare
     from gpuprof_nb._api.loading import load
     from gpuprof_nb._api.profile import Profile
@@ -18,6 +19,7 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "Profile",
     "Session",
+    "benchmark",
     "compare",
     "counter",
     "dashboard",
@@ -37,6 +39,7 @@ _HOMES = {
     "last": "_api.session",
     "metrics": "_api.session",
     "load": "_api.loading",
+    "benchmark": "_api.benchmark",
     "compare": "_api.comparison",
     "dashboard": "_frontends.dashboard",
     **dict.fromkeys(("counter", "progress", "region"), "_capture.points.calls"),

@@ -17,10 +17,11 @@ from gpuprof_nb._formats.journal.writer import Journal
 from gpuprof_nb._formats.keeping import CRASHED, EARLIER, FAILED, Keeper
 from gpuprof_nb._formats.replacing import PROFILE, check_replaceable, holds
 from gpuprof_nb._formats.writing import check_writable, locked, naming, real, temporary_beside
+from gpuprof_nb._model.missing import HAS_FAILED
 from gpuprof_nb._model.tables import Recording
 
 # Keys of `about`: that the code ended in an error, and when this rank's run before was last written.
-HAS_FAILED, REPLACES_NS = "has_failed", "replaces_ns"
+REPLACES_NS = "replaces_ns"
 # A run that takes under half the time of the one before, and this much less, may have given up early.
 _MUCH_SHORTER_NS = 10 * 10**9
 

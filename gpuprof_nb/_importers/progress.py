@@ -1,4 +1,4 @@
-"""A progress bar, for loads that turn out to be long."""
+"""A progress bar, for work that turns out to be long."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ BAR_AFTER_S = 1.0
 
 
 @contextmanager
-def progress(total: int, unit: str = "B") -> Iterator[Callable[[int], None]]:
+def progress(total: int, unit: str = "B", **looks: Any) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with how much of `total` is done by now."""
     began, bar = time.monotonic(), None
 
@@ -19,7 +19,7 @@ def progress(total: int, unit: str = "B") -> Iterator[Callable[[int], None]]:
         if bar is not None:
             bar.update(done - bar.n)
         elif time.monotonic() - began >= BAR_AFTER_S:
-            bar = _bar(total, done, unit)
+            bar = _bar(total, done, {"desc": "Loading", "unit": unit, **looks})
 
     try:
         yield reach
@@ -28,7 +28,7 @@ def progress(total: int, unit: str = "B") -> Iterator[Callable[[int], None]]:
             bar.close()
 
 
-def _bar(total: int, done: int, unit: str) -> Any:
+def _bar(total: int, done: int, looks: dict[str, Any]) -> Any:
     from tqdm.auto import tqdm
 
     class Bar(tqdm):  # type: ignore[type-arg]
@@ -36,6 +36,4 @@ def _bar(total: int, done: int, unit: str) -> Any:
 
     Bar.set_lock(threading.RLock())  # its own lock may start a helper process
     # `disable=None` keeps the bar out of log files.
-    return Bar(
-        desc="Loading", total=total, initial=done, unit=unit, unit_scale=True, leave=False, disable=None
-    )
+    return Bar(total=total, initial=done, unit_scale=True, leave=False, disable=None, **looks)

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from gpuprof_nb._model.tables import Recording
 
 PARTIAL = "partial"  # a key of stats
-OWN_SPANS = (
-    "own_spans_ns"  # another: when a session within this one started or stopped, or a recorder was off
-)
+# Another: when a session within this one started or stopped, or a recorder was off.
+OWN_SPANS = "own_spans_ns"
+HAS_FAILED = "has_failed"  # a key of about, for a saved run that an exception ended
 DROPPED = "records were dropped"
 # A journal's. Unlike all other phrases, it leaves the time that is recorded whole.
 ENDS_EARLY = "the run's end is missing"
@@ -58,10 +58,13 @@ def is_of_ranks(recording: Recording) -> bool:
     return len(recording.workers) > 0 and NOTEBOOK not in set(recording.workers["worker"])
 
 
+def is_our_own(recording: Recording) -> bool:
+    return bool(recording.about.get("recorder", "gpuprof_nb") == "gpuprof_nb")
+
+
 def counts_losses(recording: Recording) -> bool:
     """Another profiler need not say what it lost, and a job of unknown size may lack its last ranks."""
-    is_ours = recording.about.get("recorder", "gpuprof_nb") == "gpuprof_nb"
-    return bool(is_ours and ("world_size" in recording.about or not is_of_ranks(recording)))
+    return is_our_own(recording) and ("world_size" in recording.about or not is_of_ranks(recording))
 
 
 def lost_counts(dropped: Mapping[str, int]) -> list[str]:

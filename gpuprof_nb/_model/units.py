@@ -17,21 +17,21 @@ _BYTE_STEPS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
 _COUNT_STEPS = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 
 
-def parse_interval(interval: str | float) -> int:
+def parse_interval(interval: str | float, what: str = "interval") -> int:
     """Nanoseconds in `100us`, `10 ms`, `0.5s` or a plain number of seconds.
 
     >>> parse_interval("10 ms"), parse_interval(0.5)
     (10000000, 500000000)
     """
     if isinstance(interval, bool) or not isinstance(interval, str | Real):
-        raise TypeError(f"an interval is text such as '10ms' or a number of seconds, not {interval!r}")
+        raise TypeError(f"the {what} is text such as '10ms' or a number of seconds, not {interval!r}")
     text = str(float(interval) if isinstance(interval, Fraction) else interval)
     match = _INTERVAL.fullmatch(text.strip().lower())
     if match is None or (match[3] and match[3] not in NS_PER_UNIT):
-        raise ValueError(f"cannot read the interval {interval!r}; write it as 100us, 10ms or 0.5s")
+        raise ValueError(f"cannot read the {what} {interval!r}; write it as 100us, 10ms or 0.5s")
     nanoseconds = round(Fraction(match[1] + (match[2] or "")) * NS_PER_UNIT[match[3] or "s"])
     if not SHORTEST_INTERVAL_NS <= nanoseconds <= LONGEST_INTERVAL_NS:
-        raise ValueError(f"the interval {interval!r} is out of range; it must be from 50us to 3600s")
+        raise ValueError(f"the {what} {interval!r} is out of range; it must be from 50us to 3600s")
     return nanoseconds
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from gpuprof_nb._backends.host.crowding import crowded_ns, turns
 from gpuprof_nb._backends.machine import THIS_PROCESS, machine, rank
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause, explain
 from gpuprof_nb._capture import interrupts
@@ -46,6 +47,10 @@ _JOURNAL_PERIOD_S = 0.4
 
 
 _sessions: WeakSet[Running] = WeakSet()
+
+
+def is_profiling() -> bool:
+    return any(running._end_ns is None for running in _sessions)
 
 
 @contextmanager
@@ -113,6 +118,7 @@ class Running:
         self._held.push(self._watchers)
         set_up()
         pipeline.open(self.store, self._backends)
+        self._turns = turns()
         with pipeline.ring.paused():
             if sampler is not None:
                 sampler.begin(subscription)
@@ -221,6 +227,7 @@ class Running:
         finally:
             # It grows by what the commands in flight add to the profile.
             self._stats.update(drain_ns=0, ring=self._pipeline.ring.usage())
+            self._stats.update(crowded_ns=crowded_ns(self._turns, turns(), self._elapsed_ns()))
             for tracer in self._tracers.values():
                 self._stats.update(tracer.stats())
             if self.store.in_flight:

@@ -54,7 +54,7 @@ def test_the_public_names_are_few_and_load_lazily():
         print([name for name in ("numpy", "pandas", "bokeh", "pyopencl") if name in sys.modules])
         print(*(name for name in dir(gp) if not name.startswith("_")), gp.last())
     """
-    names = "Profile Session compare counter dashboard devices last load"
+    names = "Profile Session benchmark compare counter dashboard devices last load"
     names += " load_ipython_extension metrics progress region unload_ipython_extension"
     assert python(script).splitlines() == ["[]", f"{names} None"]
 
@@ -175,7 +175,7 @@ def test_a_failing_tracer_is_a_note_and_the_rest_goes_on(monkeypatch, fault):
         ({"interval": "fast"}, ValueError, "cannot read the interval 'fast'"),
         ({"interval": 0}, ValueError, "out of range"),
         ({"interval": float("nan")}, ValueError, "cannot read"),
-        ({"interval": None}, TypeError, "an interval is text"),
+        ({"interval": None}, TypeError, "the interval is text"),
     ],
 )
 def test_bad_arguments_name_their_cause(options, error, said):

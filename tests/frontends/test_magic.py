@@ -328,3 +328,24 @@ def test_a_save_that_fails_at_the_end_is_a_note_and_not_a_failed_cell(kernel, tm
         f"%%gpuprof -o p --save {tmp_path}/brief/p\nimport shutil as s; s.rmtree('{tmp_path}/brief')"
     )
     assert (reply.ok, "was not saved" in kernel.value("p.notes")) == (True, True)
+
+
+def test_repeat_runs_an_ordinary_cell_that_often_and_gives_one_runs_time(opencl):
+    opencl.run("ran = 0")
+    reply = opencl.run(f"%%gpuprof --repeat 5 -o p\nran += 1\nawait asyncio.sleep(0)\n{FILL}\nran * 11")
+    assert reply.raise_on_error().of_type("execute_result")[0]["data"]["text/plain"] == "55"
+    assert "each run" in reply.of_type("display_data")[-1]["data"]["text/html"]
+    assert (
+        opencl.value("p.commands['line'].tolist(), len(p.waits), len(p.regions)") == "([4, 4, 4, 4, 4], 5, 5)"
+    )
+    opencl.run("%gpuprof --quiet --repeat=3 -o inner ran += 1").raise_on_error()
+    assert opencl.value("ran, '(5 and 3 runs)' in gp.compare(p, inner).sentence") == "(8, True)"
+
+
+def test_repeat_keeps_the_runs_before_an_error(kernel):
+    kernel.run("ran = 3")
+    reply = kernel.run("%%gpuprof --repeat 9 -o p\nran -= 1\n1 / ran")
+    assert (reply.ok, kernel.value("len(p.regions)")) == (False, "3")
+    assert "It ended after 2 of 9 runs." in reply.of_type("display_data")[-1]["data"]["text/plain"]
+    assert not kernel.run("%%gpuprof --repeat 0\nran = 7").ok
+    assert kernel.value("ran") == "0"

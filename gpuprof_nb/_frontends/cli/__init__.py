@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from gpuprof_nb._frontends.cli import check, lessons, report, run
+from gpuprof_nb._frontends.cli import check, compare, lessons, report, run
 from gpuprof_nb._frontends.cli.messages import complain
 from gpuprof_nb._session.registry import known_sets
 
@@ -65,6 +65,22 @@ def _parser() -> _Parser:
     )
     add("--table", metavar="NAME", help="the table for a .csv file; commands by default")
     add("--sources", action="store_true", help=_SOURCES)
+
+    add = subcommand(
+        compare.compare,
+        help="say whether a change helped, or fail on a slowdown",
+        description="Compare two profiles or traces. The status is 1 if the gate fails, and 2 for an error.",
+    )
+    add("before", metavar="BEFORE", help="any file or folder that `report` opens")
+    add("after", metavar="AFTER")
+    add("--format", choices=compare.FORMATS, default="text", help="what to print; text by default")
+    add(
+        "--fail-above",
+        type=compare.read_limit,
+        metavar="5%",
+        help="fail on a slowdown beyond this and the noise",
+    )
+    add("--measure", metavar="NAME", help="let only this row of the overall table fail")
 
     add = subcommand(
         check.check,

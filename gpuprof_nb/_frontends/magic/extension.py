@@ -12,7 +12,7 @@ import threading
 import tokenize
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import takewhile
 from types import FrameType
@@ -25,12 +25,14 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 from gpuprof_nb._backends.opencl.runtime import came_too_late
 from gpuprof_nb._capture.interrupts import Held
 from gpuprof_nb._frontends.magic.flags import Flags, find_client, help_text, parse, parse_cell_line
+from gpuprof_nb._frontends.magic.looping import Looping
 from gpuprof_nb._sampler.process import start_early
 from gpuprof_nb._session.choosing import choose, polled_backends
 from gpuprof_nb._session.registry import counter_sources
 from gpuprof_nb._views.live.bundle import bundle
 
 if TYPE_CHECKING:
+    from gpuprof_nb._frontends.magic.repeating import Repeating
     from gpuprof_nb._session.running import Running
     from gpuprof_nb._views.live.output import Output
 
@@ -73,6 +75,11 @@ class _Profiling:
             from gpuprof_nb._session.running import own_time
             from gpuprof_nb._views.live.output import Output
 
+        self.repeating: Repeating | None = None
+        if flags.repeat is not None:
+            from gpuprof_nb._frontends.magic import repeating
+
+            self.repeating = repeating.Repeating(flags.repeat)
         self._own_time = own_time
         self._shell = shell
         self._name = flags.output
@@ -106,6 +113,8 @@ class _Profiling:
             if self._output is not None:
                 with self._own_time():
                     self._output.finish(None if profile is None else profile._recording)
+                    if profile is not None and self.repeating is not None:
+                        self.repeating.show(profile._recording)
 
 
 class _OpenCell:
@@ -127,6 +136,11 @@ class _Extension:
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell: Any = shell
         self._open: list[_OpenCell] = []
+        self.looping = Looping(f"get_ipython().{_ATTRIBUTE}")
+
+    @property
+    def repeating(self) -> "Repeating":
+        return next(runs for cell in reversed(self._open) if (runs := cell.profiling.repeating))
 
     def transform(self, lines: list[str]) -> list[str]:
         """It has no side effects, so a syntax error in the body starts nothing."""
@@ -208,19 +222,21 @@ class _Extension:
         last = module.body.pop().value if module.body and isinstance(module.body[-1], ast.Expr) else None
         statements = shell.compile(module, name, "exec")
         expression = shell.compile(ast.Expression(last), name, "eval") if last is not None else None
-        with self._profiled(flags, local_ns):
-            exec(statements, shell.user_global_ns, local_ns)
-            value = None if expression is None else eval(expression, shell.user_global_ns, local_ns)
+        with self._profiled(flags, local_ns) as repeating:
+            for _ in range(flags.repeat or 1):
+                with repeating or nullcontext():
+                    exec(statements, shell.user_global_ns, local_ns)
+                    value = None if expression is None else eval(expression, shell.user_global_ns, local_ns)
         return None if _ends_in_semicolon(source) else value
 
     @contextmanager
-    def _profiled(self, flags: Flags, local_ns: dict[str, Any] | None) -> Iterator[None]:
+    def _profiled(self, flags: Flags, local_ns: dict[str, Any] | None) -> Iterator["Repeating | None"]:
         __tracebackhide__ = True
         profiling = _Profiling(self._shell, flags, local_ns)
         try:
             with Held():
                 profiling.start()
-            yield
+            yield profiling.repeating
         finally:
             with Held():
                 profiling.finish(isinstance(sys.exception(), KeyboardInterrupt), sys.exception())
@@ -243,6 +259,7 @@ def load(shell: InteractiveShell) -> None:
     shell.register_magic_function(gpuprof, "line_cell", "gpuprof")
     # First, so that other extensions' transformers see the body, and see it once.
     shell.input_transformers_post.insert(0, extension.transform)
+    shell.ast_transformers.append(extension.looping)
     setattr(shell, _ATTRIBUTE, extension)
     if advice := came_too_late():
         print(advice, file=sys.stderr)
@@ -253,6 +270,7 @@ def unload(shell: InteractiveShell) -> None:
     extension = vars(shell).pop(_ATTRIBUTE, None)
     if extension is not None:
         shell.input_transformers_post.remove(extension.transform)
+        shell.ast_transformers.remove(extension.looping)
         assert shell.magics_manager is not None
         for magics in shell.magics_manager.magics.values():
             magics.pop("gpuprof", None)

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -36,6 +37,7 @@ class Flags:
     save: str | None = None
     sources: bool = False
     cluster: str | None = None
+    repeat: int | None = None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,6 +57,7 @@ def _parser() -> _Parser:
     add("--save", metavar="PATH", help="write the profile to this .gpuprof file, also when the cell fails")
     add("--sources", action="store_true", help="save the whole text of cells and files, strings included")
     add("--cluster", metavar="CLIENT", help="the name of a distributed.Client, to profile its workers too")
+    add("--repeat", type=int, metavar="N", help="run it N times, and give the time of one run")
     return parser
 
 
@@ -92,7 +95,7 @@ class _Words:
 def _take_flag(words: _Words) -> str:
     """A flag with its value as one word. Spaces may stand before a unit and around commas."""
     flag, equals, value = re.sub(r"^-o(?=[^=])", "-o=", words.take()).partition("=")
-    if flag not in ("-o", "--interval", "--metrics", "--backends", "--save", "--cluster"):
+    if flag not in ("-o", "--interval", "--metrics", "--backends", "--save", "--cluster", "--repeat"):
         return flag + equals + value
     if not value:
         if not words.at_value():
@@ -129,6 +132,8 @@ def parse(line: str) -> tuple[Flags, str]:
         flags.output = unicodedata.normalize("NFKC", flags.output)  # as Python does with names
         if not flags.output.isidentifier() or flags.output in (*keyword.kwlist, "__debug__"):
             raise UsageError(f"-o needs a variable name, not {flags.output!r}")
+    if flags.repeat is not None and flags.repeat < 1:
+        raise UsageError(f"--repeat needs a number of runs from 1 up, not {flags.repeat}")
     try:
         parse_interval(flags.interval)
         choose(flags.metrics, flags.backends)
@@ -137,6 +142,14 @@ def parse(line: str) -> tuple[Flags, str]:
     except (ValueError, OSError) as error:
         raise UsageError(_printable(str(error))) from None
     return flags, "" if words.rest.startswith("#") else words.rest
+
+
+def asks_to_repeat(line: str) -> bool:
+    """It checks nothing, and so raises nothing."""
+    return any(
+        word[1].partition("=")[0] == "--repeat"
+        for word in takewhile(lambda word: word[1][0] != "#", _WORD.finditer(line, 0, _LONGEST_FLAGS))
+    )
 
 
 def find_client(name: str, *namespaces: Mapping[str, Any]) -> Any:

@@ -65,6 +65,7 @@ static bool choose_way(struct call *call) {
 
 void begin_call(struct call *call) {
     call->driver = driver_of(call->queue);
+    if (opencl_finishers) note_use(call->queue);
     while (!choose_way(call)) leave_side(call);
     if (!call->traced) return;
     call->asked.blocks = call->blocks;

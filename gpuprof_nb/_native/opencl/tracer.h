@@ -96,6 +96,12 @@ void forget_waits(void);
 /* Takes the lock. */
 void note_poll(cl_event event, int64_t start_ns, bool has_ended);
 
+/* finishing.c. While there is a finisher, each queue that gets a command is kept until the next finish. */
+extern _Atomic int opencl_finishers;
+void note_use(cl_command_queue handle);
+EXPORT void opencl_keep_queues(int change);
+EXPORT cl_int opencl_finish_queues(void);
+
 /* memory.c */
 void adopt_buffer(const struct driver *driver, cl_mem buffer);
 void note_free(const void *memory);

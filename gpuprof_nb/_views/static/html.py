@@ -43,6 +43,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 2
     )
 
 
+def lead(sentence: str) -> str:
+    return f"<p><b>{escape(sentence)}</b></p>"
+
+
 def remarks(sentences: Iterable[str]) -> str:
     return "".join(f'<div class="gpuprof-note">{escape(sentence)}</div>' for sentence in sentences)
 

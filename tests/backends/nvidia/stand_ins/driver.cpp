@@ -174,7 +174,15 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     return memset(uuid->bytes, visible.at(device).uuid_byte(), sizeof uuid->bytes), CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return *context = &contexts[device], CUDA_SUCCESS; }
+static bool retained[MOST_DEVICES];
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    return retained[device] = true, *context = &contexts[device], CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    return *flags = 0, *active = retained[device], CUDA_SUCCESS;
+}
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice) { return shared().allocated = 0, CUDA_SUCCESS; }
 

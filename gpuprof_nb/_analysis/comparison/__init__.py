@@ -1,0 +1,1 @@
+"""Two recordings, before and after a change."""

@@ -1,0 +1,122 @@
+"""What a comparison says in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuprof_nb._analysis.comparison.pair import KERNEL_PER_CALL, Pair
+from gpuprof_nb._analysis.comparison.predictions import TOGETHER
+from gpuprof_nb._analysis.comparison.totals import ELAPSED, Figure
+from gpuprof_nb._analysis.comparison.work import CALL, RUN
+from gpuprof_nb._analysis.verdicts import FASTER, SLOWER
+from gpuprof_nb._model.names import place_text, short_names, shorten
+from gpuprof_nb._model.spans import STEP
+from gpuprof_nb._model.tables import rows_of
+from gpuprof_nb._model.units import format_duration
+from gpuprof_nb._views.labels import duration_text
+from gpuprof_nb._views.static.verdicts import change_text, clause
+
+_LEAST_SHARE = 0.25  # of the change, for a part to be named as its origin
+_LONGEST_CODE = 60
+
+
+def kernel_names(pair: Pair) -> dict[str, str]:
+    """As each profile shows them. Each numbers the names that shorten alike in its own order."""
+    old, new = (short_names(side.commands.sites["name"].tolist()) for side in pair.wholes)
+    names, taken = dict(old), set(old.values())
+    for name, text in new.items():
+        number = f"#{text.removeprefix(shorten(name)).lstrip(' #') or 1} after"
+        if name not in old:
+            names[name] = f"{shorten(name)} ({number})" if text in taken else text
+        elif text != old[name]:
+            names[name] = f"{old[name]} ({number})"
+    return names
+
+
+def signed(nanoseconds: float) -> str:
+    return ("+" if nanoseconds > 0 else "−" if nanoseconds else "") + format_duration(abs(nanoseconds))
+
+
+def line_texts(row: tuple[Any, ...]) -> tuple[str, str]:
+    """The place and the code of a row of `lines`."""
+    old, new = place_text(*row[:2]), place_text(*row[2:4])
+    if not (old or new):
+        return "no line of yours", ""
+    place = (
+        new if old == new else f"{old} → {new}" if old and new else f"{old} (gone)" if old else f"{new} (new)"
+    )
+    return place, (row[4] or "")[:_LONGEST_CODE]
+
+
+def _judged(figure: Figure, of: str = "") -> str:
+    times = f"from {duration_text(figure.before)} to {duration_text(figure.after)}"
+    if figure.estimate is None or not figure.is_whole:
+        return f"{figure.verdict}{', since a profile is not whole' * (not figure.is_whole)}: {times}{of}"
+    return f"{clause(figure.estimate, of)}, {times}"
+
+
+def opening(pair: Pair) -> str:
+    units = pair.units
+    unit = "" if units is None else units.name if units.name in (CALL, RUN, STEP) else repr(units.name)
+    text = _judged(pair.headline, f" for each {unit}" if pair.per else "")
+    if units is not None and units.differ:
+        amounts = f"{units.before.amount:,.0f} and {units.after.amount:,.0f} "
+        amounts += f"of {unit}" if unit != units.name else "kernel calls" if unit == CALL else f"{unit}s"
+        text += f"; the runs hold different amounts of work ({amounts})"
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _origins(pair: Pair) -> Iterator[str]:
+    figure, names = pair.headline, kernel_names(pair)
+    change = (figure.after or 0) - (figure.before or 0)
+    for what, table in (
+        ("", pair.lines),
+        ("phase", pair.phases),
+        ("operator", pair.operators),
+        ("command", pair.commands),
+    ):
+        whole = (
+            change if what in ("", "command") else pair.phases["change_ns"].sum() or table["change_ns"].sum()
+        )
+        rows = [
+            row for row in rows_of(table.head(8)) if whole * change > 0 and row[-1] / whole >= _LEAST_SHARE
+        ]
+        for row in rows[: 1 if what else 2]:
+            if what == "command":
+                yield f"{names[row[0]]} on the device ({signed(row[-1])})"
+            elif what:
+                yield f"the {what} {row[0]} ({signed(row[-1])} a step)"
+            elif any(row[:4]):
+                yield f"{line_texts(row)[0]} ({signed(row[-1])})"
+
+
+def _predicted(pair: Pair) -> Iterator[str]:
+    names, rows = kernel_names(pair), rows_of(pair.predictions)
+    changes = [
+        f"{names.get(target, target)} takes {'no time now' if speedup == 1 else change_text(1 - speedup)}"
+        for target, kind, speedup, *_ in rows
+        if (target, kind) != (TOGETHER, None)
+    ]
+    if rows:
+        gain, measured = rows[-1][3], rows[-1][-1]
+        predicted = change_text(1 - gain) if gain >= 0.0005 else "no gain"
+        yield (
+            f"What changed: {'; '.join(changes)}. "
+            f"For that, what-if predicts {predicted}, and {change_text(1 - measured)} was measured."
+        )
+
+
+def further(pair: Pair) -> Iterator[str]:
+    """What follows the opening sentence."""
+    if pair.work_differs and pair.per and pair.units and pair.units.name not in (CALL, RUN):
+        whole = pair.figures[ELAPSED]
+        yield f"In all, the runs took {duration_text(whole.before)} and {duration_text(whole.after)}."
+    if pair.units and pair.units.name == CALL and (estimate := pair.figures[KERNEL_PER_CALL].estimate):
+        yield f"Kernel time for each call: {clause(estimate).replace(':', ',')}."
+    if pair.headline.verdict in (FASTER, SLOWER):
+        if found := list(_origins(pair)):
+            yield f"The change came from {'; '.join(found)}."
+    else:
+        for measure in pair.gated()[1:]:
+            if (figure := pair.figures[measure]).verdict in (FASTER, SLOWER):
+                yield f"{measure[0].upper()}{measure[1:]}: {_judged(figure).replace(':', ',')}."
+    yield from _predicted(pair)

@@ -26,7 +26,7 @@ from gpuprof_nb._importers.rocprof.database import read_rocpd
 from gpuprof_nb._importers.rocprof.json_file import ProcessReader
 from gpuprof_nb._importers.rocprof.legacy import read_results
 from gpuprof_nb._importers.runs import Runs
-from gpuprof_nb._importers.text import Fault, open_text
+from gpuprof_nb._importers.text import Fault, open_bytes, open_text
 from gpuprof_nb._importers.torch.reader import HEADER_KEYS, TorchReader
 from gpuprof_nb._importers.trace import Trace
 from gpuprof_nb._importers.xplane import read_xplane
@@ -69,7 +69,7 @@ class _GroupReader:
         kind, trace = recognise(path), self._trace
         with ExitStack() as stack:
             if kind in ("rocprof", "torch", "json"):
-                stream = JsonStream(stack.enter_context(open_text(path)))
+                stream = JsonStream(stack.enter_context(open_bytes(path)))
                 self.processes = _read_json(stream, trace, self._first)
             elif kind in self._tables:
                 header = find_header(text := stack.enter_context(open_text(path)))

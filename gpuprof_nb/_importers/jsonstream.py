@@ -1,19 +1,22 @@
-"""Walking a JSON document once, holding a megabyte of it at a time. msgspec does the parsing."""
+"""Walking a JSON document once, holding two megabytes of it at a time. msgspec does the parsing."""
 
+import codecs
+import io
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec.json import Decoder
 
 from gpuprof_nb._importers.mending import mended
-from gpuprof_nb._importers.text import MOST_RECORD_BYTES, Fault, shown
+from gpuprof_nb._importers.text import MOST_RECORD_BYTES, Fault, encoding_of, shown
 from gpuprof_nb._model.units import format_value
 
 T = TypeVar("T")
-CHUNK = 1 << 20
+CHUNK = 1 << 21
 _MOST_DEPTH = 100  # of what is walked in Python; msgspec has a limit of its own
 _RAW, _ANY = Decoder(msgspec.Raw), Decoder(float_hook=Decimal)
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
@@ -32,8 +35,10 @@ def _listed(items: memoryview) -> bytes:
 class JsonStream:
     """`members` and `items` step into a container; the other methods take what the stream stands on."""
 
-    def __init__(self, text: IO[str]) -> None:
-        self._text, self._data, self._at = text, b"", 0
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self._data, self._at = file, b"", 0
+        self._is_wide = (encoding := encoding_of(file)) == "utf-16"
+        self._text = codecs.getincrementaldecoder(encoding)("replace")
         self._line, self._column = 1, 1  # of the data's beginning
         self._passed = 0  # bytes before it
 
@@ -174,14 +179,17 @@ class JsonStream:
             raise self._invalid(self._at, f"expected {sign.decode()!r}") if found else self._cut_off()
 
     def _read_more(self) -> bool:
-        if more := self._text.read(CHUNK).encode():
+        if read := self._file.read(CHUNK):
+            is_plain = read.isascii() and not self._is_wide and self._text.getstate() == (b"", 0)
+            more = read if is_plain else self._text.decode(read).encode()
             self._line, self._column = self._position(self._at)
             self._passed += self._at
             self._data, self._at = self._data[self._at :] + more, 0
-        return bool(more)
+        return bool(read)
 
     def _position(self, at: int) -> tuple[int, int]:
-        lines, start = self._data.count(b"\n", 0, at), self._data.rfind(b"\n", 0, at) + 1
+        lines = int(np.count_nonzero(np.frombuffer(self._data, np.uint8)[:at] == ord("\n")))
+        start = self._data.rfind(b"\n", 0, at) + 1
         return self._line + lines, (1 if lines else self._column) + len(
             self._data[start:at].decode("utf-8", "ignore")
         )

@@ -77,10 +77,13 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
         yield stack.enter_context(io.BufferedReader(_Metered(stored, content, reach), 1 << 16))
 
 
+def encoding_of(data: io.BufferedReader) -> str:
+    is_wide = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as from PowerShell
+    return "utf-16" if is_wide else "utf-8-sig"
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
     """Bytes that are not UTF-8 become U+FFFD: torch writes such bytes into names now and then."""
-    with open_bytes(path) as data:
-        is_wide = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as from PowerShell
-        with io.TextIOWrapper(data, "utf-16" if is_wide else "utf-8-sig", "replace") as text:
-            yield text
+    with open_bytes(path) as data, io.TextIOWrapper(data, encoding_of(data), "replace") as text:
+        yield text

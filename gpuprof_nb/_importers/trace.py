@@ -41,7 +41,8 @@ class Rows:
         assert given.keys() <= self._columns.keys(), given.keys() - self._columns.keys()
         before = len(self)
         self._append_added()
-        self._append(np.broadcast_arrays(*(given.get(n, _DEFAULTS.get(n, MISSING)) for n in self._columns)))
+        shape = np.broadcast_shapes(*map(np.shape, given.values()))
+        self._append(np.full(shape, given.get(n, _DEFAULTS.get(n, MISSING)), np.int64) for n in self._columns)
         return np.arange(before, len(self))
 
     def columns(self) -> Columns:
@@ -66,18 +67,29 @@ class Later(NamedTuple):
     arguments: tuple[Hashable, ...]
 
 
-class Codes(dict[Hashable, int]):
+class Memo(dict[Any, int]):
+    """A function's numbers, each worked out once."""
+
+    def __init__(self, find: Callable[[Any], int]) -> None:
+        self._find = find
+
+    def __missing__(self, value: Hashable) -> int:
+        self[value] = found = self._find(value)
+        return found
+
+    def of(self, values: Iterable[Hashable]) -> np.ndarray:
+        return np.fromiter(map(self.__getitem__, values), np.int64)
+
+
+class Codes(Memo):
     """A number for each distinct name, device, frame and size."""
 
     def __init__(self) -> None:
-        super().__init__({None: NOTHING})
+        self[None] = NOTHING
 
     def __missing__(self, value: Hashable) -> int:
         self[value] = len(self)
         return len(self) - 1
-
-    def of(self, values: Iterable[Hashable]) -> np.ndarray:
-        return np.fromiter(map(self.__getitem__, values), np.int64)
 
     def of_keys(self, value: Callable[..., Hashable], *keys: np.ndarray) -> np.ndarray:
         """Each row's code, where `value` is called once for each distinct row of the columns `keys`."""

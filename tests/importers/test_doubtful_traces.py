@@ -77,7 +77,8 @@ def test_impossible_times_are_left_out(tmp_path, row, times, more):
     events = launches(10, at=10**7)
     events[row] |= times
     profile = load(torch_trace(tmp_path, events + more))
-    assert cells(profile.utilization(), "kernel_ns", "idle_ns") == [(7_200_000, None)]
+    idle_ns = 1_600_000 if row == 19 else None  # the last one fills no gap
+    assert cells(profile.utilization(), "kernel_ns", "idle_ns") == [(7_200_000, idle_ns)]
     assert profile.stats["duration_ns"] < 10**7
     assert noted(profile, "times of 1 command are impossible")
 

@@ -11,11 +11,11 @@ from gpuprof_nb._importers.call_kinds import LAUNCH, role_of
 from gpuprof_nb._importers.fields import real
 from gpuprof_nb._importers.joining import pick, rows_of
 from gpuprof_nb._importers.torch.events import Events, parsed
-from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, OTHER, Rows, Trace, correlation_ids
+from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, NOTHING, OTHER, Memo, Rows, Trace, correlation_ids
 from gpuprof_nb._model.records import MISSING
 
 # These two take a grid in work items, and Kineto writes it down as it came.
-_GRID_IN_ITEMS = ("hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel")
+_GRID_IN_ITEMS = {"hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel"}
 _HOST_MEMORY = 0  # among torch's types of device
 # What an accelerator's own word for an activity means. One that only waits or marks a place is no work.
 _NO_WORK = re.compile("wait|record|notify|place_holder|profiling|^event$", re.IGNORECASE)
@@ -25,7 +25,6 @@ _MTIA_CALLS = ("enqueueCommand", "runFunction", "recordEvent", "synchronizeStrea
 _DIRECTIONS = {"HOST_TO_DEVICE": " HtoD", "DEVICE_TO_HOST": " DtoH"}
 
 
-@lru_cache(4096)
 def _sizes(grid_text: bytes, block_text: bytes, in_items: bool) -> tuple[tuple[int, ...], ...] | None:
     grid, block = parsed(grid_text), parsed(block_text)
     if type(grid) is not list or type(block) is not list or len(grid) != len(block):
@@ -59,6 +58,7 @@ class DeviceReader:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._codes = trace, trace.codes
         self.vendor = "gpu"
+        self._size_codes = Memo(lambda key: trace.codes[_sizes(*key)])
         self._flow_ends = Rows("flow queue start")
 
     def work(self, kind: int | np.ndarray, events: Events, names: list[str] | None = None) -> None:
@@ -174,10 +174,11 @@ class DeviceReader:
         return self._labelled(_or(numbers, events.lanes("pid")) if MISSING in numbers else numbers)
 
     def _sizes(self, events: Events) -> np.ndarray:
-        pairs = zip(events.arguments, events.names, strict=True)
-        keys = [(bytes(one.grid), bytes(one.block), name in _GRID_IN_ITEMS) for one, name in pairs]
-        known = {key: self._codes[_sizes(*key)] for key in set(keys)}
-        return np.fromiter(map(known.__getitem__, keys), np.int64)
+        if set(grids := events.texts("grid")) <= {b"null"}:
+            return np.full(len(events), NOTHING)
+        in_items = map(_GRID_IN_ITEMS.__contains__, events.names)
+        keys = zip(grids, events.texts("block"), in_items, strict=True)
+        return self._size_codes.of(keys)
 
     def _add_syncs(self, events: Events, streams: np.ndarray) -> None:
         self._trace.syncs.extend(

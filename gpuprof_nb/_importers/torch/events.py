@@ -23,6 +23,7 @@ from gpuprof_nb._model.records import MISSING
 _NULL = Raw(b"null")
 _EXACT = Context(prec=40)  # the user may have lowered the thread's own precision
 _PLAIN_TIMES = re.compile(rb"(?:\d{1,16}+(?:\.\d{1,3}+)?+,)*+")
+_FLOAT_DIGITS = 12  # so many, before the point, leave a float exact to the nanosecond
 _LANE = re.compile(r"(?:stream )?(-?\d{1,18})")
 
 
@@ -67,6 +68,7 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
 
 decode_events = Decoder(list[Event]).decode
 _decode_arguments = Decoder(list[Arguments | None]).decode
+_decode_floats = Decoder(list[float]).decode
 _decode = Decoder(float_hook=Decimal).decode
 _NO_ARGUMENTS = Arguments()
 _KEYS = dict(zip(Arguments.__struct_fields__, Arguments.__struct_encode_fields__, strict=True))
@@ -98,8 +100,13 @@ def _ns(text: Raw, key: str) -> int:
 
 
 def _plain_ns(texts: list[Raw]) -> np.ndarray | None:
-    """Microseconds with up to three decimals, read as whole numbers and then scaled."""
+    """Long numbers are read without their point, and then scaled. None unless all are plain microseconds."""
     text = b",".join([*texts, b""]).replace(b'"', b"")
+    if len(texts[0]) < _FLOAT_DIGITS:
+        with suppress(msgspec.DecodeError):
+            rough = np.frombuffer(array("d", _decode_floats(b"[%b]" % text[:-1])))
+            if len(rough) == len(texts) and np.abs(rough).max() < 10**_FLOAT_DIGITS:
+                return np.rint(rough * 1000).astype(np.int64)
     signs = np.frombuffer(text, np.uint8)
     ends, points = np.flatnonzero(signs == ord(",")), np.flatnonzero(signs == ord("."))
     if len(ends) != len(texts) or not _PLAIN_TIMES.fullmatch(text):
@@ -129,12 +136,14 @@ class Events:
 
     def __init__(self, events: list[Event]) -> None:
         self.events = events
+        self._numbers: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self.events)
 
     def where(self, chosen: Sequence[Any] | np.ndarray) -> "Events":
-        return self if all(chosen) else Events(list(compress(self.events, chosen)))
+        kept = list(compress(self.events, chosen.tolist() if isinstance(chosen, np.ndarray) else chosen))
+        return self if len(kept) == len(self) else Events(kept)
 
     @cached_property
     def names(self) -> list[str]:
@@ -155,14 +164,25 @@ class Events:
             found = decode([event.args for event in self.events], "args")
         except Fault:
             found = [one for (one,) in self.each(decode, [[event.args] for event in self.events], "args")]
-        return [one or _NO_ARGUMENTS for one in found]
+        return [_NO_ARGUMENTS if one is None else one for one in found]
 
     def lanes(self, key: str = "tid") -> np.ndarray:
         return self._integers(list(map(attrgetter(key), self.events)), key, _lane)
 
     def numbers(self, field: str) -> np.ndarray:
         """Of an argument, with MISSING where an event has none."""
-        return self._integers(list(map(attrgetter(field), self.arguments)), _KEYS[field], _whole)
+        if field not in self._numbers:
+            values = list(map(attrgetter(field), self.arguments))
+            is_absent = not values or (values[0] is MISSING and values.count(MISSING) == len(values))
+            found = (
+                np.full(len(values), MISSING) if is_absent else self._integers(values, _KEYS[field], _whole)
+            )
+            self._numbers[field] = found
+        return self._numbers[field]
+
+    def texts(self, field: str) -> list[bytes]:
+        """Of an argument that is Raw. Joining and splitting takes a third of the time of `bytes` for each."""
+        return b"\0".join(map(attrgetter(field), self.arguments)).split(b"\0")[: len(self)]
 
     def times(self, key: str = "ts") -> np.ndarray:
         texts = list(map(attrgetter(key), self.events))

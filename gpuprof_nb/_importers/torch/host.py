@@ -1,7 +1,6 @@
 """What PyTorch itself was doing: operators, modules, annotations and Python's frames."""
 
 import re
-from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -12,7 +11,7 @@ from gpuprof_nb._importers.frames import Stack, read_frame
 from gpuprof_nb._importers.joining import pick, rows_of, take
 from gpuprof_nb._importers.torch.events import Events
 from gpuprof_nb._importers.torch.steps import ROLES, find_steps
-from gpuprof_nb._importers.trace import NOTHING, Codes, Columns, Rows, Trace
+from gpuprof_nb._importers.trace import NOTHING, Codes, Columns, Memo, Rows, Trace
 from gpuprof_nb._model.operator_work import operator_work
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import COLLECTIVE, MODULE, OPERATOR
@@ -27,7 +26,6 @@ _NO_LINES = (
 )
 
 
-@lru_cache(4096)
 def _work(name: str, *texts: bytes) -> tuple[str | None, str | None, int, int]:
     try:
         kinds = list | None, list[str] | None, list | None
@@ -38,7 +36,6 @@ def _work(name: str, *texts: bytes) -> tuple[str | None, str | None, int, int]:
         return None, None, MISSING, MISSING
 
 
-@lru_cache(4096)
 def _call_stack(text: str) -> Stack | None:
     frames = tuple(filter(None, map(read_frame, reversed(text.split(";")))))
     return Stack(frames) if frames else None
@@ -47,7 +44,10 @@ def _call_stack(text: str) -> Stack | None:
 class HostReader:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._codes = trace, trace.codes
-        self._frames: dict[str, int] = {}
+        self._frames = Memo(lambda name: trace.codes[read_frame(name)])
+        self._stacks = Memo(lambda text: trace.codes[_call_stack(text)])
+        self._works: list[tuple[int, ...]] = []
+        self._work_rows = Memo(self._add_work)
         self._numbered = Rows("row sequence is_backward")  # operators that autograd knows
         self._flows = Rows("flow is_start thread start")
         self._flow_ids = Codes()
@@ -58,23 +58,30 @@ class HostReader:
             events = events.where([name not in marked for name in events.names])
         codes, names, arguments, threads = self._codes, events.names, events.arguments, events.lanes()
         # Only a convolution's work depends on its values, which for others differ from call to call.
-        keys = [
-            (name, bytes(one.shapes), bytes(one.dtypes), bytes(one.values) if "conv" in name else b"null")
-            for name, one in zip(names, arguments, strict=True)
+        values = [
+            text if "conv" in name else b"null"
+            for name, text in zip(names, events.texts("values"), strict=True)
         ]
-        distinct = Codes()
-        calls = distinct.of(keys) - 1
-        works = [(key[0], *_work(*key)) for key in list(distinct)[1:]]  # type: ignore[index, misc]
-        cells = np.array([(*codes.of(one[:3]), *one[3:]) for one in works], np.int64).reshape(-1, 5)[calls]
+        calls, distinct = pd.factorize(
+            self._work_rows.of(
+                zip(names, events.texts("shapes"), events.texts("dtypes"), values, strict=True)
+            )
+        )
+        cells = np.array([self._works[row] for row in distinct.tolist()], np.int64).reshape(-1, 5)[calls]
         described = dict(zip(("name", "shapes", "dtypes", "flops", "bytes"), cells.T, strict=True))
         rows = self._trace.spans.extend(kind=codes[OPERATOR], thread=threads, **events.span, **described)
         known = (sequences := events.numbers("sequence")) >= 0
         is_backward = events.numbers("forward_thread")[known] > 0
         self._numbered.extend(row=rows[known], sequence=sequences[known], is_backward=is_backward)
         if any(stacks := [one.call_stack for one in arguments]):  # in torch 1.8 to 1.10
-            frames = codes.of(_call_stack(text) if type(text) is str else None for text in stacks)
+            frames = self._stacks.of(text if type(text) is str else "" for text in stacks)
             columns = {"frame": frames, "thread": threads, **events.span}
             self._trace.frames.extend(**take(columns, frames != NOTHING))
+
+    def _add_work(self, call: tuple[str, bytes, bytes, bytes]) -> int:
+        shapes, dtypes, *amounts = _work(*call)
+        self._works.append((*(self._codes[text] for text in (call[0], shapes, dtypes)), *amounts))
+        return len(self._works) - 1
 
     def annotations(self, events: Events) -> None:
         columns = {"thread": events.lanes(), **events.span}
@@ -84,12 +91,10 @@ class HostReader:
         self._trace.spans.extend(kind=self._codes[COLLECTIVE], **take(columns, is_collective))
 
     def frames(self, events: Events) -> None:
-        codes, known = self._codes, self._frames
+        codes = self._codes
         # The names of built-in functions hold an address, so they seldom repeat.
         events = events.where([not name.startswith("<built-in") for name in events.names])
-        for name in set(events.names).difference(known):
-            known[name] = codes[read_frame(name)]
-        frames = np.fromiter(map(known.__getitem__, events.names), np.int64)
+        frames = self._frames.of(events.names)
         columns = {"frame": frames, "thread": events.lanes(), **events.span}
         self._trace.frames.extend(**take(columns, frames != NOTHING))
         if (frames != NOTHING).any() and _NO_LINES not in self._trace.notes:

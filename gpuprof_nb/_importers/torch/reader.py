@@ -91,10 +91,13 @@ class TorchReader:
     def take(self, batch: list[Event]) -> None:
         kinds = defaultdict(list)
         for event in batch:
-            kinds[event.ph, event.cat].append(event)
+            kinds[event.cat].append(event)
+        kinds.pop("ac2g", None)  # arrows that only repeat the correlation ids
         try:
-            for (phase, category), events in kinds.items():
-                self._read(phase, category, Events(events))
+            for category, events in kinds.items():
+                for phase in (phases := dict.fromkeys([event.ph for event in events])):
+                    own = events if len(phases) == 1 else [event for event in events if event.ph == phase]
+                    self._read(phase, category, Events(own))
         except BadEvent as bad:
             number = self._count + next(n for n, event in enumerate(batch, 1) if event is bad.event)
             # Kept for later: the rest of the file may show that it is no torch trace at all.

@@ -89,18 +89,26 @@ class HostSamples:
         )
         return np.asarray(in_threading | self._matching("call", _WAITING_CALL))
 
+    @cached_property
+    def is_asleep(self) -> np.ndarray:
+        return self._matching("call", r"(.*\.)?sleep")
+
     def resting(self) -> Intervals:
         """The times at which some thread was asleep or blocked, and none was computing."""
         own, _, *spans = overlaps(
             self.on_axis(self.lane, cells(self.time, self.lane, self.width)), self.known
         )
         starts, ends = (edge % self.width for edge in spans)
-        rests = (self.is_blocked | self._matching("call", r"(.*\.)?sleep"))[own]
+        rests = (self.is_blocked | self.is_asleep)[own]
         return without(union(starts[rests], ends[rests]), union(starts[~rests], ends[~rests]))
 
     def off_axis(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Lanes and times."""
         return np.divmod(at, self.width)
+
+    def threads_and_times(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lanes, times = self.off_axis(at)
+        return self.threads[lanes], times
 
     def on_axis(self, lanes: np.ndarray, spans: Intervals) -> Intervals:
         starts, ends = (np.clip(edge, 0, self.width - 1) + lanes * np.int64(self.width) for edge in spans)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis import breakdown, cells, kernel, lines, roofline, summaries
 from gpuprof_nb._analysis.cluster import busy
+from gpuprof_nb._analysis.collectives.meetings import communication
 from gpuprof_nb._analysis.declared import devices_of_declared_work
 from gpuprof_nb._analysis.framework import totals
 from gpuprof_nb._analysis.framework.steps import steps
@@ -40,6 +41,7 @@ _TABLES = (
 _ANALYSES = (
     *("summary", "utilization", "breakdown", "by_line", "by_cell", "by_kernel", "by_worker"),
     *("findings", "timeseries", "progress", "what_if", "roofline", "steps", "by_module", "by_operator"),
+    "communication",
 )
 
 
@@ -172,6 +174,10 @@ class Profile:
     def by_worker(self) -> pd.DataFrame:
         """Tasks, busy time and clock uncertainty of each worker or rank; empty for one process."""
         return busy.by_worker(self._recording)
+
+    def communication(self) -> pd.DataFrame:
+        """For each step: its time in collectives, which rank came last, and how long the others waited."""
+        return communication(self._recording)
 
     def findings(self) -> pd.DataFrame:
         """Known faults that this profile shows, ranked by the time at stake, with evidence and advice."""

@@ -57,6 +57,12 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "time_ns": "int64",
         "share": "float64",
     },
+    "communication": {
+        "step": "Int64",
+        **dict.fromkeys(("collectives", "exposed_ns"), "int64"),
+        "last": "string",
+        **dict.fromkeys(("wait_ns", "transfer_ns"), "Int64"),
+    },
     "by_cell": {
         "execution_count": "Int64",
         "elapsed_ns": "int64",

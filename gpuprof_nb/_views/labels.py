@@ -33,6 +33,7 @@ REGION_COLOURS = ("#8d86b8", "#6b9e9b", "#b58598", "#9c9868", "#7a96b8")
 LINE_COLOURS = ("#3f7f7a", "#a85f6b", "#4d6489", "#a98640", "#7b5a94", "#668a4e", "#8c5e45", "#5a87a8")
 OTHER_LINES_LOOK = ("other lines", GREY)
 REPORTED_COLOUR, HOST_WORK_COLOUR = "#9a72d6", "#5c6b7d"
+HELD_LOOK = ("collective", MINOR_COLOUR)
 WAIT_LOOK, REGIONS_LOOK = ("host wait", GREY), ("other regions", GREY)
 TOP_ROWS, TOP_FINDINGS = 8, 3
 

@@ -12,6 +12,7 @@ from gpuprof_nb._analysis.progress_series import DEPARTURES, IN_FLIGHT, LATENCY,
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.workers import HOST as HOST_DEVICE
 from gpuprof_nb._model.workers import is_host
 from gpuprof_nb._views import labels
 
@@ -20,10 +21,12 @@ MOST_BARS = 5000
 MOST_POINTS = 3000
 # Lanes and names that are not a queue's or a command's. Region lanes go on downwards from theirs.
 WAITS, BUILDS, REGIONS, OTHERS = -1, -2, -3, -4
+HELD = -5  # the name of a collective that runs on the host
 HOST = -10  # the lane of the main thread's lines, which is the top one
 HOST_LANE = (HOST, "host")
 # Past this many queues, the others of each device share one lane, under the queue number REST.
 MOST_LANES, REST = 8, MISSING
+COLLECTIVES = MISSING + 1  # in place of a queue: those of a device share one lane, whatever their queues
 # How many of the series that the user's code reports are plotted before the user picks others.
 _SHOWN_AT_FIRST = {RATE: 2, DEPARTURES: 1, LATENCY: 2, IN_FLIGHT: 1, USER: 4}
 # So too of the sampled ones, where these give way first.
@@ -140,10 +143,15 @@ def _is_hardware(track: Track) -> bool:
 
 def lane_labels(lanes: Iterable[tuple[Any, ...]]) -> list[tuple[int, str]]:
     """From each lane's device and queue, in the order of their codes."""
-    ordered = sorted(enumerate(lanes), key=lambda lane: (lane[1][0], lane[1][1] == REST, lane[1][1] or 0))
-    several = len({device for _, (device, _) in ordered}) > 1
+    ordered = sorted(
+        enumerate(lanes),
+        key=lambda lane: (lane[1][0], lane[1][1] == COLLECTIVES, lane[1][1] == REST, lane[1][1] or 0),
+    )
+    several = len({device for _, (device, _) in ordered if device != HOST_DEVICE}) > 1
 
     def label(device: str, queue: int | None) -> str:
+        if queue == COLLECTIVES:
+            return f"{device} coll." if several else "collectives"
         if queue == REST:
             return f"{device} rest" if several else "other queues"
         return device if queue is None else f"{device} q{queue}" if several else f"queue {queue}"

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gpuprof_nb._model.workers import NOTEBOOK, STRIDE, titled
-from gpuprof_nb._views.scene import BUILDS, REGIONS, WAITS
+from gpuprof_nb._views.scene import BUILDS, COLLECTIVES, REGIONS, WAITS
 
 # Past this many workers, a heat map takes the place of their lanes.
 MOST_GROUPS = 8
 HIDDEN = -15  # the lane of what is not drawn
 # A group's lanes, from the top down. As in any timeline, only the queues' codes are not negative.
-_SLOTS = ("regions", "regions", "queue", "queue", "other queues", "waits", "compiling")
-_FIRST_QUEUE, _LAST_QUEUE, _WAITS, _BUILDS = 2, 4, 5, 6
+_SLOTS = ("regions", "regions", "queue", "queue", "other queues", "collectives", "waits", "compiling")
+_FIRST_QUEUE, _LAST_QUEUE, _COLLECTIVES, _WAITS, _BUILDS = 2, 4, 5, 6, 7
 _LONGEST_NAME = 13
 
 
@@ -29,6 +29,8 @@ class WorkerLanes:
         self._queues: dict[int, list[int | None]] = {}  # by worker: those that have lanes of their own
 
     def of_queue(self, worker: int, queue: int | None) -> int:
+        if queue == COLLECTIVES:
+            return worker * len(_SLOTS) + _COLLECTIVES
         own = self._queues.setdefault(worker, [])
         if queue not in own and len(own) < _LAST_QUEUE - _FIRST_QUEUE:
             own.append(queue)

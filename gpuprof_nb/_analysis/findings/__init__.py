@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from gpuprof_nb._analysis.findings import idle, memory, pytorch, throttling, transfers, workers
+from gpuprof_nb._analysis.findings import communication, idle, memory, pytorch, throttling, transfers, workers
 from gpuprof_nb._analysis.findings.common import Finding, least_stake_ns
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
@@ -18,6 +18,7 @@ def findings(recording: Recording) -> list[Finding]:
         *workers.find(recording),
     ]
     worthwhile = [one for one in found if one.at_stake_ns is None or one.at_stake_ns >= least]
+    worthwhile += communication.find(recording)  # it has a threshold of its own
     return sorted(worthwhile, key=lambda one: -(one.at_stake_ns or 0))
 
 

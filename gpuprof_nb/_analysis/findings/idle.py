@@ -1,4 +1,4 @@
-"""Why no device was at work: compilation, a wait in a loop, tiny launches, or the host's own work.
+"""Why no device was at work: compilation, slow launches, a wait in a loop, tiny launches, or the host's work.
 
 The rules take their share of each gap in that order, so no idle time is counted twice.
 """
@@ -19,11 +19,14 @@ from gpuprof_nb._analysis.findings.common import (
     place_of,
     share,
 )
+from gpuprof_nb._analysis.findings.launches import slow_launch
 from gpuprof_nb._analysis.findings.whereabouts import Seen, Whereabouts
 from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.host import period_of
-from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, unwatched
-from gpuprof_nb._analysis.intervals import covered, length, union
+from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, unwatched, watched
+from gpuprof_nb._analysis.intervals import covered, length, overlaps, union
+from gpuprof_nb._analysis.launches import slow_launches
+from gpuprof_nb._analysis.ledger import Ledger
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.records import MISSING, SHADOW_GAPS
 from gpuprof_nb._model.tables import Recording, plain
@@ -81,7 +84,7 @@ def find(recording: Recording, first: Sequence[Rule] = ()) -> Iterator[Finding]:
     gaps, builds = IdleTime(recording), recording.compilations
     if len(builds):
         gaps.take(covered(*union(plain(builds["start_ns"]), plain(builds["end_ns"])), gaps.since, gaps.until))
-    for rule in (*first, _wait_in_loop, _launch_bound, _idle_behind_host):
+    for rule in (_slow_launches, *first, _wait_in_loop, _launch_bound, _idle_behind_host):
         for found in rule(recording, gaps):
             yield (
                 found._replace(evidence=f"{found.evidence} {SHADOW_GAPS}")
@@ -103,6 +106,18 @@ def compilation(recording: Recording) -> Iterator[Finding]:
             "Build once in an earlier cell and keep the kernel. Array libraries build on an operation's "
             "first use, so run the cell again to see its steady speed.",
         )
+
+
+def _slow_launches(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:
+    slow = slow_launches(recording)
+    own, gap, starts, ends = overlaps((slow.start, slow.end), (gaps.since, gaps.until))
+    # Calls on several threads may overlap.
+    inside = Ledger(watched(recording)).claim(starts, ends)
+    wanted = np.bincount(gap, inside, len(gaps.since))
+    if wanted.sum() >= least_stake_ns(recording):
+        taken = inside * (gaps.take(wanted) / np.maximum(wanted, 1))[gap]
+        if taken.any():
+            yield slow_launch(recording, slow, np.bincount(own, taken, len(slow.start)).round())
 
 
 def _wait_in_loop(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:

@@ -48,7 +48,7 @@ def _on_one_device(recording: Recording, copies: Compact, computing: Intervals) 
     copy_ns, kernel_ns = length(starts, ends), int(computing[1].sum() - computing[0].sum())
     overlap_ns = int(covered(*computing, *union(starts, ends)).sum())
     place = heaviest_call(copies, ends - starts - covered(*computing, starts, ends))
-    if copy_ns > kernel_ns:
+    if copy_ns > kernel_ns > 0:
         moved = ""
         if ((sizes := copies["bytes"]) != MISSING).all():
             size = int(sizes.sum())

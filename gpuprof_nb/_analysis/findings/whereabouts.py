@@ -51,21 +51,23 @@ class Whereabouts:
         return Seen(tree.places[line], text)
 
     def _at(self, line: int, weights: np.ndarray) -> str:
-        """Such as `in np.load at In[2] line 3 (load), called from In[4] line 7`."""
-        tree, nodes = self._tree, self._tree.users_node[self._samples.node]
-        here = tree.users_line[self._samples.node] == line
-        node = int(np.bincount(nodes[here], weights[here]).argmax())
-        # A recursion, or a comprehension within its line, names a place once.
-        first, *callers = islice(
-            {tree.line[one]: one for one in tree.users_frames(node)}.values(), _MOST_CALLERS + 2
-        )
-        call, texts = tree.stacks["call"].iloc[node], [self._frame(one) for one in callers[:_MOST_CALLERS]]
-        doing = "" if pd.isna(call) else f"in `{shorten(call)}` " if " " in call else f"in {shorten(call)} "
-        beyond = ", and further up" * (len(callers) > _MOST_CALLERS)
-        return (
-            f"{doing}at {self._frame(first)}{', called from ' * bool(texts)}{', from '.join(texts)}{beyond}"
-        )
+        return doing(self._recording, self._tree, self._samples, line, weights)
 
-    def _frame(self, node: int) -> str:
-        place, name = self._tree.places[self._tree.line[node]], self._tree.function_names[node]
-        return self._recording.place_text(*place) + (f" ({shorten(name)})" if name else "")
+
+def doing(recording: Recording, tree: CallTree, samples: HostSamples, line: int, weights: np.ndarray) -> str:
+    """Such as `in np.load at In[2] line 3 (load), called from In[4] line 7`."""
+
+    def frame(node: int) -> str:
+        place, name = tree.places[tree.line[node]], tree.function_names[node]
+        return recording.place_text(*place) + (f" ({shorten(name)})" if name else "")
+
+    here = tree.users_line[samples.node] == line
+    node = int(np.bincount(tree.users_node[samples.node][here], weights[here]).argmax())
+    # A recursion, or a comprehension within its line, names a place once.
+    first, *callers = islice(
+        {tree.line[one]: one for one in tree.users_frames(node)}.values(), _MOST_CALLERS + 2
+    )
+    call, texts = tree.stacks["call"].iloc[node], list(map(frame, callers[:_MOST_CALLERS]))
+    calling = "" if pd.isna(call) else f"in `{shorten(call)}` " if " " in call else f"in {shorten(call)} "
+    beyond = ", and further up" * (len(callers) > _MOST_CALLERS)
+    return f"{calling}at {frame(first)}{', called from ' * bool(texts)}{', from '.join(texts)}{beyond}"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.cluster.busy import task_rows
+from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.intervals import union
 from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.replay.handoffs import handoffs
@@ -23,13 +24,21 @@ OF_TASKS = (
     "Across workers, tasks follow their inputs, and the notebook is taken to have waited whenever none ran. "
     "Each task keeps its worker, though Dask might move it, and scheduling and transfers keep their times."
 )
+OF_MEETINGS = (
+    "Ranks are taken to wait for each other only in collectives, which are matched by their names and times. "
+    "A target is made faster on every rank that has it."
+)
 OF_RANKS = (
-    "The replay does not see across workers: messages and collectives are not recorded, so the time that one "
-    "waited for another is taken as fixed. Speeding up a straggler may gain more."
+    "The replay does not see across workers: no collective that they shared is recorded, so the time that "
+    "one waited for another is taken as fixed. Speeding up a straggler may gain more."
 )
 
 
-def round_ends(recording: Recording) -> Added:
+def steps_of(recording: Recording, samples: HostSamples) -> Added:
+    return _round_ends(recording)
+
+
+def _round_ends(recording: Recording) -> Added:
     """The steps at which the main thread had a cluster's results."""
     if recording.tasks.empty:
         return {}

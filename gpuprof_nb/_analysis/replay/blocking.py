@@ -11,8 +11,8 @@ import numpy as np
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.idle import idle_gaps
 from gpuprof_nb._analysis.intervals import Intervals, holding, union
-from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, BEFORE_CALLS, Steps
-from gpuprof_nb._model.tables import Recording, plain
+from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, BEFORE_CALLS, Added, Steps
+from gpuprof_nb._model.tables import Recording
 
 _CLOSE = 1.25  # in periods: two instants that samples cannot tell apart
 _MOST_PAIRS = 2_000_000  # of a block and a thread. Past this, only the main thread's blocks are followed.
@@ -32,10 +32,27 @@ class Links(NamedTuple):
     unsure: Intervals  # blocks that any of several threads may have ended
 
 
-def _neighbours(known: np.ndarray, times: np.ndarray) -> Intervals:
+def neighbours(known: np.ndarray, times: np.ndarray) -> Intervals:
     """The latest of the sorted `known` at or before each time, and the first after it."""
     rows, padded = np.searchsorted(known, times, "right"), np.r_[-_NEVER, known, _NEVER]
     return padded[rows], padded[rows + 1]
+
+
+def pauses(
+    samples: HostSamples, chosen: np.ndarray, steps: np.ndarray, end_ns: int, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """On the axis: each run of chosen samples with one key and no step among them, and its first sample."""
+    at, origin, is_next = samples.at, samples.at - samples.time, samples.goes_on
+    chosen, (step_before, step_after) = chosen & (samples.time < end_ns), neighbours(steps, at)
+    earlier, later = np.maximum(at - samples.period_ns, origin), at + samples.period_ns
+    earlier[1:][is_next], later[:-1][is_next] = at[:-1][is_next], at[1:][is_next]
+    later = np.minimum(later, origin + end_ns)
+    goes_on = chosen[1:] & chosen[:-1] & is_next & (np.diff(step_before) == 0) & (np.diff(keys) == 0)
+    # A step between two samples tells the time better than they do.
+    starts = np.where(step_before >= earlier, step_before, (earlier + at) // 2)
+    ends = np.where(step_after <= later, step_after, (at + later) // 2)
+    firsts = np.flatnonzero(chosen & ~np.append(False, goes_on))
+    return starts[firsts], ends[chosen & ~np.append(goes_on, False)], firsts
 
 
 class Blocking:
@@ -43,10 +60,10 @@ class Blocking:
 
     def __init__(self, recording: Recording, samples: HostSamples, steps: Steps) -> None:
         self._samples, self._close = samples, round(_CLOSE * samples.period_ns)
-        self._end_ns = steps.body_end_ns if steps.body_end_ns >= 0 else recording.duration_ns
+        self._end_ns = steps.end_ns
         self._steps = np.sort(samples.of_threads(steps.thread, (steps.time, steps.time))[0])
-        waits = (plain(recording.waits[column]) for column in ("thread", "start_ns", "end_ns"))
-        self._waits = union(*samples.of_threads(next(waits), (next(waits), next(waits))))
+        first, last = map(np.append, steps.spans("wait"), steps.spans("collective"))
+        self._waits = union(*samples.of_threads(steps.thread[first], (steps.time[first], steps.time[last])))
         self._blocks = self._find_blocks()
         self._lanes = lanes = np.unique(samples.lane)
         self._born, self._gone = samples.born[lanes], samples.gone[lanes]
@@ -57,24 +74,12 @@ class Blocking:
 
     def _find_blocks(self) -> Intervals:
         samples = self._samples
-        at, origin = samples.at, samples.at - samples.time
-        blocked = samples.is_blocked & ~samples.within(self._waits) & (samples.time < self._end_ns)
-        step_before, step_after = _neighbours(self._steps, at)
-        is_next = samples.goes_on
-        earlier, later = np.maximum(at - samples.period_ns, origin), at + samples.period_ns
-        earlier[1:][is_next], later[:-1][is_next] = at[:-1][is_next], at[1:][is_next]
-        later = np.minimum(later, origin + self._end_ns)
-        goes_on = blocked[1:] & blocked[:-1] & is_next & (step_before[1:] == step_before[:-1])
-        # A step between two samples tells the time better than they do.
-        starts = np.where(step_before >= earlier, step_before, (earlier + at) // 2)
-        ends = np.where(step_after <= later, step_after, (at + later) // 2)
-        starts, ends = (
-            starts[blocked & ~np.append(False, goes_on)],
-            ends[blocked & ~np.append(goes_on, False)],
-        )
+        at, is_next = samples.at, samples.goes_on
+        blocked = samples.is_blocked & ~samples.within(self._waits)
+        starts, ends, _ = pauses(samples, blocked, self._steps, self._end_ns, samples.lane)
         # A thread that takes over an earlier one's number waited, as it were, for whoever started it.
         last = np.flatnonzero(~is_next & (samples.lane[1:] == samples.lane[:-1]))
-        step_before, step_after = _neighbours(self._steps, (at[last] + at[last + 1]) // 2)
+        step_before, step_after = neighbours(self._steps, (at[last] + at[last + 1]) // 2)
         starts = np.append(starts, np.maximum(at[last] + samples.period_ns // 2, step_before))
         ends = np.append(ends, np.minimum(at[last + 1] - samples.period_ns // 2, step_after))
         order = np.argsort(starts[lasting := ends > starts])
@@ -101,7 +106,7 @@ class Blocking:
             at,
         )
         stops = (self._lanes * samples.width + self._gone)[self._has_ended]
-        event_before, event_after = _neighbours(np.sort(np.r_[self._steps, self._blocks[0], stops]), at)
+        event_before, event_after = neighbours(np.sort(np.r_[self._steps, self._blocks[0], stops]), at)
         is_old = (self._lanes > 0) & (self._born < close) & ~self._has_ended
         is_eventful = (at - np.maximum(event_before, origin + start[block]) < close) & (event_before > origin)
         tier = np.select(
@@ -123,13 +128,13 @@ class Blocking:
         is_unsure = np.bincount(block, is_likeliest & (since == at), len(lane)) > 1
         self._unsure = union(start[is_unsure], end[is_unsure])
 
-    def steps(self) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray | int]]:
+    def steps(self) -> Added:
         """For each kind of step to add: threads, times, and the place among calls of the same instant."""
         samples, others = self._samples, self._lanes > 0
         origin = self._lanes[others] * samples.width
         first_step, last_step = (
-            _neighbours(self._steps, origin - 1)[1],
-            _neighbours(self._steps, origin + samples.width - 1)[0],
+            neighbours(self._steps, origin - 1)[1],
+            neighbours(self._steps, origin + samples.width - 1)[0],
         )
         born = np.minimum(origin + self._born[others], first_step)
         started = born - origin  # by the main thread, which needs a step there for it to follow
@@ -142,8 +147,7 @@ class Blocking:
             "thread end": (np.maximum(origin + self._gone[others], last_step), AFTER_CALLS),
             "spawn": (started[is_free & (started < self._end_ns)], AFTER_CALLS),
         }
-        found = {kind: (*samples.off_axis(at), tie) for kind, (at, tie) in kinds.items()}
-        return {kind: (samples.threads[lanes], times, tie) for kind, (lanes, times, tie) in found.items()}
+        return {kind: (*samples.threads_and_times(at), tie) for kind, (at, tie) in kinds.items()}
 
     def links(self, steps: Steps) -> Links:
         """`steps` has those that `steps()` gave."""

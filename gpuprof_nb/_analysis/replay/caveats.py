@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.intervals import Intervals, covered, length, union, without
+from gpuprof_nb._analysis.collectives.members import are_collectives
+from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.intervals import Intervals, covered, length, overlaps, union, without
 from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._analysis.replay import across
-from gpuprof_nb._analysis.replay.device import run_together
+from gpuprof_nb._analysis.replay.device import grouped, run_together
 from gpuprof_nb._analysis.replay.graph import Graph, Work
 from gpuprof_nb._model.missing import has_holes, lost_counts, missing_from
 from gpuprof_nb._model.records import MISSING, SHADOW_GAPS
@@ -42,7 +44,7 @@ def refusal(recording: Recording) -> str | None:
 
 
 def caveats(recording: Recording, graph: Graph) -> list[Caveat]:
-    of_host = (_untied, _threads, _tasks, _blind_waits, _long_waits, _unseen_waits)
+    of_host = (_untied, _threads, _absent_ranks, _paced, _tasks, _blind_waits, _long_waits, _unseen_waits)
     rules = (_ends_early, _shadowed, _untimed, *of_host, _shared_cores, _shared_device, _crowded)
     found = (one for rule in rules for one in rule(recording, graph))
     return [Caveat(one) if isinstance(one, str) else one for one in found]
@@ -84,7 +86,8 @@ def _untied(recording: Recording, graph: Graph) -> Iterator[str]:
 
 def _threads(recording: Recording, graph: Graph) -> Iterator[str]:
     if len(recording.workers):
-        yield across.OF_TASKS if len(recording.tasks) else across.OF_RANKS
+        have_met = graph.collectives is not None and len(graph.collectives.met)
+        yield across.OF_TASKS if len(recording.tasks) else across.OF_MEETINGS if have_met else across.OF_RANKS
     elif (count := int(graph.steps.is_first.sum())) > 1:
         seen = format_count(len(np.unique(graph.links.handed)), "hand-off")
         yield (
@@ -158,13 +161,49 @@ def _shared_cores(recording: Recording, graph: Graph) -> Iterator[Caveat]:
             )
 
 
+def _together(graph: Graph) -> Iterator[tuple[np.ndarray, Intervals]]:
+    """For each device that ran several kernels at once: its kernels' rows, and when it did."""
+    rows = np.flatnonzero(graph.timed["kind"].isin(["kernel"]) & ~are_collectives(graph.timed))
+    for own in grouped(rows, codes_of(graph.timed["device"])[0][rows]):
+        own = own[np.argsort(graph.starts[own], kind="stable")]
+        if run_together(starts := graph.starts[own], ends := graph.ends[own]):
+            starts, ends = starts[1:], np.minimum(ends[1:], np.maximum.accumulate(ends)[:-1])
+            yield own, union(starts[ends > starts], ends[ends > starts])
+
+
+def lent(graph: Graph, critical: Work) -> Work:
+    """The share of each kernel's time that went to another, on the critical path, if the two took turns."""
+    shares = np.zeros(len(graph.timed))
+    for rows, spans in _together(graph):
+        on_path = rows[critical.commands[rows]]
+        *_, starts, ends = overlaps(spans, union(graph.starts[on_path], graph.ends[on_path]))
+        own = graph.starts[rows], graph.ends[rows]
+        shares[rows] = covered(starts, ends, *own) / np.maximum(own[1] - own[0], 1) / 2
+    return Work(shares, np.zeros(len(graph.steps)))
+
+
 def _shared_device(_: Recording, graph: Graph) -> Iterator[str]:
-    kernels = graph.timed.loc[graph.timed["kind"] == "kernel", ["device", "start_ns", "end_ns"]]
-    if any(
-        run_together(plain(own["start_ns"]), plain(own["end_ns"]))
-        for _, own in kernels.groupby("device", observed=True)
-    ):
-        yield "Kernels ran at the same time on one device. What they cost each other is taken as fixed."
+    if any(_together(graph)):
+        yield (
+            "Kernels ran at the same time on one device. What they cost each other is taken as fixed, and "
+            "the range allows for their having taken turns."
+        )
+
+
+def _paced(recording: Recording, graph: Graph) -> Iterator[str]:
+    if places := graph.pacing.places:
+        yield (
+            f"A loop sleeps until a deadline at {recording.place_text(*places[0])}, so it would sleep away "
+            "what is saved. For the gain in its work, put a region around that, and give it as the point."
+        )
+
+
+def _absent_ranks(_: Recording, graph: Graph) -> Iterator[str]:
+    if (found := graph.collectives) is not None and (count := len(found.start) - len(found.met)):
+        yield (
+            f"For {format_count(count, 'collective')}, the other ranks' part is not in this profile. Those "
+            "ranks are taken to get as much faster, and the wait for them counts as communication."
+        )
 
 
 def _crowded(recording: Recording, graph: Graph) -> Iterator[Caveat]:

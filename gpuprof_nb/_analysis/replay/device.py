@@ -20,7 +20,7 @@ def run_together(starts: np.ndarray, ends: np.ndarray) -> bool:
     return bool((ends - starts).sum() > (1 + _LEAST_OVERLAP) * length(starts, ends))
 
 
-def _grouped(rows: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
+def grouped(rows: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
     order = np.argsort(keys, kind="stable")
     return np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
@@ -50,9 +50,9 @@ class Devices:
         # A GPU has engines of its own for copies, as a rule one for each direction.
         is_copy = (timed["kind"] == "copy").to_numpy()
         engines = np.where(is_copy, codes_of(timed["name"])[0], -1)
-        for own in _grouped(self._in_time[works], devices[works]):
+        for own in grouped(self._in_time[works], devices[works]):
             together = run_together(self._starts[own], self._ends[own])
-            for rows in _grouped(own, engines[own]) if together else [own]:
+            for rows in grouped(own, engines[own]) if together else [own]:
                 if not (together and run_together(self._starts[rows], self._ends[rows])):
                     yield rows[1:], rows[:-1]
             if together:

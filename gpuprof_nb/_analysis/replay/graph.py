@@ -5,26 +5,29 @@ sooner, is then the least over its edges of the source's advance and the edge's 
 itself saves. With nothing saved every advance is 0, so the recording comes back exactly.
 
 Nodes are commands' ends, and the host steps that follow more than the step before: a wait's end, a thread's
-first step, a hand-off. The steps between those are sums along a thread, which NumPy does at once.
+first step, a hand-off. The steps between those are sums along a thread, which NumPy does at once. A
+collective that several ranks met in has a node too, for the moment at which the last of them came.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuprof_nb._analysis.collectives.meetings import collectives_of
 from gpuprof_nb._analysis.host import HostSamples
+from gpuprof_nb._analysis.intervals import ranges
+from gpuprof_nb._analysis.launches import slow_launches
 from gpuprof_nb._analysis.lookup import rows_by_id
-from gpuprof_nb._analysis.replay import across
-from gpuprof_nb._analysis.replay.blocking import Blocking, Links
+from gpuprof_nb._analysis.replay.arcs import Arcs, joined
 from gpuprof_nb._analysis.replay.contraction import Edges
 from gpuprof_nb._analysis.replay.device import Devices
-from gpuprof_nb._analysis.replay.handoffs import handoffs, predecessors
+from gpuprof_nb._analysis.replay.handoffs import predecessors
 from gpuprof_nb._analysis.replay.ordering import ranks
-from gpuprof_nb._analysis.replay.steps import NO_STEP, Steps
-from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._analysis.replay.steps import NO_STEP
+from gpuprof_nb._analysis.replay.threads import host_side
 from gpuprof_nb._model.tables import Recording, plain
 
-_BEGIN = 0  # the first node; the commands follow, then the host's nodes, and the last is the profile's end
+_BEGIN = 0  # the first node; then come the commands, the host's nodes, the meetings and the profile's end
 
 
 class Work(NamedTuple):
@@ -51,38 +54,11 @@ class Outlasting(NamedTuple):
     until: np.ndarray  # the one that ended it
 
 
-class _Edges(NamedTuple):
-    later: np.ndarray
-    earlier: np.ndarray
-    via: np.ndarray  # the host step that the edge leaves from, after the node `earlier`; or NO_STEP
-    since_ns: np.ndarray
-
-
-def _host(recording: Recording, samples: HostSamples) -> tuple[Steps, Links]:
-    """The host's steps, and what they had to follow on other threads."""
-    steps = Steps(recording, across.round_ends(recording))
-    before, none, is_cluster = predecessors(steps), np.empty(0, np.int64), len(recording.workers) > 0
-    handed, handing = across.followed(recording, steps, before) if is_cluster else handoffs(steps, before)
-    finals = np.flatnonzero(steps.is_last)
-    if is_cluster or not steps.are_tied or not (samples.lane.any() or samples.is_blocked.any()):
-        return steps, Links(handed, handing, none, none, finals, (none, none))
-    # Timing is a guess, which is needed only where a pause has too few samples to show what it was.
-    pauses = samples.of_threads(steps.thread[handed], (steps.time[before[handed]], steps.time[handed]))
-    is_guess = np.searchsorted(samples.at, pauses[1]) - np.searchsorted(samples.at, pauses[0]) < 2
-    blocking = Blocking(recording, samples, steps)
-    more = Steps(recording, blocking.steps())
-    links, new = blocking.links(more), steps.renumbered(more)
-    return more, links._replace(
-        handed=np.append(links.handed, new[handed[is_guess]]),
-        handing=np.append(links.handing, new[handing[is_guess]]),
-        finals=np.append(links.finals, new[finals]),
-    )
-
-
 class Graph:
     def __init__(self, recording: Recording, samples: HostSamples) -> None:
         commands = recording.commands
-        steps, self.links = _host(recording, samples)
+        self.collectives, self.slow = collectives_of(recording), slow_launches(recording)
+        steps, self.links, self.pacing = host_side(recording, samples, self.collectives, self.slow)
         self.steps, links, self.resting = steps, self.links, samples.resting()
         self.timed_rows = np.flatnonzero(commands["start_ns"].notna() & commands["end_ns"].notna())
         self.timed = commands.iloc[self.timed_rows] if len(self.timed_rows) < len(commands) else commands
@@ -94,15 +70,18 @@ class Graph:
         before[wait_ends] = wait_starts
         is_node = steps.is_first.copy()
         is_node[wait_ends] = is_node[links.handed] = is_node[links.woken] = True
+        is_node[steps.spans("collective")[1]] = is_node[steps.of.get("sleep end", [])] = True
         self._node_steps = np.flatnonzero(is_node)
         self._anchor = np.cumsum(is_node) - 1  # for each step, the latest of `_node_steps`
         self._node_of_step = self._anchor + self._of_commands.stop
         self._of_steps = slice(self._of_commands.stop, self._of_commands.stop + len(self._node_steps))
         times = np.concatenate([steps.time.min(keepdims=True), self.starts, steps.time[is_node]])
-        self._times = np.append(times, recording.duration_ns)
+        found = self.collectives
+        met = np.empty(0, np.int64) if found is None else (found.start - found.skew)[found.last]
+        self._times = np.concatenate([times, met, [recording.duration_ns]])
 
         edges = self._connect(recording, before)
-        self._ready = self._latest(edges)
+        self._ready = edges.latest(self._times)
         self._later, self._earlier, self._via = edges[:3]
         self._slack = self._ready[edges.later] - edges.since_ns
 
@@ -112,10 +91,12 @@ class Graph:
         self.host_ns = np.diff(steps.time, prepend=0)
         self.host_ns[is_node] = np.maximum(self._times - self._ready, 0)[self._of_steps]
 
-    def _connect(self, recording: Recording, before: np.ndarray) -> _Edges:
+    def _connect(self, recording: Recording, before: np.ndarray) -> Arcs:
         """Sorted so that a node's own edges all come before any that leaves it."""
         steps, end, devices = self.steps, len(self._times) - 1, Devices(self.timed, recording.host_devices)
-        enqueues = steps.of["enqueue"][self.timed_rows]
+        enqueues, launched = steps.of["enqueue"].copy(), steps.of["launched"]
+        enqueues[self.slow.command[launched != NO_STEP]] = launched[launched != NO_STEP]
+        enqueues = enqueues[self.timed_rows]
         enqueued, links = np.flatnonzero(enqueues != NO_STEP), self.links
         later, earlier = devices.queue_order(recording.unordered_queues)
         dependencies = self._dependencies(recording)
@@ -132,7 +113,11 @@ class Graph:
             ),
             self._after_steps(np.full(len(links.finals), end), links.finals),
         ]
-        ready = self._latest(_Edges(*map(np.concatenate, zip(*parts, strict=True))))[self._of_commands]
+        if self.pacing.places:  # a sleep ends only as much sooner as its turn began
+            ends = steps.of["sleep end"]
+            turns = self._after_steps(self._node_of_step[ends], steps.of["turn"])
+            parts.append(turns._replace(since_ns=steps.time[before[ends]]))
+        ready = joined(*parts).latest(self._times)[self._of_commands]
         known = np.full(len(self._times), -1)
         known[parts[1].later] = parts[1].earlier
         for later, earlier in devices.sharing(ready):
@@ -144,17 +129,42 @@ class Graph:
         unfollowed = np.bincount(np.concatenate([part.earlier for part in parts]), None, end) == 0
         rows = np.flatnonzero(unfollowed[self._of_commands])
         parts.append(self._after_commands(np.full(len(rows), end), rows))
-        edges = _Edges(*map(np.concatenate, zip(*parts, strict=True)))
+        edges = self._with_meetings(joined(*parts))
 
         # The main thread's first step follows itself, and a damaged file may hold any cycle.
-        edges = _Edges(*(column[edges.later != edges.earlier] for column in edges))
+        edges = edges.take(edges.later != edges.earlier)
         rank = ranks(np.append(self._times[:-1], np.iinfo(np.int64).max), edges.later, edges.earlier)
-        edges = _Edges(*(column[rank[edges.earlier] < rank[edges.later]] for column in edges))
+        edges = edges.take(rank[edges.earlier] < rank[edges.later])
         free = np.flatnonzero(np.bincount(edges.later, None, end + 1)[1:] == 0) + 1
         from_begin = np.broadcast_arrays(free, _BEGIN, NO_STEP, self._times[_BEGIN])
-        edges = _Edges(*map(np.concatenate, zip(edges, from_begin, strict=True)))
+        edges = joined(edges, Arcs(*from_begin))
         order = np.argsort(rank[edges.later], kind="stable")
-        return _Edges(*(column[order] for column in edges))
+        return edges.take(order)
+
+    def _with_meetings(self, edges: Arcs) -> Arcs:
+        """A meeting follows all that let each rank come to it, and each rank's collective follows it."""
+        if (found := self.collectives) is None or not len(found.met):
+            return edges
+        first, last = np.full((2, len(found.start)), NO_STEP)
+        first[found.on_host], last[found.on_host] = (
+            self.steps.of[f"collective {e}"] for e in ("start", "end")
+        )
+        on_device, on_host = found.met[~found.on_host[found.met]], found.met[last[found.met] != NO_STEP]
+        nodes, meetings = self._node_of_step[last], self._of_steps.stop + found.meeting
+        nodes[on_device] = np.searchsorted(self.timed_rows, found.rows["row"].to_numpy()[on_device]) + 1
+        self._times[nodes[on_device]] = found.released[on_device]
+        member = np.full(len(self._times), -1)
+        member[nodes[on_device]] = on_device
+        own = edges.take(member[edges.later] >= 0)
+        of_edges, both = member[own.later], np.append(on_device, on_host)
+        delay = (found.start - found.skew)[of_edges] - own.latest(self._times)[own.later]
+        called = self._after_steps(meetings[on_host], first[on_host])
+        return joined(
+            edges,
+            own._replace(later=meetings[of_edges], since_ns=own.since_ns + delay),
+            called._replace(since_ns=called.since_ns - found.skew[on_host]),
+            Arcs(nodes[both], meetings[both], np.full(len(both), NO_STEP), found.released[both]),
+        )
 
     def _dependencies(self, recording: Recording) -> tuple[np.ndarray, np.ndarray]:
         """Nodes of commands and waits, and the command that each had to follow."""
@@ -176,16 +186,11 @@ class Graph:
         found, later = devices.outlasted(rows[latest], self.steps.time[before[ends]], self.steps.time[ends])
         return Outlasting(nodes[latest][found], before[ends][found], rows[latest][found], later)
 
-    def _after_steps(self, nodes: np.ndarray, steps: np.ndarray) -> _Edges:
-        return _Edges(nodes, self._node_of_step[steps], steps, self.steps.time[steps])
+    def _after_steps(self, nodes: np.ndarray, steps: np.ndarray) -> Arcs:
+        return Arcs(nodes, self._node_of_step[steps], steps, self.steps.time[steps])
 
-    def _after_commands(self, nodes: np.ndarray, rows: np.ndarray) -> _Edges:
-        return _Edges(nodes, rows + 1, np.full(len(rows), NO_STEP), self.ends[rows])
-
-    def _latest(self, edges: _Edges) -> np.ndarray:
-        latest = np.full(len(self._times), MISSING)
-        np.maximum.at(latest, edges.later, edges.since_ns)
-        return np.where(latest == MISSING, self._times, latest)
+    def _after_commands(self, nodes: np.ndarray, rows: np.ndarray) -> Arcs:
+        return Arcs(nodes, rows + 1, np.full(len(rows), NO_STEP), self.ends[rows])
 
     def replay(self, work: Work, speedup: float) -> Outcome:
         saved = np.zeros(len(self._times))
@@ -212,6 +217,12 @@ class Graph:
         nodes = np.array(advance)
         return Outcome(nodes, nodes[self._node_of_step] + along, costs)
 
+    def launch_steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The steps that end a stretch inside a slow launch, and which launch that is."""
+        first, last = self.steps.of["enqueue"][self.slow.command], self.steps.of["launch end"]
+        counts = np.where((first == NO_STEP) | (last == NO_STEP), 0, last - first)
+        return ranges(first + 1, counts), np.repeat(np.arange(len(counts)), counts)
+
     def unfolded(self) -> tuple[Edges, np.ndarray]:
         """The graph with a node for every step too, and the node of each timed command and then each step.
 
@@ -235,6 +246,21 @@ class Graph:
 
     def command_advances(self, outcome: Outcome) -> np.ndarray:
         return outcome.nodes[self._of_commands]
+
+    def start_advances(self, outcome: Outcome, work: Work, speedup: float) -> np.ndarray:
+        """A collective starts when its own rank comes to it, whenever the meeting is."""
+        advances = self.command_advances(outcome) - speedup * np.minimum(work.commands, self.running_ns)
+        is_meeting = self._earlier >= self._of_steps.stop
+        own = (
+            np.isin(self._later, self._later[is_meeting]) & ~is_meeting & (self._later < self._of_steps.start)
+        )
+        rows, via = self._later[own] - 1, self._via[own]
+        sooner = np.where(via == NO_STEP, outcome.nodes[self._earlier[own]], outcome.steps[via])
+        least = np.full(len(advances), np.inf)
+        np.minimum.at(least, rows, self._slack[own])
+        advances[rows] = np.inf
+        np.minimum.at(advances, rows, sooner + self._slack[own] - least[rows])
+        return np.asarray(advances)
 
     def critical(self, outcome: Outcome) -> Work:
         """Which commands and host stretches lie on the longest path to the profile's end."""

@@ -22,7 +22,7 @@ class Listing(NamedTuple):
     ends: np.ndarray
 
 
-def commands_by_code(codes: np.ndarray, ns: np.ndarray) -> Listing:
+def by_code(codes: np.ndarray, ns: np.ndarray) -> Listing:
     index = Index(codes, 0)
     targets = np.arange(len(index.bounds) - 1)
     return Listing(index.order, ns[index.order], targets, index.bounds[:-1], index.bounds[1:])

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.replay.graph import Graph, Outcome, Work
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import Recording, nullable
+from gpuprof_nb._model.tables import Recording, nullable, table
 
 
 class Prediction(NamedTuple):
@@ -36,8 +36,11 @@ def predict(recording: Recording, graph: Graph, work: Work, speedup: float) -> P
     own = graph.timed_rows
     starts, ends, durations = np.full((3, len(recording.commands)), MISSING)
     ends[own] = graph.ends - _whole(graph.command_advances(outcome))
-    durations[own] = graph.ends - graph.starts - _whole(speedup * np.minimum(work.commands, graph.running_ns))
-    starts[own] = ends[own] - durations[own]
+    starts[own] = np.minimum(graph.starts - _whole(graph.start_advances(outcome, work, speedup)), ends[own])
+    durations[own] = ends[own] - starts[own]
+    held = table("spans", {})
+    if (found := graph.collectives) is not None:
+        held = recording.spans.iloc[found.rows["row"].to_numpy()[found.on_host]]
     predicted = replace(recording, duration_ns=recording.duration_ns - round(outcome.nodes[-1])).with_tables(
         commands=recording.commands.assign(
             enqueued_ns=nullable(times[graph.steps.of["enqueue"]]),
@@ -48,6 +51,7 @@ def predict(recording: Recording, graph: Graph, work: Work, speedup: float) -> P
         waits=moved(recording.waits, start_ns="wait start", end_ns="wait end"),
         regions=moved(recording.regions, start_ns="region start", end_ns="region end"),
         compilations=moved(recording.compilations, start_ns="build start", end_ns="build end"),
+        spans=moved(held, start_ns="collective start", end_ns="collective end"),
         marks=moved(recording.marks, time_ns="mark"),
     )
     path, critical = graph.critical(outcome), np.zeros(len(recording.commands), bool)

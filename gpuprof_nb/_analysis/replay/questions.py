@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.call_tree import CallTree
+from gpuprof_nb._analysis.collectives.meetings import collectives_of
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.host import HostSamples, period_of
 from gpuprof_nb._analysis.replay import caveats
 from gpuprof_nb._analysis.replay.goals import LATENCY, Goal, Goals
-from gpuprof_nb._analysis.replay.graph import Graph, Outcome
+from gpuprof_nb._analysis.replay.graph import Graph, Outcome, Work
 from gpuprof_nb._analysis.replay.sweep import Sweep
 from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target, Targets
 from gpuprof_nb._model.records import MISSING
@@ -63,6 +64,7 @@ def has_work(recording: Recording) -> bool:
         (compact(recording)["end_ns"] != MISSING).any()
         or len(recording.regions)
         or len(recording.compilations)
+        or collectives_of(recording)
         or (periods >= _FEWEST_PERIODS and recording.stacks["is_users"].any())
     )
 
@@ -89,9 +91,13 @@ class Replay:
         return caveats.caveats(self.recording, self.graph)
 
     @cached_property
+    def _critical(self) -> Work:
+        return self.graph.critical(self.graph.unchanged())
+
+    @cached_property
     def _most_gain(self) -> dict[Target, float]:
         """The whole profile gains no more than a target's share of the critical path."""
-        on_path = self.targets.time_on(self.graph.critical(self.graph.unchanged()))
+        on_path = self.targets.time_on(self._critical)
         return {target: time / self.goals.whole.recorded_ns for target, time in on_path.items()}
 
     def caveats(self, goal: Goal) -> list[str]:
@@ -102,11 +108,20 @@ class Replay:
     def _doubtful_ns(self) -> dict[Target, float]:
         return self.targets.time_on(caveats.doubts(self._caveats, self.graph))
 
+    @cached_property
+    def _lent_ns(self) -> dict[Target, float]:
+        shares = caveats.lent(self.graph, self._critical)
+        return self.targets.time_on(shares) if shares.commands.any() else {}
+
     def bounds(self, target: Target, goal: Goal, speedup: float, gain: float) -> tuple[float, float]:
         """The range that sampling leaves, widened by the most that the caveats could add."""
         spread, scale = abs(gain) * self.targets.margin(target), speedup / goal.recorded_ns
         doubt = min(scale * self._doubtful_ns[target], max(0, scale * self.targets.total_ns[target] - gain))
         low, high = gain - spread, gain + spread + doubt
+        # Kernels that take turns on a device hold each other up, but each only for its own turns.
+        if (lent := scale * self._lent_ns.get(target, 0)) > 0:
+            in_turns = min(scale * self.targets.total_ns[target] - lent, gain + lent)
+            low, high = min(low, in_turns), max(high, in_turns)
         return max(low, min(gain, 0)), max(gain, min(high, speedup))
 
     def gain(self, goal: Goal, outcome: Outcome, speedup: float) -> float:

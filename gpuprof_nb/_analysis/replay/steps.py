@@ -54,8 +54,9 @@ class Steps:
         elif self.main_thread is None:
             self.main_thread = int(threads[known][times[known].argmin()]) if known.any() else 0
         threads = np.append(threads, [self.main_thread] * 2)
-        self.body_end_ns = _body_end_ns(recording)
-        times = np.append(times, [times[known].min(initial=0), self.body_end_ns])
+        body_end_ns = _body_end_ns(recording)
+        self.end_ns = body_end_ns if body_end_ns >= 0 else recording.duration_ns
+        times = np.append(times, [times[known].min(initial=0), body_end_ns])
         known = np.append(known, [True, self.are_tied and times[-1] != MISSING])
         rows = np.flatnonzero(known)
         rows = rows[np.lexsort((np.append(ties, [-1, _LAST])[rows], times[rows], threads[rows]))]
@@ -90,7 +91,7 @@ class Steps:
         )
 
     def spans(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
-        """The first and last step of each wait, region or build. One still open lasts as its thread does."""
+        """The first and last step of each wait, region or the like. An open one lasts as its thread does."""
         first, last = self.of[f"{kind} start"], self.of[f"{kind} end"]
         if not self.are_tied:
             return first + 1, last + 1

@@ -36,11 +36,13 @@ def _calls(recording: Recording, steps: Steps) -> np.ndarray:
 
 
 def sampled_pieces(recording: Recording, graph: Graph, samples: HostSamples) -> Pieces:
-    """Outside waits and compilations, whose times are known exactly."""
+    """Outside waits, collectives, compilations and slow launches, whose times are known exactly."""
     steps = graph.steps
     if not len(samples) or not steps.are_tied:
         return Pieces(*np.empty((3, 0), np.int64))
-    rows = np.flatnonzero(~steps.within(*steps.spans("wait")) & ~steps.within(*steps.spans("build")))
+    is_known = np.any([steps.within(*steps.spans(kind)) for kind in ("wait", "build", "collective")], axis=0)
+    is_known[graph.launch_steps()[0]] = True
+    rows = np.flatnonzero(~is_known)
     ends = steps.time[rows]
     own, _, starts, ends = overlaps(
         samples.of_threads(steps.thread[rows], (ends - graph.host_ns[rows], ends)), samples.known

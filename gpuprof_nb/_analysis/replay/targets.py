@@ -1,4 +1,4 @@
-"""What could be made faster: commands by name, regions by name, lines and functions."""
+"""What could be made faster: commands and regions by name, lines, functions, collectives and launches."""
 
 import re
 from collections import Counter
@@ -18,12 +18,14 @@ from gpuprof_nb._analysis.intervals import covered, ranges
 from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.regions import parent_rows, preorder, subtree_sums
 from gpuprof_nb._analysis.replay.graph import Graph, Work
-from gpuprof_nb._analysis.replay.parts import Listing, Parts, by_subtree, commands_by_code
+from gpuprof_nb._analysis.replay.parts import Listing, Parts, by_code, by_subtree
+from gpuprof_nb._analysis.replay.steps import NO_STEP
 from gpuprof_nb._analysis.replay.stretches import sampled_pieces
+from gpuprof_nb._model.collectives import COMMUNICATION
 from gpuprof_nb._model.names import place_text, short_names
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 
-REGION, LINE, FUNCTION = "region", "line", "function"
+REGION, LINE, FUNCTION, LAUNCH = "region", "line", "function", "launch"
 _NEARLY_ALL = 0.9
 _PLACE = re.compile(r"(?:(.+?)\s*(?::|\bline\b)|line)\s*([0-9]{1,9})", re.IGNORECASE)
 
@@ -31,11 +33,11 @@ _PLACE = re.compile(r"(?:(.+?)\s*(?::|\bline\b)|line)\s*([0-9]{1,9})", re.IGNORE
 class Target(NamedTuple):
     name: str
     kind: str
-    code: int  # among the commands' names, the regions' names, the lines or the functions
+    code: int  # among the names of its kind; commands of all kinds are counted together
 
     @property
     def is_command(self) -> bool:
-        return self.kind not in (REGION, LINE, FUNCTION)
+        return self.kind not in (REGION, LINE, FUNCTION, LAUNCH, COMMUNICATION)
 
 
 def suggesting(what: str, given: object, known: list[str]) -> ValueError:
@@ -62,6 +64,8 @@ class Targets:
             REGION: [name or REGION for (name,) in rows_of(regions[["name"]].iloc[firsts])],
             LINE: self._line_names(),
             FUNCTION: function_names,
+            LAUNCH: graph.slow.names,
+            COMMUNICATION: [COMMUNICATION] * (graph.collectives is not None),
         }
         self._first_of = {}
         for kind, names in self._names.items():
@@ -75,6 +79,10 @@ class Targets:
         first, last = steps.spans("build")
         building = ranges(first + 1, last - first)
         builds = np.repeat(tree.leaves[1][compact(recording, "compilations").site], last - first)
+        self._launching, launches = graph.launch_steps()
+        self._launch_codes, self._communicating = graph.slow.call[launches], self._in_collectives()
+        callers = tree.leaves[0][compact(recording).site[graph.slow.command[launches]]]
+        building, builds = np.append(building, self._launching), np.append(builds, callers)
         # Each piece of host time whose stack is known: its step, its node and its length.
         self._steps, self._nodes, self._ns = map(
             np.append,
@@ -86,6 +94,15 @@ class Targets:
         self.total_ns = self.time_on(Work(np.ones(len(timed), bool), np.ones(len(steps), bool)))
         self.all = [one for one in found if self.total_ns[one] > 0 and one.name]
         self._short = short_names(one.name for one in found if one.is_command)
+
+    def _in_collectives(self) -> np.ndarray:
+        """Parts. The graph has taken the wait for the last rank out of their time."""
+        graph = self._graph
+        if (found := graph.collectives) is None:
+            return np.empty(0, np.int64)
+        commands = np.searchsorted(graph.timed_rows, found.rows["row"].to_numpy()[~found.on_host])
+        steps = graph.steps.of["collective end"]
+        return np.append(commands, len(graph.timed) + steps[steps != NO_STEP])
 
     def _functions(self) -> tuple[np.ndarray, list[str]]:
         """Each node's code, and the names. Where two files have a function of one name, it has its file's."""
@@ -140,7 +157,8 @@ class Targets:
         """No less than each target's time within some commands and host stretches, or shares of them."""
         graph = self._graph
         running, launched = graph.running_ns * path.commands, graph.since_ready_ns * path.commands
-        host, (first, last) = np.cumsum(self._host_ns * path.steps, dtype=float), graph.steps.spans(REGION)
+        on_host = self._host_ns * path.steps
+        host, (first, last) = np.cumsum(on_host, dtype=float), graph.steps.spans(REGION)
         inside = self._region_rows >= 0
         of_regions = subtree_sums(
             np.bincount(self._region_rows[inside], launched[inside], len(self._parents)), self._parents
@@ -150,6 +168,8 @@ class Targets:
             REGION: np.bincount(self._region_codes, of_regions + host[last] - host[first]),
             LINE: self._below(LINE, nodes, np.append(running, pieces)),
             FUNCTION: self._below(FUNCTION, nodes, np.append(launched, pieces)),
+            LAUNCH: np.bincount(self._launch_codes, on_host[self._launching], len(graph.slow.names)),
+            COMMUNICATION: np.append(running, on_host)[self._communicating].sum(keepdims=True),
         }
         by_name = np.bincount(self._name_codes, running)
         return {one: float(by_kind.get(one.kind, by_name)[one.code]) for one in self._found}
@@ -180,7 +200,7 @@ class Targets:
         commands, regions = np.arange(len(graph.timed)), self._first_of[REGION] + self._region_codes
         first, last = steps.spans(REGION)
         listings = [
-            commands_by_code(self._name_codes, graph.running_ns),
+            by_code(self._name_codes, graph.running_ns),
             by_subtree(commands, graph.since_ready_ns, self._region_rows, preorder(self._parents), regions),
             Listing(len(commands) + np.arange(len(steps)), self._host_ns, regions, first + 1, last + 1),
         ]
@@ -194,6 +214,13 @@ class Targets:
         ):
             targets = np.where(codes == NONE, NONE, self._first_of[kind] + codes)
             listings.append(by_subtree(parts, np.append(ns, self._ns), nodes, tree.spans, targets))
+        every_ns = np.append(graph.running_ns, self._host_ns)
+        for kind, own, codes in (
+            (LAUNCH, len(commands) + self._launching, self._launch_codes),
+            (COMMUNICATION, self._communicating, np.zeros_like(self._communicating)),
+        ):
+            one = by_code(codes, every_ns[own])
+            listings.append(one._replace(parts=own[one.parts], targets=self._first_of[kind] + one.targets))
         return Parts(listings, len(self._found))
 
     def work(self, target: Target) -> Work:

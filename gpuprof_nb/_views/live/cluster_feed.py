@@ -8,8 +8,10 @@ import numpy as np
 from gpuprof_nb._analysis.cluster.busy import BusyIntervals
 from gpuprof_nb._analysis.cluster.sums import CounterSums, summed_levels
 from gpuprof_nb._analysis.progress_series import Passes, ProgressSeries
+from gpuprof_nb._model.collectives import is_collective
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.records import Site
+from gpuprof_nb._model.spans import COLLECTIVE
 from gpuprof_nb._model.workers import HOST, ID_BITS, STRIDE
 from gpuprof_nb._store.batch import Columns, take
 from gpuprof_nb._store.cluster import ClusterSnapshot
@@ -19,12 +21,12 @@ from gpuprof_nb._views.heat import OF_COMMANDS, OF_REGIONS, Heat, LiveHeat
 from gpuprof_nb._views.live import feed
 from gpuprof_nb._views.live.feed import Feed
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points
-from gpuprof_nb._views.scene import OTHERS, REGIONS, WAITS, Look, Message, Scene, Track
+from gpuprof_nb._views.scene import COLLECTIVES, HELD, REGIONS, WAITS, Look, Message, Scene, Track
 from gpuprof_nb._views.worker_lanes import HIDDEN, WorkerLanes, are_many
 
 _HEAT_EVERY = 5  # updates
 _MOST_OPEN, _MOST_REGION_NAMES = 64, 24
-_FIRST_REGION = OTHERS - 1  # the codes of regions' names go on downwards
+_FIRST_REGION = HELD - 1  # the codes of regions' names go on downwards
 # Curves add all workers up, so these rows wait until every worker has reported their time.
 _HELD_BACK = ("marks", "arrivals", "departures", "counters", "levels")
 _WHOLE_RUN_NS = 2**53
@@ -58,7 +60,10 @@ class ClusterFeed(Feed):
             self._leave_lanes()
         self._region_names = snapshot.point_names
         new = {name: self._unread(name, table) for name, table in snapshot.tables.items()}
-        bars = np.concatenate([self._commands(snapshot, new), self._host_bars(new)])
+        held = self._collective_bars(
+            snapshot, take(new["spans"], self._is_drawn(new["spans"]["id"] >> ID_BITS))
+        )
+        bars = np.concatenate([self._commands(snapshot, new), self._host_bars(new), held])
         bars = merge_bars(bars, 4 * feed._NEW_BARS)
         points = {key: thin_points(one, feed._NEW_POINTS) for key, one in self._curves(snapshot, new).items()}
         compacted = self._remember(bars, points, elapsed_ns)
@@ -107,8 +112,10 @@ class ClusterFeed(Feed):
     def _is_drawn(self, workers: np.ndarray) -> np.ndarray:
         return workers == 0 if self._are_many else workers >= 0
 
-    def _lane_of(self, device: str, queue: int | None) -> int:
-        return 0 if queue is None else self._worker_lanes.of_queue(queue // STRIDE, queue)
+    def _lane_of(self, site: Site) -> int:
+        if (site.kind == COLLECTIVE or is_collective(site.name)) and (worker := _worker_of(site)) is not None:
+            return self._worker_lanes.of_queue(worker, COLLECTIVES)
+        return 0 if site.queue is None else self._worker_lanes.of_queue(site.queue // STRIDE, site.queue)
 
     def _look_of(self, name: int) -> Look:
         if name == REGIONS:

@@ -11,10 +11,13 @@ from gpuprof_nb._analysis.lookup import split_by_series
 from gpuprof_nb._analysis.running import RunningActivity
 from gpuprof_nb._analysis.timings import times_of
 from gpuprof_nb._capture.sources import label_of
+from gpuprof_nb._model.collectives import is_collective
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import KINDS, MISSING, Site
 from gpuprof_nb._model.schema import LAYOUT
+from gpuprof_nb._model.spans import COLLECTIVE
+from gpuprof_nb._model.workers import HOST
 from gpuprof_nb._store.batch import Codes, Columns, take
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import Frozen
@@ -23,6 +26,8 @@ from gpuprof_nb._views.live import host
 from gpuprof_nb._views.live.points import LivePoints
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points, thin_samples
 from gpuprof_nb._views.scene import (
+    COLLECTIVES,
+    HELD,
     HOST_LANE,
     MOST_BARS,
     MOST_LANES,
@@ -91,7 +96,7 @@ class Feed:
         self._only_device = device
         self._command_count = 0
         self._cursors: defaultdict[str, int] = defaultdict(int)
-        self._lanes: Codes[tuple[str, int]] = Codes()
+        self._lanes: Codes[tuple[str, int | None]] = Codes()
         self._names: Codes[str] = Codes()
         self._devices: Codes[str] = Codes()
         self._sites = np.empty(0, _SITE)
@@ -169,7 +174,10 @@ class Feed:
     def _shows(self, device: str | None) -> bool:
         return self._only_device is None or device in (self._only_device, "host", None)
 
-    def _lane_of(self, device: str, queue: int) -> int:
+    def _lane_of(self, site: Site) -> int:
+        device, queue = site.device or HOST, site.queue
+        if site.kind == COLLECTIVE or is_collective(site.name):
+            return self._lanes.code((device, COLLECTIVES))
         own = len(self._lanes.values) < MOST_LANES or (device, queue) in self._lanes.values
         return self._lanes.code((device, queue if own else REST))
 
@@ -181,6 +189,8 @@ class Feed:
     def _look_of(self, name: int) -> Look:
         if self._host and name <= host.FIRST_NAME:
             return self._host.look_of(name)
+        if name == HELD:
+            return labels.HELD_LOOK
         if name < 0:
             return labels.WAIT_LOOK if name == WAITS else self._reported.look_of(name)
         return shorten(self._names.values[name]), labels.colour_of(name)
@@ -198,7 +208,7 @@ class Feed:
             if not self._shows(site.device):
                 self._sites[code] = (0, 0, 0, _HIDDEN, 0)
                 continue
-            lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
+            lane, name = self._lane_of(site), self._names.code(site.name)
             key = self._keys.code((site.name, site.kind, site.device if self._lists_devices else ""))
             self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device), key)
 
@@ -238,7 +248,18 @@ class Feed:
         if len(waits["id"]):
             none = np.full(len(waits["id"]), WAITS)
             bars.append(make_bars(none, none, waits["site"], waits["start_ns"], waits["end_ns"], none))
+        if len(new["spans"]["id"]):
+            bars.append(self._collective_bars(snapshot, new["spans"]))
         return np.concatenate(bars) if bars else _NO_BARS
+
+    def _collective_bars(self, snapshot: Snapshot, spans: Columns) -> np.ndarray:
+        codes, rows = np.unique(spans["site"], return_inverse=True)
+        sites = (snapshot.sites[code] for code in codes.tolist())
+        lanes = np.array(
+            [self._lane_of(site) if site.kind == COLLECTIVE else -1 for site in sites], np.int64
+        )[rows]
+        held, names = take(spans, lanes >= 0), np.full((lanes >= 0).sum(), HELD)
+        return make_bars(lanes[lanes >= 0], names, held["site"], held["start_ns"], held["end_ns"], names)
 
     def _new_points(self, snapshot: Snapshot, new: dict[str, Columns]) -> dict[tuple[str, str], np.ndarray]:
         points = _points_by_series(new["samples"], snapshot.series_keys)
@@ -288,7 +309,7 @@ class Feed:
     def _in_flight(self, site: Site, since_ns: int) -> dict[str, Any]:
         lane = name = WAITS
         if site.device is not None and site.queue is not None and site.name is not None:
-            lane, name = self._lane_of(site.device, site.queue), self._names.code(site.name)
+            lane, name = self._lane_of(site), self._names.code(site.name)
         text, colour = self._look_of(name)
         return {
             "lane": lane,

@@ -12,10 +12,10 @@ from gpuprof_nb._store.batch import Columns
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import make_bars
-from gpuprof_nb._views.scene import OTHERS, REGIONS, Look, as_points, region_lanes
+from gpuprof_nb._views.scene import HELD, OTHERS, REGIONS, Look, as_points, region_lanes
 
 _MOST_NAMES, _MOST_OPEN = 24, 24
-_FIRST_NAME = OTHERS - 1  # the codes of regions' names go on downwards
+_FIRST_NAME = HELD - 1  # the codes of regions' names go on downwards
 
 
 class LivePoints:

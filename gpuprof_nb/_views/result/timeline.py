@@ -13,15 +13,18 @@ from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.names import short_names
 from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.spans import COLLECTIVE
 from gpuprof_nb._model.tables import Compact, Recording, narrow, plain, rows_of
 from gpuprof_nb._store.batch import Codes
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.heat import RecordedHeat
 from gpuprof_nb._views.reduce import Spans, bars_of
-from gpuprof_nb._views.result.groups import Groups
+from gpuprof_nb._views.result.groups import Groups, with_lane_queues
 from gpuprof_nb._views.result.host import host_spans
 from gpuprof_nb._views.scene import (
     BUILDS,
+    COLLECTIVES,
+    HELD,
     HOST_LANE,
     MOST_LANES,
     OTHERS,
@@ -41,6 +44,7 @@ _FIXED_LOOKS = {
     BUILDS: ("compilation", labels.BUILD_COLOUR),
     REGIONS: labels.REGIONS_LOOK,
     OTHERS: labels.OTHERS_LOOK,
+    HELD: labels.HELD_LOOK,
 }
 
 
@@ -55,11 +59,13 @@ def _depths(regions: pd.DataFrame) -> np.ndarray:
 
 def _queue_lanes(commands: Compact) -> tuple[np.ndarray, list[tuple[int, str]]]:
     """Each command's lane, and the lanes' labels. The busiest queues have lanes of their own."""
-    codes, firsts = codes_of(commands.sites["device"], commands.sites["queue"])
-    queues = rows_of(commands.sites[["device", "queue"]].iloc[firsts])
+    sites = with_lane_queues(commands.sites)
+    codes, firsts = codes_of(sites["device"], sites["queue"])
+    queues = rows_of(sites[["device", "queue"]].iloc[firsts])
     busy = np.bincount(codes, commands.sums("duration_ns")[1], len(queues))
     for code in np.argsort(-busy, kind="stable")[MOST_LANES:]:
-        queues[code] = (queues[code][0], REST)
+        if queues[code][1] != COLLECTIVES:
+            queues[code] = (queues[code][0], REST)
     lanes: Codes[tuple[object, ...]] = Codes()
     return narrow(np.array([*map(lanes.code, queues)], np.int64))[codes][commands.site], lane_labels(
         lanes.values
@@ -97,6 +103,7 @@ class Timeline:
             self._host_spans("compilations", BUILDS),
             self._region_spans(recording.regions),
         ]
+        self._add_collectives(compact(recording, "spans"))
         if recording.tables.size("compilations"):
             self.lanes.append((BUILDS, "compiling"))
         self._line_names = slice(0)
@@ -167,6 +174,17 @@ class Timeline:
             for colour, codes in wanting.items()
             for rank, code in enumerate(codes)
         }
+
+    def _add_collectives(self, spans: Compact) -> None:
+        """Those that run on the host."""
+        if not (chosen := spans.sites["kind"].isin([COLLECTIVE])).any():
+            return
+        rows, lane = spans.take(spans.where(chosen)), 1 + max(-1, *(code for code, _ in self.lanes))
+        self.lanes.insert(lane, (lane, "collectives"))
+        groups = self._groups
+        lanes = np.full(len(rows), lane) if groups is None else groups.of_collectives(rows.sites)[rows.site]
+        name, size = (np.broadcast_to(value, len(rows)) for value in (HELD, MISSING))
+        self._parts.append(Spans(lanes, name, self._sites(rows), rows["start_ns"], rows["end_ns"], size))
 
     def _add_lines(self, spans: Spans, names: list[str]) -> None:
         first, totals = max(-1, *self._looks) + 1, np.bincount(spans.name, spans.end - spans.start)

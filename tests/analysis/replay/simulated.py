@@ -12,7 +12,7 @@ MS = 1_000_000
 MAIN = 1
 WAKE_UP_NS = 1
 PERIOD_NS = 5 * MS
-_BLOCKED, _IN_WAIT = 98, 99  # lines
+ASLEEP, _BLOCKED, _IN_WAIT = 97, 98, 99  # lines
 
 
 class Machine:
@@ -45,6 +45,9 @@ class Machine:
 
     def block(self, until_ns):
         self._advance(until_ns + WAKE_UP_NS, _BLOCKED)
+
+    def sleep(self, until_ns):
+        self._advance(until_ns, ASLEEP)
 
     def end_of(self, command):
         return self._ends[command]
@@ -119,7 +122,7 @@ class Machine:
         stacks = [frame | {"id": line, "line": line} for line in range(100)]
         for line in range(10, 90):
             stacks[line] |= {"parent": 9, "function": f"f{line // 10}"}
-        stacks[_BLOCKED]["call"] = "lock.acquire"
+        stacks[_BLOCKED]["call"], stacks[ASLEEP]["call"] = "lock.acquire", "time.sleep"
         samples = [
             {"time_ns": tick, "thread": thread, "stack": line}
             for thread, start, end, line in self._spans

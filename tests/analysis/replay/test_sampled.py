@@ -1,5 +1,6 @@
 """What-if on host lines and functions, and across threads, against running the shorter program."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,8 @@ from pytest import approx
 from gpuprof_nb import Profile
 from gpuprof_nb._analysis.replay.prediction import predict
 from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay
-from tests.analysis.replay.simulated import Machine, gains, run, true_gain
+from gpuprof_nb._model.records import Source
+from tests.analysis.replay.simulated import ASLEEP, MS, Machine, gains, run, true_gain
 
 LINE = "In[1] line 10"
 
@@ -191,3 +193,49 @@ def test_a_wait_that_ran_later_commands_stops_once_it_has_nothing_to_wait_for():
 
     truth = partial(true_gain, double_buffered, "kernel")
     assert gains(run(double_buffered), "kernel", [0.3, 0.6]) == approx([truth(0.3), truth(0.6)], abs=0.01)
+
+
+def paced(m, kernel_ms=(25,), is_fixed=False):
+    m.work(100, 20)
+    began = m.now
+    for step in range(1, 21):
+        m.work(6, 10)
+        m.wait(m.launch("kernel", kernel_ms[step % len(kernel_ms)]))
+        m.sleep(m.now + 15 * MS if is_fixed else began + 50 * MS * step)
+
+
+def with_sleep(program, *lines):
+    """Those lines end at that of the sleep."""
+    text = "\n" * (ASLEEP - len(lines)) + "\n".join(lines)
+    return Profile(replace(sampled(program)._recording, sources={"cell": Source("In[1]", text)}))
+
+
+@pytest.mark.parametrize(
+    ("program", "lines"),
+    [
+        (paced, ["time.sleep(max(0, began + 0.05 * step - time.perf_counter()))"]),
+        (paced, ["if (left := due - time.monotonic()) > 0:", "    time.sleep(left)"]),
+        (partial(paced, kernel_ms=(20, 31, 24, 27)), ["sleep(pause)"]),
+        (partial(paced, is_fixed=True), ["began = time.time() - 1", "time.sleep(0.015)"]),
+        (partial(paced, kernel_ms=(20, 31, 24, 27), is_fixed=True), ["sleep(pause)"]),
+    ],
+    ids=["a clock", "a clock further up", "steady ends", "fixed", "fixed after varying work"],
+)
+def test_a_loop_that_sleeps_until_a_deadline_gains_only_before_it(program, lines):
+    profile = with_sleep(program, *lines)
+    for target in ("kernel", LINE, "f2"):
+        assert gains(profile, target, [0.6]) == approx([true_gain(program, target, 0.6)], abs=0.02), target
+    caveat = profile.what_if("kernel", 1)["caveat"].fillna("")[0]
+    assert (f"deadline at In[1] line {ASLEEP}" in caveat) == (true_gain(program, "kernel", 0.6) == 0)
+
+
+def test_kernels_that_ran_together_get_a_range_that_holds_whether_or_not_they_took_turns():
+    def forked(m):
+        m.wait(m.launch("long", 48, queue=0), m.launch("short", 36, queue=1))
+        m.wait(m.launch("last", 8))
+
+    found = run(forked, concurrent=True).what_if("long", 0.6)
+    # Side by side, it ends with the short one. In turns, they did 30 ms and 18 ms of work.
+    assert found[["gain", "gain_low", "gain_high"]].to_numpy().tolist() == [
+        approx([12 / 56, 12 / 56, 18 / 56])
+    ]

@@ -1,0 +1,1 @@
+"""Collectives: which ranks met in each, who came last, and what the others lost."""

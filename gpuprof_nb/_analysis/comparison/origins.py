@@ -9,7 +9,11 @@ from gpuprof_nb._analysis.breakdown import breakdown
 from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.comparison.matching import code_of, matched
 from gpuprof_nb._analysis.comparison.totals import ELAPSED, Side
-from gpuprof_nb._model.tables import rows_of, table_of_rows
+from gpuprof_nb._analysis.comparison.work import main_kind, usual_steps
+from gpuprof_nb._analysis.framework.steps import steps
+from gpuprof_nb._analysis.framework.totals import by_operator
+from gpuprof_nb._model.spans import PHASES
+from gpuprof_nb._model.tables import Recording, rows_of, table_of_rows
 
 _NOWHERE: Place = (None, None)
 _UNKNOWN = "unknown"
@@ -67,3 +71,26 @@ def commands(side: Side) -> dict[str, float]:
     return {
         str(name): ns for name, ns in totals.groupby(side.commands.sites["name"], observed=True).sum().items()
     }
+
+
+def phases(before: Recording, after: Recording) -> pd.DataFrame:
+    kind, means = main_kind(before), []
+    for table in map(steps, (before, after)):
+        if not (usual := usual_steps(table, kind)).any():
+            return by_name({}, {})
+        means.append({name: table[f"{name}_ns"][usual].mean() for name in (*PHASES, "other")})
+    return by_name(*means)
+
+
+def operators(before: Side, after: Side) -> tuple[pd.DataFrame, bool]:
+    """And whether it is for a mean step. Without steps, it is for all the work."""
+    tables = [by_operator(side.recording) for side in (before, after)]
+    counts = [int(table["sampled_steps"].to_numpy().max(initial=0)) for table in tables]
+    if any(table.empty for table in tables) or any(counts) != all(counts):
+        return by_name({}, {}), False
+    column = "device_ns" if all(table["device_ns"].fillna(0).any() for table in tables) else "host_ns"
+    times = (
+        {name: ns / (count or 1) for name, ns in rows_of(table[["operator", column]].dropna())}
+        for table, count in zip(tables, counts, strict=True)
+    )
+    return by_name(*times), all(counts)

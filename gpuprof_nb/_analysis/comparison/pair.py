@@ -14,6 +14,7 @@ from gpuprof_nb._analysis.comparison.work import CALL, RUN, declared_units, infe
 from gpuprof_nb._analysis.findings import throttling
 from gpuprof_nb._analysis.verdicts import FASTER, SLOWER, Estimate
 from gpuprof_nb._model.missing import is_our_own, losses_text
+from gpuprof_nb._model.spans import STEP
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
 KERNEL_PER_CALL = f"kernel time per {CALL}"
@@ -46,7 +47,7 @@ class Pair:
             parts = Side(before, units.before), Side(after, units.after)
             for measure in (ELAPSED, BUSY):
                 self.figures[f"{measure} per {units.name}"] = totals.of_time(measure, *parts)
-            if self.work_differs:
+            if self.work_differs and self.kernels:
                 self.figures[KERNEL_PER_CALL] = _per_call(self.kernels)
             # A whole program that makes more calls may be doing more, or wasting more. Nothing says which.
             is_unsure = units.name == CALL and is_our_own(before) and is_our_own(after)
@@ -99,11 +100,19 @@ class Pair:
 
     @cached_property
     def phases(self) -> pd.DataFrame:
-        return origins.by_name({}, {})
+        return origins.phases(*(side.recording for side in self.wholes))
 
     @cached_property
+    def _operators(self) -> tuple[pd.DataFrame, bool]:
+        return origins.operators(*self.wholes)
+
+    @property
     def operators(self) -> pd.DataFrame:
-        return origins.by_name({}, {})
+        return self._operators[0]
+
+    @property
+    def operators_per(self) -> str:
+        return f" per {STEP}" * self._operators[1]
 
     @cached_property
     def predictions(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.framework.steps import steps
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.idle import users_time
 from gpuprof_nb._analysis.intervals import Intervals, holding, union
@@ -93,16 +94,30 @@ def _of_marks(recording: Recording, name: str) -> Work | None:
     return Work(_once_finished(recording, plain(marks["time_ns"])), done, float(done[-1])).settled()
 
 
-def steps_of(recording: Recording) -> pd.DataFrame:
-    spans = compact(recording, "spans")
-    return spans.take(spans.where(spans.sites["kind"] == STEP)).frame()
+def main_kind(recording: Recording) -> str | None:
+    """The kind of step that took longest."""
+    table = steps(recording)
+    return (
+        None
+        if table.empty
+        else str((table["end_ns"] - table["start_ns"]).groupby(table["kind"]).sum().idxmax())
+    )
 
 
-def _of_steps(recording: Recording, name: str) -> Work | None:
-    steps = steps_of(recording)
-    others = steps[steps["name"] != name]
-    left_out = union(plain(others["start_ns"]), plain(others["end_ns"]))
-    return _of_spans(recording, steps[steps["name"] == name], left_out)
+def usual_steps(table: pd.DataFrame, kind: str | None) -> "pd.Series[bool]":
+    """Of that kind, and not slowed by the recording of their operators."""
+    chosen = table["kind"] == kind
+    unslowed = chosen & ~table["sampled"] & ~table["warm_up"]
+    return unslowed if unslowed.any() else chosen
+
+
+def _of_steps(recording: Recording, kind: str | None) -> Work | None:
+    table = steps(recording)
+    if "worker" in table and len(table):  # ranks take each step together
+        table = table[table["worker"] == table["worker"].iloc[0]]
+    others = table[~(usual := usual_steps(table, kind))]
+    work = _of_spans(recording, table[usual], union(plain(others["start_ns"]), plain(others["end_ns"])))
+    return work and work._replace(amount=int((table["kind"] == kind).sum()))
 
 
 def declared_units(before: Recording, after: Recording) -> Units | None:
@@ -114,9 +129,8 @@ def declared_units(before: Recording, after: Recording) -> Units | None:
     points = before.marks["name"].value_counts()
     shared = set(after.marks["name"].unique()) - {STEP_POINT}
     found += [(name, [_of_marks(one, name) for one in pair]) for name in points.index if name in shared][:1]
-    steps = steps_of(before)
-    longest = (steps["end_ns"] - steps["start_ns"]).groupby(steps["name"], observed=True).sum().nlargest(1)
-    found += [(STEP, [_of_steps(one, name) for one in pair]) for name in longest.index]
+    if kind := main_kind(before):
+        found.append((STEP, [_of_steps(one, kind) for one in pair]))
     for name, (old, new) in found:
         if old and new and old.times[-1] > old.times[0] and new.times[-1] > new.times[0]:
             return Units(name, old, new)

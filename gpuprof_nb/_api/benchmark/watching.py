@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from gpuprof_nb._api.session import IN_FLIGHT_TIMEOUT_S, import_for_result
 from gpuprof_nb._capture.interrupts import Held
-from gpuprof_nb._frameworks.torch import accelerator
 from gpuprof_nb._model.metrics import CLOCK, THROTTLES
 from gpuprof_nb._session.choosing import polled_backends
 from gpuprof_nb._session.registry import select_backends
@@ -18,11 +17,9 @@ _CLOCKS = [CLOCK, *THROTTLES]
 
 
 def of_commands() -> Running:
-    torch = sys.modules.get("torch")
-    has_device = torch is None or accelerator(torch) is not None
-    return Running(
-        _INTERVAL_NS, [], [one for one in select_backends(None) if one.name != "torch" or has_device]
-    )
+    """Without a framework's steps and operators, which take time to record and are not asked for."""
+    backends = [replace(one, tracer=None) if one.name == "torch" else one for one in select_backends(None)]
+    return Running(_INTERVAL_NS, [], backends)
 
 
 def of_clocks() -> Running | None:

@@ -11,7 +11,7 @@ import pandas as pd
 from gpuprof_nb._analysis.comparison.pair import Pair
 from gpuprof_nb._analysis.comparison.totals import ELAPSED, Figure
 from gpuprof_nb._analysis.comparison.work import CALL
-from gpuprof_nb._model.names import printable, shorten
+from gpuprof_nb._model.names import printable
 from gpuprof_nb._model.tables import rows_of
 from gpuprof_nb._model.units import format_count, format_value
 from gpuprof_nb._views import labels
@@ -22,6 +22,7 @@ from gpuprof_nb._views.static.picture import svg, svg_text
 from gpuprof_nb._views.static.verdicts import interval_text, ratio_text, verdict_text
 
 _MOST_KERNELS, _MOST_PARTS, _MOST_BARS = 12, 6, 6
+_LONGEST_NAME = 60
 _JUDGED = ("ratio", "99% interval", "verdict")
 _TIMES = ("before", "after", "change")
 _BARS_END, _ROW, _CHARACTER = 760, 28, 6
@@ -83,7 +84,7 @@ def _tables(pair: Pair) -> list[_Table]:
         return duration_text(row[-3]), duration_text(row[-2]), sentences.signed(row[-1])
 
     def parts(heading: str, table: pd.DataFrame) -> _Table:
-        rows = ((shorten(row[0]), *times(row)) for row in rows_of(table.head(_MOST_PARTS)))
+        rows = ((row[0][:_LONGEST_NAME], *times(row)) for row in rows_of(table.head(_MOST_PARTS)))
         return _Table(1, [(heading, *_TIMES), *rows])
 
     lines = [
@@ -93,9 +94,9 @@ def _tables(pair: Pair) -> list[_Table]:
     ]
     found = (
         _overall(pair),
-        _Table(3, [("line" + pair.per.replace(" per", ", per"), "code", "mostly", *_TIMES), *lines]),
-        parts("phase, per step", pair.phases),
-        parts("operator, per step", pair.operators),
+        _Table(3, [("line" + pair.per, "code", "mostly", *_TIMES), *lines]),
+        parts("phase per step", pair.phases),
+        parts("operator" + pair.operators_per, pair.operators),
         _kernels(pair),
     )
     return [table for table in found if len(table.rows) > 1]

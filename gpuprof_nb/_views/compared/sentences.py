@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from gpuprof_nb._analysis.comparison.pair import KERNEL_PER_CALL, Pair
 from gpuprof_nb._analysis.comparison.predictions import TOGETHER
 from gpuprof_nb._analysis.comparison.totals import ELAPSED, Figure
@@ -68,25 +70,20 @@ def opening(pair: Pair) -> str:
 def _origins(pair: Pair) -> Iterator[str]:
     figure, names = pair.headline, kernel_names(pair)
     change = (figure.after or 0) - (figure.before or 0)
-    for what, table in (
-        ("", pair.lines),
-        ("phase", pair.phases),
-        ("operator", pair.operators),
-        ("command", pair.commands),
-    ):
-        whole = (
-            change if what in ("", "command") else pair.phases["change_ns"].sum() or table["change_ns"].sum()
-        )
-        rows = [
-            row for row in rows_of(table.head(8)) if whole * change > 0 and row[-1] / whole >= _LEAST_SHARE
-        ]
-        for row in rows[: 1 if what else 2]:
-            if what == "command":
-                yield f"{names[row[0]]} on the device ({signed(row[-1])})"
-            elif what:
-                yield f"the {what} {row[0]} ({signed(row[-1])} a step)"
-            elif any(row[:4]):
-                yield f"{line_texts(row)[0]} ({signed(row[-1])})"
+    in_a_step = pair.phases["change_ns"].sum()
+
+    def main(table: pd.DataFrame, whole: float, most: int = 1) -> list[tuple[Any, ...]]:
+        rows = rows_of(table.head(8)) if whole * change > 0 else []
+        return [row for row in rows if row[-1] / whole >= _LEAST_SHARE][:most]
+
+    for row in main(pair.lines.dropna(how="all", subset=["line_before", "line_after"]), change, 2):
+        yield f"{line_texts(row)[0]} ({signed(row[-1])})"
+    for name, *_, ns in main(pair.phases, in_a_step):
+        yield f"the {name} phase ({signed(ns)} per step)"
+    for name, *_, ns in main(pair.operators, in_a_step if pair.operators_per else change):
+        yield f"{name[:_LONGEST_CODE]} ({signed(ns)}{pair.operators_per})"
+    for name, *_, ns in main(pair.commands, change):
+        yield f"{names[name]} on the device ({signed(ns)})"
 
 
 def _predicted(pair: Pair) -> Iterator[str]:

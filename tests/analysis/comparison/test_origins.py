@@ -93,3 +93,26 @@ def test_a_faster_kernel_off_the_critical_path_predicts_no_gain():
     assert rows_of(gp.compare(run(80), run(20)).predictions[["target", "gain", "measured_gain"]]) == [
         ("beside", 0, 0)
     ]
+
+
+def training(steps, data_ms, product_ms):
+    """The first step warms up, and only the third has its operators, which slow it."""
+    made, now = MadeUp(), 0
+    for step in range(steps):
+        loaded = now + data_ms * MS
+        end = loaded + (product_ms + 2 + {0: 500, 2: 3}.get(step, 0)) * MS
+        forward = made.step(now, now := end, data=(loaded - data_ms * MS, loaded), forward=(loaded, end))[
+            "forward"
+        ]
+        if step == 2:
+            made.span("operator", "aten::mm", loaded, loaded + product_ms * MS, forward)
+            made.span("operator", "aten::relu", end - MS, end, forward)
+    return made.profile(now)
+
+
+def test_phases_and_operators_are_for_a_usual_step():
+    result = gp.compare(training(6, 8, 30), training(30, 8, 10))
+    assert result.sentence.startswith("Faster: 50% less time for each step")
+    assert rows_of(result.phases) == [("forward", 32 * MS, 12 * MS, -20 * MS), ("data", 8 * MS, 8 * MS, 0)]
+    assert rows_of(result.operators) == [("aten::mm", 30 * MS, 10 * MS, -20 * MS), ("aten::relu", MS, MS, 0)]
+    assert "came from the forward phase (−20 ms per step); aten::mm (−20 ms per step)." in repr(result)

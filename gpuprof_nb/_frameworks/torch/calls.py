@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from time import perf_counter_ns
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from gpuprof_nb._capture import callsite, sources
@@ -34,9 +34,25 @@ class ModuleCall:
 class _Thread:
     loop: Loop
     open: list[Call] = field(default_factory=list)  # the innermost is last; some may have ended
-    ranges: dict[Call, object] = field(default_factory=dict)
+    # For those whose end the C does not see: the code that each runs in, and what will note the end.
+    blocks: dict[Call, tuple[CodeType, object]] = field(default_factory=dict)
     compiled: Call | None = None
-    is_compiling: bool = False
+
+    def settle(self, now_ns: int) -> None:
+        """Forgets the calls that have ended. Ctrl-C can make one of the blocks miss its end."""
+        while self.open:
+            if not (call := self.open[-1]).end_ns:
+                if call not in self.blocks or _is_running(self.blocks[call][0]):
+                    return
+                call.end_ns = now_ns
+            self.blocks.pop(self.open.pop(), None)
+
+
+def _is_running(code: CodeType) -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not code:
+        frame = frame.f_back
+    return frame is not None
 
 
 class Calls:
@@ -53,6 +69,7 @@ class Calls:
         self._shell, self._cell = sources.running_shell(), None
         self._has_seen_optimizer = False
         self.lock = threading.RLock()
+        self.compiling: int | None = None  # the thread whose calls are torch.compile's, on unreal tensors
         self.steps: list[Step] = []
         self.modules: list[ModuleCall] = []
         self.loaders: dict[int, dict[str, Any]] = {}  # by the stack that iterates
@@ -76,6 +93,9 @@ class Calls:
                     if (thread := self._threads.get(ident)) is None:
                         loop = Loop(ident, self.steps.append, self._has_optimizer)
                         thread = self._threads[ident] = _Thread(loop)
+                    if ident == self.compiling:
+                        return None
+                    thread.settle(now_ns)
                     return handle(thread, argument, self._current_stack(), now_ns)
             except BaseException as error:
                 self._threads.pop(ident, None)  # it may be half changed
@@ -96,7 +116,7 @@ class Calls:
             if ident not in alive:
                 thread.loop.flush()
                 self._sampling.end_step(ident, perf_counter_ns())
-                if all(call.end_ns for call in thread.open) and not thread.is_compiling:
+                if all(call.end_ns for call in thread.open):
                     del self._threads[ident]
 
     def pending_since_ns(self) -> int | None:
@@ -106,15 +126,8 @@ class Calls:
 
     def _begin(self, thread: _Thread, call: Call) -> Call | None:
         """None if it is part of another call, as a transform is of loading."""
-        opened = thread.open
-        while opened and opened[-1].end_ns:
-            thread.ranges.pop(opened.pop(), None)
-        if thread.is_compiling:
-            return None
-        if opened:
-            if opened[-1].phase in (DATA, BACKWARD, call.phase) and not (
-                call.phase == OPTIMIZER and call.owner is None
-            ):
+        if opened := thread.open:
+            if opened[-1].phase in (DATA, BACKWARD, call.phase):
                 return None
             call.is_nested = True
         elif self._torch._C._current_graph_task_id() != -1:  # one of autograd's threads
@@ -129,9 +142,9 @@ class Calls:
         return call
 
     def _module(self, thread: _Thread, module: Any, stack: int, now_ns: int) -> object:
-        if thread.is_compiling or "_is_replica" in vars(module):
+        if "_is_replica" in vars(module):
             return None
-        is_inner = any(call.phase != OPTIMIZER and not call.end_ns for call in thread.open)
+        is_inner = any(call.phase != OPTIMIZER for call in thread.open)
         if is_inner and self._sampling.since_ns is None:
             return None
         known = self._modules.get(module) or self._modules.learn(module, self._called(stack), not is_inner)
@@ -149,7 +162,8 @@ class Calls:
 
     def _loader(self, thread: _Thread, loader: Any, stack: int, now_ns: int) -> object:
         names = ("num_workers", "pin_memory", "persistent_workers", "batch_size")
-        self.loaders[stack] = {name: vars(loader).get(name) for name in names}
+        given = {name: vars(loader).get(name) for name in names}
+        self.loaders[stack] = {name: one if isinstance(one, int) else None for name, one in given.items()}
         return self._begin(thread, Call(DATA, stack, now_ns))
 
     def _batch(self, thread: _Thread, _: Any, stack: int, now_ns: int) -> object:
@@ -162,25 +176,23 @@ class Calls:
         """An optimiser puts its work in a `record_function` block, which is freed as the block ends."""
         if not (isinstance(block.name, str) and block.name.startswith("Optimizer.")):
             return
-        call = Call(OPTIMIZER, stack, now_ns)
+        call, caller = Call(OPTIMIZER, stack, now_ns), sys._getframe(2)
         if block.name.startswith("Optimizer.step#"):
-            call.owner = id(sys._getframe(2).f_locals.get("self"))
+            call.owner = id(caller.f_locals.get("self"))
         if self._begin(thread, call):
             # All in C, since Ctrl-C would be lost in a finaliser of Python's.
             stamp = partial(next, map(partial(setattr, call, "end_ns"), iter(perf_counter_ns, None)))
-            thread.ranges[call] = weakref.ref(block, stamp)
+            thread.blocks[call] = caller.f_code, weakref.ref(block, stamp)
 
     def compiled_function(self, thread: _Thread, compiler: Any, stack: int, now_ns: int) -> None:
         """torch.compile turns itself on as a compiled function begins, and off as it ends."""
-        caller: FrameType = sys._getframe(2)
-        if caller.f_code.co_name != "compile_wrapper":
-            return
-        if compiler is not None and thread.compiled is None:
+        if compiler is not None and all(call.phase == OPTIMIZER for call in thread.open):
             has_gradients = self._torch.is_grad_enabled()
             call = Call(FORWARD, stack, now_ns, stack, has_gradients, has_gradients, self._generates(stack))
-            thread.compiled = self._begin(thread, call)
-        elif compiler is None and thread.compiled is not None:
-            thread.compiled.end_ns, thread.compiled = now_ns, None
+            if self._begin(thread, call):
+                thread.compiled, thread.blocks[call] = call, (sys._getframe(3).f_code, None)
+        elif compiler is None and thread.open[-1:] == [thread.compiled]:
+            thread.open[-1].end_ns = now_ns
 
     def _has_optimizer(self) -> bool:
         """Whether any has been made: that marks its class's `step`."""

@@ -1,25 +1,16 @@
 """Operators and collectives, as `_native/torch/operators.c` records them."""
 
 import ctypes
-import platform
 import struct
-import sys
 from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpuprof_nb._backends.protocols import UnavailableError
+from gpuprof_nb._frameworks.torch.layout import layout
 from gpuprof_nb._model.operator_work import OperatorWork, operator_work
 from gpuprof_nb._native import function, keys
 
-OLDEST, NEWEST = (2, 7), (2, 13)
-_SYMBOLS = (
-    "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE",
-    "_ZN2at14removeCallbackEm",
-    "_ZNK2at14RecordFunction4nameEv",
-)
 # In the order of `c10::ScalarType`.
 _DTYPES = (
     "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool qint8 quint8 "
@@ -44,37 +35,9 @@ ROW = np.dtype(
 )
 
 
-class Layout(NamedTuple):
-    """The rest of `struct torch`. A test compares it with PyTorch's headers."""
-
-    call_thread: int = 88
-    call_sequence: int = 200
-    call_inputs: int = 208
-    call_forward_thread: int = 304
-    tensor_sizes: int = 56
-    tensor_dtype: int = 160
-    list_items: int = 16
-    tensor_tag: int = 1
-    double_tag: int = 3
-    int_tag: int = 5
-    bool_tag: int = 10
-    list_tag: int = 14
-
-
-def layout_of(torch: Any) -> Layout:
-    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    if not OLDEST <= release <= NEWEST:
-        known = " to ".join(".".join(map(str, one)) for one in (OLDEST, NEWEST))
-        raise UnavailableError(f"this is PyTorch {torch.__version__}, and only those of {known} are known.")
-    if (sys.platform, platform.machine()) != ("linux", "x86_64") or not torch.compiled_with_cxx11_abi():
-        raise UnavailableError("they are known only for PyTorch's usual builds for Linux on x86-64.")
-    return Layout()
-
-
 class Operators:
     def __init__(self, torch: Any) -> None:
-        layout, library = layout_of(torch), ctypes.CDLL(str(Path(torch._C.__file__)))
-        fields = [*(ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _SYMBOLS), *layout]
+        fields = layout(torch)
         self._fields = (ctypes.c_int64 * len(fields))(*fields)
         self._handles: dict[bool, int] = {}
         self._key_of = keys("torch_keys")

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any
 
@@ -10,6 +11,7 @@ from gpuprof_nb._backends.protocols import explain
 from gpuprof_nb._capture.interpreter import is_readable
 from gpuprof_nb._capture.ring import ConsumerRing
 from gpuprof_nb._frameworks.torch.calls import Calls
+from gpuprof_nb._frameworks.torch.compiling import Compiling
 from gpuprof_nb._frameworks.torch.operators import Operators
 from gpuprof_nb._frameworks.torch.rows import Rows
 from gpuprof_nb._frameworks.torch.sampling import MOST_OPERATORS, Sampling
@@ -30,6 +32,7 @@ class TorchTracer(AttachingTracer):
         self._watches: Watches | None = None
         self._operators: Operators | None = None
         self._calls: Calls | None = None
+        self._compiling: Compiling | None = None
         self._notes: list[str] = []
         self._is_used = False
 
@@ -37,8 +40,12 @@ class TorchTracer(AttachingTracer):
         if self._watches is None:
             self._attach(sys.modules["torch"])
         if module == "torch._dynamo" and self._watches is not None and self._calls is not None:
-            listener = self._calls.listener(self._calls.compiled_function)
-            self._watches.function(sys.modules[module].eval_frame, "_maybe_set_eval_frame", listener)
+            try:
+                self._compiling = Compiling(sys.modules[module], self._watches, self._calls, self._sampling)
+            except AttributeError:
+                self._notes.append(
+                    "This PyTorch's compilations are not known, and may show as forward passes."
+                )
 
     def _attach(self, torch: Any) -> None:
         if not is_readable():
@@ -110,7 +117,28 @@ class TorchTracer(AttachingTracer):
         rows.take(batch, modules)
         for window, next_ns in zip(windows, starts[1:], strict=False):
             rows.add_details(batch, window, next_ns)
+        while self._compiling is not None and self._compiling.finished:
+            thread, stack, *times = self._compiling.finished.pop(0)
+            batch.compilations.add(self.catalog.sites.code(rows.stacks[stack].site(thread)), *times)
         self._is_used |= bool(batch.spans)
+
+    def stats(self) -> dict[str, Any]:
+        if self._calls is None or not self._is_used:
+            return {}
+        torch, precision = sys.modules["torch"], None
+        with suppress(RuntimeError):  # it has none if each of its back ends was given its own
+            precision = torch.get_float32_matmul_precision()
+        loaders = [
+            {"line": self._rows.stacks[at].line, **one} for at, one in self._calls.loaders.copy().items()
+        ]
+        facts = {
+            "name": "torch",
+            "version": str(torch.__version__),
+            "float32_matmul_precision": precision,
+            "data_loaders": list({tuple(one.values()): one for one in loaders}.values()),
+            "recompilations": dict(self._compiling.reasons) if self._compiling else {},
+        }
+        return {"framework": facts}
 
     def empty_reason(self) -> None:
         return None

@@ -10,14 +10,13 @@ from types import FunctionType
 from typing import Any
 
 from gpuprof_nb._backends.protocols import UnavailableError
-from gpuprof_nb._capture.patching import Patches
 from gpuprof_nb._native import function
 
 # It gets the call's first argument. If it returns an object, that gets `end_ns`, and perhaps `has_failed`.
 Listener = Callable[[Any], object]
 
 _FUNCTIONS = (
-    *("PyObject_Vectorcall", "Py_DecRef", "PyLong_FromLongLong", "PyObject_SetAttr"),
+    *("PyObject_Vectorcall", "Py_IncRef", "Py_DecRef", "PyLong_FromLongLong", "PyObject_SetAttr"),
     *("PyErr_Fetch", "PyErr_Restore"),
 )
 _NAMES = ("end_ns", "has_failed")
@@ -38,7 +37,7 @@ def hear_inner_calls(is_on: bool) -> None:
 class Watches:
     def __init__(self, set_compiler: Callable[[Any], Any]) -> None:
         self._listeners: dict[object, Listener] = {}
-        self._patches = Patches()
+        self._replaced: list[tuple[dict[str, object], str, object]] = []
         fields = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _FUNCTIONS]
         fields += map(id, (None, True, *_NAMES, set_compiler))
         function("torch_know_python", None, ctypes.c_void_p, is_quick=True)(
@@ -53,11 +52,16 @@ class Watches:
 
     def function(self, owner: object, name: str, listener: Listener) -> None:
         """Python calls a function of its own directly. A `partial` makes it go through C, with no frame."""
-        self.special_method(_through_c(getattr(owner, name)), listener)
-        self._patches.replace_member(owner, name, _through_c)
+        self.special_method(through_c := _through_c(getattr(owner, name)), listener)
+        self._replaced.append((vars(owner), name, vars(owner).get(name)))
+        vars(owner)[name] = through_c
 
     def undo(self) -> None:
-        self._patches.undo()
+        while self._replaced:
+            names, name, original = self._replaced.pop()
+            names[name] = original
+            if original is None:  # it was a method of the owner's class
+                del names[name]
         for watched in self._listeners:
             _watch(watched, None)
-        self._listeners.clear()
+        self._listeners = {}

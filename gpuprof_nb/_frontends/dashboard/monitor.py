@@ -1,19 +1,20 @@
 """A session that outlives the cell which started it, and knows when each cell ran."""
 
+from dataclasses import replace
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
 from gpuprof_nb._api.profile import Profile
 from gpuprof_nb._api.session import Session
-from gpuprof_nb._session.registry import select_backends
 
 
 class Monitor:
     def __init__(self, interval: str, metrics: str) -> None:
+        self.session = Session(interval, metrics)
         # An external profiler shows nothing until the end, and would keep cells from using it.
-        live = [backend.name for backend in select_backends(None) if backend.external is None]
-        self.session = Session(interval, metrics, live).start()
+        self.session._backends = [replace(backend, external=None) for backend in self.session._backends]
+        self.session.start()
         assert self.session._running is not None
         self.running = self.session._running
         self.running.origin = "monitor"

@@ -14,7 +14,7 @@ struct callback {
     void **(*start)(void **context, char *call);
     void (*end)(char *call, void *context);
     double probability;
-    bool scopes[SCOPES], needs_inputs, needs_outputs, needs_ids;
+    bool scopes[SCOPES], needs_inputs, spare[93]; /* what a later PyTorch adds is off */
 };
 
 /* `c10::IValue` */
@@ -31,7 +31,7 @@ static struct torch {
     uint64_t (*add)(struct callback callback);
     void (*remove)(uint64_t handle);
     const char *(*name)(char *call);
-    /* Offsets in bytes. */
+    /* Offsets in bytes, and the tags of values. `layout.py` finds them. */
     int64_t call_thread, call_sequence, call_inputs, call_forward_thread, tensor_sizes, tensor_dtype, list_items;
     int64_t tensor_tag, double_tag, int_tag, bool_tag, list_tag;
 } torch;
@@ -141,10 +141,15 @@ EXPORT void torch_know_layout(const struct torch *known) {
 
 /* It gives a handle for `torch_unobserve`. */
 EXPORT uint64_t torch_observe(bool operators) {
-    struct callback callback = {operators ? begin_operator : begin_collective, end, 1, {0}, operators, false, false};
+    struct callback callback = {operators ? begin_operator : begin_collective, end, 1, {0}, operators, {0}};
     callback.scopes[FUNCTION] = callback.scopes[BACKWARD_FUNCTION] = operators;
     callback.scopes[USER_SCOPE] = !operators;
     return torch.add(callback);
+}
+
+/* For `layout.py`, which looks at the inputs of a call of its own. */
+EXPORT uint64_t torch_probe(uint64_t (*add)(struct callback), void **(*start)(void **, char *)) {
+    return add((struct callback){start, NULL, 1, {[USER_SCOPE] = true}, true, {0}});
 }
 
 EXPORT void torch_unobserve(uint64_t handle) { torch.remove(handle); }

@@ -10,7 +10,7 @@ enum { MOST_WATCHES = 16, TYPE_VECTORCALL_OFFSET = 56 };
 
 static struct python {
     vectorcall call;
-    void (*release)(void *object); /* which may be NULL */
+    void (*retain)(void *object), (*release)(void *object); /* which may be NULL */
     void *(*integer)(long long value);
     int (*set_attribute)(void *object, void *name, void *value);
     void (*take_error)(void **type, void **value, void **traceback);
@@ -37,7 +37,9 @@ static vectorcall *slot_of(char *function) {
 static void *tell(void *listener, void *argument) {
     void *compiler = python.call(python.set_compiler, &python.none, 1, NULL), *error[3];
     if (!compiler) return NULL;
+    python.retain(listener); /* another thread may end the watch meanwhile */
     void *record = python.call(listener, &argument, 1, NULL);
+    python.release(listener);
     if (compiler != python.none) {
         python.take_error(error, error + 1, error + 2);
         python.release(python.call(python.set_compiler, &compiler, 1, NULL));

@@ -17,7 +17,8 @@ FOLDER = Path(__file__).parent / "with_torch"
 @pytest.mark.parametrize("names", ["steps operators unchanged", "compiled libraries"])
 def test_with_real_pytorch(names):
     files = [FOLDER / f"{name}.py" for name in names.split()]
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *files]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    command += ["-p", "no:logging", *files]  # which would turn torch.compile's slow logs on
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -31,6 +32,7 @@ def test_torch_may_be_imported_inside_the_profile():
             for _ in range(3):
                 layer(torch.ones(2))
         spans = session.profile.spans
-        print(*spans.query("kind == 'step'")["name"], (spans["name"] == "aten::linear").sum(), session.profile.notes)
+        steps, calls = spans.query("kind == 'step'")["name"], (spans["name"] == "aten::linear").sum()
+        print(*steps, calls, session.profile.notes)
         """
     assert python(script) == "eval eval eval 3 []"

@@ -37,6 +37,7 @@ class _Thread:
     # For those whose end the C does not see: the code that each runs in, and what will note the end.
     blocks: dict[Call, tuple[CodeType, object]] = field(default_factory=dict)
     compiled: Call | None = None
+    sequence: int = 0  # autograd's count of nodes, as that began
 
     def settle(self, now_ns: int) -> None:
         """Forgets the calls that have ended. Ctrl-C can make one of the blocks miss its end."""
@@ -190,9 +191,12 @@ class Calls:
             has_gradients = self._torch.is_grad_enabled()
             call = Call(FORWARD, stack, now_ns, stack, has_gradients, has_gradients, self._generates(stack))
             if self._begin(thread, call):
-                thread.compiled, thread.blocks[call] = call, (sys._getframe(3).f_code, None)
+                thread.compiled, thread.sequence = call, self._torch.autograd._get_sequence_nr()
+                thread.blocks[call] = sys._getframe(3).f_code, None
         elif compiler is None and thread.open[-1:] == [thread.compiled]:
-            thread.open[-1].end_ns = now_ns
+            (call := thread.open[-1]).end_ns = now_ns
+            if call.has_gradients and thread.sequence == self._torch.autograd._get_sequence_nr():
+                thread.loop.may_be_optimizer(call)
 
     def _has_optimizer(self) -> bool:
         """Whether any has been made: that marks its class's `step`."""

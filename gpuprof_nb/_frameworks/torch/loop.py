@@ -47,6 +47,7 @@ class _Pass:
     has_data: bool = False
     has_backward: bool = False
     may_learn: bool = False
+    zeroes_first: bool = False
 
     def add(self, call: Call) -> None:
         self.calls.append(call)
@@ -61,6 +62,8 @@ class _Pass:
             else:
                 self.models[call.owner] = call
                 self.may_learn |= call.is_training and call.has_gradients
+        elif call.phase == OPTIMIZER and not self.has_backward:
+            self.zeroes_first = True
 
     def has_work(self) -> bool:
         return bool(self.models or self.has_backward or self.optimizers)
@@ -68,9 +71,11 @@ class _Pass:
     def ends_before(self, call: Call, earlier_keys: set[Hashable]) -> bool:
         if call.phase == DATA or (call.stack, call.owner) in self.keys:
             return True
+        is_after_its_loop = self._is_inference() and self.keys == earlier_keys
         if call.phase != FORWARD or call.owner is None:
-            return call.phase == OPTIMIZER and self._is_inference() and self.keys == earlier_keys
-        if self.optimizers or (self._is_inference() and self.keys == earlier_keys):
+            zeroes_again = call.owner is None and self.zeroes_first and bool(self.optimizers)
+            return call.phase == OPTIMIZER and (is_after_its_loop or zeroes_again)
+        if self.optimizers or is_after_its_loop:
             return True
         if (before := self.models.get(call.owner)) is None or self.has_backward:
             return False
@@ -91,6 +96,7 @@ class Loop:
         self._thread, self._emit, self._has_optimizer = thread, emit, has_optimizer
         self._pass = _Pass()
         self._earlier_keys: set[Hashable] = set()
+        self._first_zeroings: set[int] = set()  # the stacks of the `zero_grad`s that have begun a pass
         self._held: list[_Pass] = []  # since the last optimiser's step
         self._held_backward = 0
         self._updates: list[list[_Pass]] = []  # each ends with an optimiser's step
@@ -106,10 +112,19 @@ class Loop:
             if current.calls and (current.calls[-1].has_failed or len(current.calls) > MOST_HELD):
                 self._pass = _Pass()
             begins = not self._pass.calls
-        elif begins := current.ends_before(call, self._earlier_keys):
+        elif begins := call.stack in self._first_zeroings or current.ends_before(call, self._earlier_keys):
             self._end_pass(call)
+        if begins and call.phase == OPTIMIZER and call.owner is None:
+            self._first_zeroings.add(call.stack)
         self._pass.add(call)
         return begins and not (self._held or self._updates)
+
+    def may_be_optimizer(self, call: Call) -> None:
+        """A compiled function has ended without making a gradient's graph. What it does cannot be seen."""
+        current = self._pass
+        if current.calls[-1:] == [call] and current.has_backward and not current.optimizers:
+            call.phase = OPTIMIZER
+            current.add(current.calls.pop())
 
     def flush(self) -> None:
         """No more calls belong to the steps so far."""
@@ -171,7 +186,7 @@ class Loop:
         """It lasts until the next one begins, if that is of the same loop."""
         calls = [call for one in passes for call in one.calls]
         name = "eval"
-        if any(one.has_backward or one.optimizers for one in passes):
+        if any(one.has_backward or one.optimizers or (one.may_learn and one.zeroes_first) for one in passes):
             name = "train"
         elif any(call.generates for call in calls):
             name = "generate"

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuprof_nb._capture.stacks import Stacks
 from gpuprof_nb._frameworks.torch.calls import ModuleCall
-from gpuprof_nb._frameworks.torch.loop import BACKWARD, FORWARD, Call, Step
+from gpuprof_nb._frameworks.torch.loop import BACKWARD, FORWARD, Step
 from gpuprof_nb._frameworks.torch.operators import ROW, Operators
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import COLLECTIVE, MODULE, OPERATOR, PHASE, STEP, STEP_POINT
@@ -37,24 +37,21 @@ _STEP, _PHASE, _MODULE, _OPERATOR = range(4)
 
 def phases(step: Step) -> Iterator[tuple[str, int, int, int]]:
     """Name, stack, start and end. A forward pass lasts until its backward pass, and so includes the loss."""
-    calls, forward = step.calls, None
+    calls, first = step.calls, None
     last_backward = max((at for at, call in enumerate(calls) if call.phase == BACKWARD), default=-1)
     for at, call in enumerate(calls):
         end_ns = min(call.end_ns or step.end_ns, step.end_ns)
         if call.phase != FORWARD:
             yield call.phase, call.stack, call.start_ns, end_ns
-        elif at < last_backward and calls[at + 1].start_ns >= end_ns and not _ends_its_closure(calls, at):
-            forward = forward or call
-            if calls[at + 1].phase != FORWARD:
-                yield FORWARD, forward.stack, forward.start_ns, calls[at + 1].start_ns
-                forward = None
-        elif call.owner is not None or at < last_backward or step.name != "train":
-            first, forward = forward or call, None
-            yield FORWARD, first.stack, first.start_ns, end_ns
-
-
-def _ends_its_closure(calls: list[Call], at: int) -> bool:
-    return calls[at].is_nested and not calls[at + 1].is_nested
+        elif at < last_backward:
+            first, following = first or call, calls[at + 1]
+            if following.phase != FORWARD:
+                # A model may take gradients itself, and go on. A compiled step goes on to its optimiser.
+                goes_on = following.start_ns < end_ns < calls[last_backward].start_ns
+                yield FORWARD, first.stack, first.start_ns, end_ns if goes_on else following.start_ns
+                first = None
+        elif call.owner is not None or step.name != "train":  # after the update, the rest are metrics
+            yield FORWARD, call.stack, call.start_ns, end_ns
 
 
 class Rows:
@@ -96,13 +93,13 @@ class Rows:
     def add_details(self, batch: Batch, window: Window, keep_since_ns: float) -> None:
         """Of a time whose steps have all been added. A step that it covers only in part gets none."""
         spans = [*self._module_spans(window[1]), *self._operator_spans(window[1])]
-        start_ns, end_ns = window
-        for step in self._outer:
-            if step.level == _STEP and step.start_ns < start_ns < -step.negative_end_ns:
-                start_ns = -step.negative_end_ns
-            if step.level == _STEP and step.start_ns < end_ns < -step.negative_end_ns:
-                end_ns = step.start_ns
-        spans = [span for span in spans if start_ns <= span.start_ns < end_ns]
+        spans = [span for span in spans if span.start_ns >= window[0]]
+        steps = [span for span in self._outer if span.level == _STEP]
+        looping = {step.thread for step in steps}
+        for thread, start_ns, negative_end_ns, *_ in steps:
+            if any(start_ns < edge_ns < -negative_end_ns for edge_ns in window):
+                others, time = looping - {thread}, range(start_ns, -negative_end_ns)
+                spans = [span for span in spans if span.start_ns not in time or span.thread in others]
         _write(batch, spans + self._outer, _MODULE)
         self._outer = [span for span in self._outer if -span.negative_end_ns > keep_since_ns]
 

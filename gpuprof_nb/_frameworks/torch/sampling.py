@@ -25,7 +25,7 @@ class Sampling:
 
     def __init__(self, operators: Operators | None) -> None:
         self._operators = operators
-        self._counts: Counter[int] = Counter()
+        self._counts: Counter[tuple[int, int]] = Counter()
         self._threads: set[int | None] = set()  # those in a sampled step; None stands for the time before any
         self.since_ns: int | None = None  # while it is on
         self.windows: list[tuple[int, int]] = []  # earlier times in which it was on
@@ -38,8 +38,8 @@ class Sampling:
 
     def begin_step(self, thread: int, stack: int, now_ns: int) -> None:
         """Each loop, which its stack tells from others, has a sample of its own."""
-        number = self._counts[stack]
-        self._counts[stack] = number + 1
+        number = self._counts[thread, stack]
+        self._counts[thread, stack] = number + 1
         if number in SAMPLED_STEPS:
             self._begin(thread, now_ns)
             self._threads.discard(None)

@@ -9,7 +9,7 @@ from torch._dynamo.utils import counters
 
 from tests.frameworks.with_torch.common import network, of_kind, outline, profiled, session, train, trainable
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +72,9 @@ def test_compilations_are_recorded_with_their_reason_and_none_of_their_unreal_wo
     assert set(builds["file"]) == {__file__}
     ((reason, count),) = profile.stats["framework"]["recompilations"].items()
     assert ("size mismatch at index 0. expected 2, actual 3" in reason, count) == (True, 1)
-    assert (profile.spans["name"] == "aten::addmm").sum() == 6
+    starts = profile.spans.query("kind in ('operator', 'module')")["start_ns"]
+    assert len(starts) > 0
+    assert not any(starts.between(one.start_ns, one.end_ns).any() for one in builds.itertuples())
 
 
 def test_a_reason_keeps_none_of_the_users_strings():

@@ -63,7 +63,7 @@ def test_lightning():
     trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, accumulate_grad_batches=2, **quiet)
     profile = profiled(trainer.fit, Model(), loader(6), loader(2))
     found = [one.replace("D", "") for one in outline(profile)]
-    assert found == ["eval F"] * 2 + [*["train FBOFB"] * 3, *["eval F"] * 2] * 2
+    assert found == ["eval F"] * 2 + [*["train FOBOFB"] * 3, *["eval F"] * 2] * 2
     assert "net.0" in set(of_kind(profile, "module")["name"])
 
 

@@ -172,7 +172,7 @@ def test_an_error_in_the_middle_of_a_step_ends_it(kind):
         train(model, optimizer, 2)
         model[1].forward = fail
         train(model, optimizer, 1)
-    assert outline(running.profile) == ["train OFBO", "train OFBO", "eval OF"]
+    assert outline(running.profile) == ["train OFBO", "train OFBO", "train OF"]
 
 
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, TimeoutError])

@@ -141,6 +141,29 @@ def test_nvtx_ranges(loaded):
     ]
 
 
+def test_pytorch_s_ranges_give_operators_and_steps(loaded):
+    run = Export()
+    for process in (50, 60):
+        main, engine = ({"globalTid": global_id(process, process + thread)} for thread in (1, 2))
+        run.range("mine, op_id = 1", 0, 900, **main)
+        run.range(
+            "aten::mm, seq = 0, op_id = 2, sizes = [[2, 3], [3, 4]], input_op_ids = []", 90, 200, **main
+        )
+        run.launch("gemm", 1, 300, 400, process=process)
+        run.range("MmBackward0, seq = 0, op_id = 3", 300, 600, **engine)
+        run.range("Optimizer.step#SGD.step, op_id = 4", 700, 800, **main)
+    profile = loaded(run)
+    assert set(profile.regions["name"]) == {"mine", "aten::mm", "MmBackward0", "Optimizer.step#SGD.step"}
+    spans = profile.spans.set_index("id")
+    products, backward = (spans[spans["name"] == name] for name in ("aten::mm", "MmBackward0"))
+    assert cells(products, "shapes", "flops") == [("[[2, 3], [3, 4]]", 48)] * 2
+    assert list(spans["thread"][backward["forward"]]) == [51, 61]
+    assert cells(profile.steps(), "kind", "forward_ns", "backward_ns", "optimizer_ns") == [
+        ("train", 110, 300, 100)
+    ]
+    assert dict(cells(profile.by_operator(), "operator", "device_ns"))["aten::mm"] == 200
+
+
 def test_gpu_metrics_are_samples(loaded):
     run = Export()
     run.add("TARGET_INFO_GPU", id=3, cuDevice=0, name="Used")

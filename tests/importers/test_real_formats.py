@@ -91,6 +91,14 @@ def test_devices_have_the_names_that_the_files_give(traces):
     assert names == [{"cuda:0": "Tesla T4"}, {}, {"hip:0": "AMD Radeon Graphics"}]
 
 
+@pytest.mark.parametrize(("file", "first"), [(JAX, "input_transpose_fusion"), (BERT, "Cast")])
+def test_operators_have_the_kernels_that_they_launched(traces, file, first):
+    profile = load(traces / file)
+    kernels, operators = of_kind(profile, "kernel"), profile.by_operator()
+    assert operators["operator"][0] == first
+    assert operators["launches"].sum() >= 0.99 * (~kernels["name"].str.contains("rocclr")).sum()
+
+
 def test_pytorch_s_ranges_lose_their_ids(traces):
     names = load(traces / BEFORE).regions["name"]
     assert (names == "aten::addmm").sum() == 336

@@ -27,6 +27,30 @@ def test_a_jax_run(tmp_path):
     assert profile._recording.about["origin_ns"] == STARTED_NS + 1000
 
 
+def test_xla_s_operations_get_the_time_of_their_kernels(tmp_path):
+    profile = load(jax_run(tmp_path / "a"))
+    assert of_kind(profile, "step") == [("train", 0, 8000)]
+    times = cells(profile.by_operator(), "operator", "calls", "device_ns")
+    assert times == [("dot.1", 1, 2550), ("fusion.2", 1, 2000)]
+
+
+def test_an_operation_that_launches_the_same_kernel_again_has_run_again(tmp_path):
+    calls = [event("add", at, at + 10, correlation_id=at, hlo_op="add.1") for at in (0, 100)]
+    profile = load(write_space(tmp_path / "a", plane("/host:CPU", [(1, "python", 0, calls)])))
+    assert of_kind(profile, "operator") == [("add.1", 0, 10), ("add.1", 100, 110)]
+
+
+def test_operations_on_the_cpu_and_tensorflow_s_steps(tmp_path):
+    main = [event("FunctionRun", 100, 200, group_id=0), event("dot", 1000, 1100, hlo_op="dot")]
+    pool = [event("Executor", 300, 600, group_id=0), event("model/dense/MatMul:MatMul", 400, 500)]
+    host = plane("/host:CPU", [(1, "python3", 0, main), (2, "tf_Compute/2", 0, pool)])
+    device = plane("/device:GPU:0", [(9, "Steps", 0, [event("0", 450, 900, group_id=0)])])
+    profile = load(write_space(tmp_path / "a", host, device))
+    assert of_kind(profile, "operator") == [("MatMul", 300, 400), ("dot", 900, 1000)]
+    assert of_kind(profile, "step") == [("step", 0, 800)]
+    assert list(profile.regions["name"]) == ["FunctionRun"]
+
+
 def test_amd_s_kernels_and_calls(tmp_path):
     kernels = [event("fusion.kd", 500, 900, correlation_id=5, kernel_details=" grid:16,1,1 block:64,1,1")]
     calls = [event("hipModuleLaunchKernel", 100, 200, correlation_id=5)]

@@ -123,8 +123,7 @@ class ReportReader:
         for _ in table:
             # Newer releases put the domain, which is empty by default, and a colon in front.
             labels.append((table.text_or_none("name") or "").removeprefix(":"))
-            rows.append((table.whole("tid"), *self._span(table, *columns)))
-        thread, start, end = np.array(rows, np.int64).reshape(-1, 3).T
-        nvtx.add_ranges(
-            self._trace, {"label": np.array(labels, object), "thread": thread, "start": start, "end": end}
-        )
+            rows.append((self._process(table), table.whole("tid"), *self._span(table, *columns)))
+        cells = np.array(rows, np.int64).reshape(-1, 4).T
+        found = dict(zip(("process", "thread", "start", "end"), cells, strict=True))
+        nvtx.add_ranges(self._trace, found | {"label": np.array(labels, object)})

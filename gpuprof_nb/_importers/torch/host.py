@@ -48,7 +48,7 @@ class HostReader:
         self._stacks = Memo(lambda text: trace.codes[_call_stack(text)])
         self._works: list[tuple[int, ...]] = []
         self._work_rows = Memo(self._add_work)
-        self._numbered = Rows("row sequence is_backward")  # operators that autograd knows
+        self.numbered = Rows("row sequence is_backward")  # operators that autograd knows
         self._flows = Rows("flow is_start thread start")
         self._flow_ids = Codes()
 
@@ -72,7 +72,7 @@ class HostReader:
         rows = self._trace.spans.extend(kind=codes[OPERATOR], thread=threads, **events.span, **described)
         known = (sequences := events.numbers("sequence")) >= 0
         is_backward = events.numbers("forward_thread")[known] > 0
-        self._numbered.extend(row=rows[known], sequence=sequences[known], is_backward=is_backward)
+        self.numbered.extend(row=rows[known], sequence=sequences[known], is_backward=is_backward)
         if any(stacks := [one.call_stack for one in arguments]):  # in torch 1.8 to 1.10
             frames = self._stacks.of(text if type(text) is str else "" for text in stacks)
             columns = {"frame": frames, "thread": threads, **events.span}
@@ -114,12 +114,13 @@ class HostReader:
         flows = self._flow_ids.of(str(event.id) for event in events.events)
         self._flows.extend(flow=flows, is_start=is_start, thread=events.lanes(), start=events.times())
 
-    def finish(self) -> None:
-        self._trace.spans.extend(**self._steps())
+    def finish(self, with_steps: bool = True) -> None:
+        self._link(self._trace.spans.columns(), self.numbered.columns())
+        if with_steps:
+            self._trace.spans.extend(**self._steps())
 
     def _steps(self) -> Columns:
-        spans, numbered, codes = self._trace.spans.columns(), self._numbered.columns(), self._codes
-        self._link(spans, numbered)
+        spans, numbered, codes = self._trace.spans.columns(), self.numbered.columns(), self._codes
         roles = np.zeros(len(codes), np.int64)
         for name in np.union1d(pd.unique(spans["name"]), self._trace.regions.columns()["name"]).tolist():
             roles[name] = -1

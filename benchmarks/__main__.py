@@ -23,6 +23,7 @@ GROUPS = (
     "importing",
     "nsight",
     "points",
+    "memory",
     "replay",
     "growth",
     "accuracy",

@@ -11,6 +11,7 @@ if _typing.TYPE_CHECKING:
     from gpuprof_nb._api.benchmark import benchmark
     from gpuprof_nb._api.comparison import compare
     from gpuprof_nb._api.loading import load
+    from gpuprof_nb._api.memory import memory
     from gpuprof_nb._api.profile import Profile
     from gpuprof_nb._api.session import Session, devices, last, metrics
     from gpuprof_nb._capture.points.calls import counter, progress, region
@@ -26,6 +27,7 @@ __all__ = [
     "devices",
     "last",
     "load",
+    "memory",
     "metrics",
     "progress",
     "region",
@@ -40,6 +42,7 @@ _HOMES = {
     "metrics": "_api.session",
     "load": "_api.loading",
     "benchmark": "_api.benchmark",
+    "memory": "_api.memory",
     "compare": "_api.comparison",
     "dashboard": "_frontends.dashboard",
     **dict.fromkeys(("counter", "progress", "region"), "_capture.points.calls"),

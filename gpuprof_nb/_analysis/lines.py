@@ -7,7 +7,7 @@ from gpuprof_nb._analysis.call_tree import CallTree
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time
-from gpuprof_nb._model.records import MISSING, lines_of
+from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Compact, Recording, nullable, plain, table
 
 
@@ -69,17 +69,11 @@ def by_line(recording: Recording, inclusive: bool = False) -> pd.DataFrame:
         np.flatnonzero(has_calls | (figures["host_ns"] > 0)).tolist(),
         key=lambda row: ([-size for size in sizes[row]], tree.places[row][0] or "", tree.places[row][1] or 0),
     )
-    texts = {file: lines_of(source.text) for file, source in recording.sources.items()}
-
-    def code(file: str | None, line: int | None) -> str | None:
-        text = texts.get(file or "", [])
-        return (text[line - 1].strip() or None) if line is not None and 0 < line <= len(text) else None
-
     places = [tree.places[row] for row in rows]
     words = {
         "file": [file for file, _ in places],
         "source": [recording.label_of(file) for file, _ in places],
         "line": [line for _, line in places],
-        "code": [code(*place) for place in places],
+        "code": recording.code_at(places),
     }
     return table("by_line", words | {name: nullable(values[rows]) for name, values in figures.items()})

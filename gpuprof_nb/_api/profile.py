@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuprof_nb._analysis import breakdown, cells, kernel, lines, roofline, summaries
+from gpuprof_nb._analysis import breakdown, cells, kernel, lines, memory, roofline, summaries
 from gpuprof_nb._analysis.cluster import busy
 from gpuprof_nb._analysis.collectives.meetings import communication
 from gpuprof_nb._analysis.declared import devices_of_declared_work
@@ -42,6 +42,7 @@ _ANALYSES = (
     *("summary", "utilization", "breakdown", "by_line", "by_cell", "by_kernel", "by_worker"),
     *("findings", "timeseries", "progress", "what_if", "roofline", "steps", "by_module", "by_operator"),
     "communication",
+    "peak_memory",
 )
 
 
@@ -178,6 +179,13 @@ class Profile:
     def communication(self) -> pd.DataFrame:
         """For each step: its time in collectives, which rank came last, and how long the others waited."""
         return communication(self._recording)
+
+    def peak_memory(self, inclusive: bool = False) -> pd.DataFrame:
+        """For each device, the lines that allocated what was alive at its peak, the largest first.
+
+        Bytes go to the innermost of your lines on the stack; with `inclusive`, to its callers too.
+        """
+        return memory.at_peak(self._recording, inclusive)
 
     def findings(self) -> pd.DataFrame:
         """Known faults that this profile shows, ranked by the time at stake, with evidence and advice."""

@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +20,8 @@ from gpuprof_nb._backends.machine import rank
 from gpuprof_nb._backends.protocols import Device, cause
 from gpuprof_nb._capture.interrupts import Held
 from gpuprof_nb._formats.writing import expanded
+from gpuprof_nb._holders.errors import is_out_of_memory
+from gpuprof_nb._model.holders import Holder
 from gpuprof_nb._model.metrics import split_names
 from gpuprof_nb._model.text import encodable
 from gpuprof_nb._model.units import parse_interval
@@ -83,6 +86,7 @@ class Session:
         self._lock = threading.RLock()
         self._running: Running | None = None
         self._final: Profile | None = None
+        self._holders: list[Holder] | None = None
 
     def start(self) -> Self:
         """Start recording. A running session goes on; a stopped one begins a new profile."""
@@ -188,11 +192,23 @@ class Session:
                     finally:
                         from gpuprof_nb._api import history
 
-                        self._final = _newest = _profile_of(running)
-                        self._running = None
+                        self._explain(error)
+                        self._final = _newest = _profile_of(running, self._holders)
+                        self._running = self._holders = None
                         history.remember(self._final, running.origin)
                         self._save(self._final, has_failed=interrupted or _is_failure(error))
             return self.profile
+
+    def _explain(self, error: BaseException | None) -> None:
+        """After an out-of-memory error, see what holds the memory, while its traceback is there."""
+        if error is not None and is_out_of_memory(error):
+            try:
+                from gpuprof_nb._holders.listing import holders
+
+                self._holders = holders(error)
+            except Exception as failure:  # such as one more MemoryError
+                if self._running is not None:
+                    self._running.store.note(f"What holds the memory could not be listed ({cause(failure)}).")
 
     def _save(self, profile: Profile, has_failed: bool) -> None:
         """The work is done and the profile is in memory, so a failure here must not fail the user's code."""
@@ -217,10 +233,10 @@ def import_for_result() -> None:
         import_module(f"gpuprof_nb.{module}")
 
 
-def _profile_of(running: Running) -> Profile:
+def _profile_of(running: Running, holders: list[Holder] | None = None) -> Profile:
     from gpuprof_nb._api.profile import Profile
 
-    return Profile(running.recording())
+    return Profile(replace(running.recording(), holders=holders))
 
 
 def _is_failure(error: BaseException | None) -> bool:

@@ -26,6 +26,7 @@ _CHANGES: dict[Role, _Change] = {
 
 def shareable(recording: Recording, sources: bool) -> Recording:
     """Unless `sources`: only the lines that have figures, without strings and comments, and no folders."""
+    recording = replace(recording, holders=None)
     if sources:
         return recording
     return replace(

@@ -26,6 +26,8 @@ LAUNCHES = Metric("device.launches", "1/s", "Kernels enqueued")
 COPY_BANDWIDTH = Metric("device.copy_bandwidth", "B/s", "Bytes copied, each copy spread over its duration")
 QUEUE_DEPTH = Metric("device.queue_depth", "", "Commands enqueued and not finished, mean over the interval")
 BUFFER_BYTES = Metric("device.buffer_bytes", "B", "Live buffers that were made or used in the profile, peak")
+ALLOCATED = Metric("device.allocated", "B", "Memory that PyTorch's tensors take, peak")
+RESERVED = Metric("device.reserved", "B", "Memory that PyTorch has taken from the driver, peak")
 
 # Every tracer gives these: they follow from its records.
 FROM_COMMANDS = (BUSY, LAUNCHES, COPY_BANDWIDTH, QUEUE_DEPTH)
@@ -50,7 +52,14 @@ SETS: dict[str, tuple[str, ...]] = {
     "all": ("*",),
     "device": ("device.*",),
     "host": ("host.*",),
-    "memory": ("*.memory", "*.buffer_bytes", "*.page_faults", "*.copy_bandwidth"),
+    "memory": (
+        "*.memory",
+        "*.buffer_bytes",
+        ALLOCATED.name,
+        RESERVED.name,
+        "*.page_faults",
+        "*.copy_bandwidth",
+    ),
     "none": (),
 }
 

@@ -34,6 +34,7 @@ MIGRATIONS = {
             *("stacks", "host_samples", "commands.stack", "waits.stack", "compilations.stack"),
             "spans",
             "slow_launches",
+            *("allocations.stack", "allocations.thread", "allocations.kind"),
         ),
         earlier_unpack=_unpack_steps,
     ),

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 MISSING = -(2**63)
 
 KINDS = ("kernel", "copy", "fill", "map", "other")
+# Of `allocations` that are PyTorch's: made in the profile, made before it, and reserved but not allocated.
+TENSOR, EARLIER, CACHED = "tensor", "earlier", "cached"
+SMALL_SAMPLED = "small_tensors_sampled"  # in a profile's stats, if those on the CPU were not all followed
 
 Sizes = tuple[int, ...] | None
 

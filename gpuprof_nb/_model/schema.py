@@ -166,6 +166,7 @@ TABLES: dict[str, Table] = {
         {"site": SITE, **CALLER, **SPAN, **PLACE, **STACK}, when="start_ns", cut=Cut.CLIPPED
     ),
     # Each change in live buffer bytes, at the line that first used the buffer. A release is negative.
+    # PyTorch's rows have a `kind`, and are net changes from peak to peak. Their thread tells the process.
     "allocations": Table(
         {
             "site": SITE,
@@ -173,6 +174,9 @@ TABLES: dict[str, Table] = {
             "device": in_site("category", Role.DEVICE),
             "bytes": Column("int64"),
             **PLACE,
+            **STACK,
+            **CALLER,
+            "kind": in_site("category"),
         },
         when="time_ns",
         cut=Cut.INSTANTS,

@@ -1,6 +1,6 @@
 """The public tables, and a finished recording of them."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._model.chunks import chunks
+from gpuprof_nb._model.holders import Holder
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.names import place_text
-from gpuprof_nb._model.records import MISSING, Source
+from gpuprof_nb._model.records import MISSING, Source, lines_of
 from gpuprof_nb._model.schema import RECORDED
 from gpuprof_nb._model.text import encodable
 
@@ -62,6 +63,20 @@ SCHEMAS: dict[str, dict[str, str]] = {
         **dict.fromkeys(("collectives", "exposed_ns"), "int64"),
         "last": "string",
         **dict.fromkeys(("wait_ns", "transfer_ns"), "Int64"),
+    },
+    "peak_memory": {
+        **dict.fromkeys(("device", "kind", "file", "source"), "string"),
+        "line": "Int64",
+        "code": "string",
+        "bytes": "int64",
+        "stack": "Int64",
+        "time_ns": "int64",
+    },
+    "memory": {
+        **dict.fromkeys(("holder", "device"), "string"),
+        "bytes": "int64",
+        "arrays": "Int64",
+        "also_held_by": "string",
     },
     "by_cell": {
         "execution_count": "Int64",
@@ -393,6 +408,8 @@ class Recording:
     # Also what the two properties below read.
     about: dict[str, Any] = field(default_factory=dict)
     process: str | None = None  # the one whose own labels its devices have. No file keeps this.
+    # After an out-of-memory error, what held memory then. It has the user's own strings, so no file keeps it.
+    holders: list[Holder] | None = None
     selected_ns: tuple[int, int] | None = None  # the range of time that a view has cut it to
 
     def __post_init__(self) -> None:
@@ -452,6 +469,12 @@ class Recording:
     def full_label_of(self, file: str) -> str:
         """With its folder, unless it is a cell, whose file name says nothing."""
         return label if (label := self.source_of(file).label).startswith("In[") else file
+
+    def code_at(self, places: Iterable[tuple[str | None, int | None]]) -> list[str | None]:
+        """The text of each of those lines, where it is known."""
+        texts = {file: lines_of(source.text) for file, source in self.sources.items()}
+        found = ((texts.get(file or "", []), line or 0) for file, line in places)
+        return [(text[line - 1].strip() or None) if 0 < line <= len(text) else None for text, line in found]
 
     def place_text(self, file: str | None, line: int | None) -> str:
         return place_text(self.label_of(file), line)

@@ -60,9 +60,14 @@ def unused(wanted: str, taken: Collection[str]) -> str:
     return name
 
 
+def of_worker(device: str, worker: str) -> str:
+    """The label of one process's own part of a device."""
+    return device if worker == NOTEBOOK else f"{worker}/{device}"
+
+
 def host_label(worker: str) -> str:
     """The `device` of a process's own CPU and memory."""
-    return HOST if worker == NOTEBOOK else f"{worker}/{HOST}"
+    return of_worker(HOST, worker)
 
 
 def is_host(device: str) -> bool:

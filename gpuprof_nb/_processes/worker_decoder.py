@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpuprof_nb._capture.callsite import PICKLED
-from gpuprof_nb._model.metrics import Metric, Series
+from gpuprof_nb._model.metrics import ALLOCATED, RESERVED, Metric, Series
 from gpuprof_nb._model.records import MISSING, Frame, Site, Unfinished, read_site
 from gpuprof_nb._model.schema import CALLS, SITE_FIELDS, TABLES, Column, Role
-from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, Worker, host_label
+from gpuprof_nb._model.workers import HOST, ID_BITS, DeviceLabels, Numbering, Worker, host_label, of_worker
 from gpuprof_nb._processes.pickled import Origins
 from gpuprof_nb._store.batch import Catalog, Columns, moved, take
 from gpuprof_nb._store.cluster import ClusterStore
@@ -109,6 +109,11 @@ class WorkerDecoder:
             self._labels[device] = self._common.labels.label((self._prefix, device), self._prefix + device)
         return self._labels[device]
 
+    def _series_label(self, device: str, metric: str) -> str:
+        """Each process has its own allocator, also on a device that it shares."""
+        is_own = metric in (ALLOCATED.name, RESERVED.name)
+        return of_worker(self._label(device), self.worker.name) if is_own else self._label(device)
+
     def _site(self, fields: Sequence[Any]) -> Site:
         site = read_site(fields)
         if site.file is not None and site.file.startswith(PICKLED):
@@ -146,11 +151,13 @@ class WorkerDecoder:
             self._codes[Role.SITE][code] = catalog.sites.code(self._site(fields))
         self._add_codes(Role.POINT, map(catalog.points.code, facts.get("point_names", ())))
         self._add_codes(Role.COUNTER, map(common.counter_code, map(Metric._make, facts.get("counters", ()))))
-        keys = [(label(device), metric) for device, metric in facts.get("series_keys", ())]
+        keys = [
+            (self._series_label(device, metric), metric) for device, metric in facts.get("series_keys", ())
+        ]
         self._add_codes(Role.SERIES, (_bounded(catalog.series.code(key)) for key in keys))
         if "polled" in facts:
             self._polled = [
-                Series(device and label(device), Metric(*metric), *rest)
+                Series(device and self._series_label(device, metric[0]), Metric(*metric), *rest)
                 for device, metric, *rest in facts["polled"]
             ]
         if keys or "polled" in facts or self._departures_seen != common.departures:

@@ -17,6 +17,7 @@ from gpuprof_nb._capture.collector import Collector
 from gpuprof_nb._capture.host_sampler import HostSampler
 from gpuprof_nb._capture.points.reader import PointReader
 from gpuprof_nb._capture.ring import ConsumerRing
+from gpuprof_nb._frameworks.torch.memory import TensorMemory
 from gpuprof_nb._sampler.client import SamplerClient
 from gpuprof_nb._session.registry import counter_sources
 from gpuprof_nb._store.batch import Catalog, Handler, Record
@@ -35,6 +36,7 @@ class Pipeline:
         self.external: set[ExternalProfiler] = set()
         self._pass_began_ns = 0
         self.host = HostSampler(self.catalog)
+        self.tensors = TensorMemory(self.catalog)
         self._points = PointReader(self.catalog)
         self._tracers: dict[str, Collector[Tracer]] = {}
         self._stores: dict[Store, set[str]] = {}  # with the back ends that each one listens to
@@ -69,6 +71,7 @@ class Pipeline:
         def open_store() -> None:
             self._deliver_host_samples()
             self.host.make_room()
+            self.tensors.open(store)
             store.open()
             self._stores[store] = {backend.name for backend in backends}
 
@@ -84,6 +87,7 @@ class Pipeline:
                 if collector.running is not None and self._listeners(name) == [store]:
                     collector.running.wind_up()
             self._deliver(closing=True)
+            self.tensors.close(store)
             store.close()
 
         for tracer in self._running_tracers():
@@ -157,6 +161,7 @@ class Pipeline:
             except Exception as error:
                 self._report(name, error)
         self._deliver_host_samples()
+        self.tensors.deliver()
 
     def _deliver_host_samples(self) -> None:
         rows = self.host.poll()
@@ -188,6 +193,7 @@ def _forget_after_fork() -> None:
     pipeline, _shared = _shared.running, Collector(Pipeline)
     if pipeline is not None:
         pipeline._points.stop()
+        pipeline.tensors.abandon()
         for collector in pipeline._tracers.values():
             if collector.running is not None:
                 collector.running.abandon()

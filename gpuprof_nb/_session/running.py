@@ -23,7 +23,7 @@ from gpuprof_nb._capture import interrupts
 from gpuprof_nb._capture.sources import label_of, source_of
 from gpuprof_nb._capture.stacks import calling_file
 from gpuprof_nb._capture.versions import versions
-from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, Metric
+from gpuprof_nb._model.metrics import ALLOCATED, BUFFER_BYTES, FROM_COMMANDS, RESERVED, Metric
 from gpuprof_nb._model.missing import OWN_SPANS
 from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.units import format_count, format_duration
@@ -105,6 +105,9 @@ class Running:
         sampler = self._acquire_sampler(pipeline) if polled else None
         self._held.callback(pipeline.detach, self.store)
         self._tracers = pipeline.attach(self.store, self._backends)
+        if any(ALLOCATED in backend.metrics for backend in self._backends):
+            self._held.callback(pipeline.tensors.unsubscribe, self.store)
+            pipeline.tensors.subscribe(self.store, self.metrics, self.interval_ns, self._stats)
         subscription = Subscription(self.store)
         if sampler is not None:
             self._held.callback(self._unsubscribe, sampler, subscription)
@@ -335,6 +338,8 @@ class Running:
                 reasons[metric.name] = f"The {backend.name} back end failed; see the notes."
                 if traces and metric in (*FROM_COMMANDS, BUFFER_BYTES):
                     reasons[metric.name] = "No command was seen on any device."
+                elif metric in (ALLOCATED, RESERVED):
+                    reasons[metric.name] = "No allocator of PyTorch's reported it."
         if snapshot.tables["commands"].size:
             reasons[BUFFER_BYTES.name] = "No buffer of OpenCL or hip-python was seen."
         return reasons

@@ -1,10 +1,12 @@
 """Finding an OpenCL runtime without calling OpenCL, whose loader looks only once."""
 
+import ctypes
 import importlib.util
 import os
 import platform
 import site
 import sys
+from functools import cache
 from pathlib import Path
 
 _may_be_late = False
@@ -79,3 +81,9 @@ def cure() -> str:
             "pip install intel-opencl-rt intel-cmplr-lib-rt"
         )
     return "Install PoCL, which runs OpenCL on the CPU: sudo apt-get install pocl-opencl-icd"
+
+
+@cache
+def pyopencls_runtime() -> ctypes.CDLL:
+    """A library through which to find the OpenCL functions that pyopencl calls, once that is imported."""
+    return ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else sys.modules["pyopencl._cl"].__file__)

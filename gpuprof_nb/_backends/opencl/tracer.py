@@ -56,7 +56,7 @@ class OpenCLTracer(AttachingTracer):
 
     def attach(self, module: str) -> None:
         extension = ctypes.CDLL(sys.modules["pyopencl._cl"].__file__)
-        runtime_library = ctypes.CDLL("OpenCL.dll") if sys.platform == "win32" else extension
+        runtime_library = runtime.pyopencls_runtime()
 
         def address_of(name: bytes) -> int | None:
             return ctypes.cast(getattr(runtime_library, name.decode(), 0), ctypes.c_void_p).value

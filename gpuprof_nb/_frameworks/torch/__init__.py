@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuprof_nb._backends.protocols import Backend, Device, ExternalProfiler, Tracer
-from gpuprof_nb._model.metrics import FROM_COMMANDS
+from gpuprof_nb._model.metrics import ALLOCATED, FROM_COMMANDS, RESERVED
 
 
 def accelerator(torch: Any) -> tuple[str, Any] | None:
@@ -45,7 +45,7 @@ def _external(is_traced: Callable[[str], bool]) -> ExternalProfiler:
 
 BACKEND = Backend(
     name="torch",
-    metrics=FROM_COMMANDS,
+    metrics=(*FROM_COMMANDS, ALLOCATED, RESERVED),
     devices=_devices,
     tracer=_tracer,
     external=_external,

@@ -71,6 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
     except BaseException as error:
         # Not the error itself, whose traceback would keep the script's objects alive.
         failure = SystemExit(error.code if isinstance(error, SystemExit) else 1)
+        session._explain(error)
         ending.interrupted = isinstance(error, KeyboardInterrupt)
         raise
 

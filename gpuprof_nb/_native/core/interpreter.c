@@ -7,9 +7,11 @@ struct interpreter cpython;
 static atomic_bool is_known;
 _Atomic(void *) main_globals;
 static void (*free_code)(void *code);
+static _Atomic uint64_t codes_freed;
 
 /* A notebook frees code all the time, and the next code object often gets the same address. */
 static void on_free_code(void *code) {
+    ++codes_freed;
     ++*generation_of(code);
     free_code(code);
     ++*generation_of(code); /* the sampler may have read it meanwhile */
@@ -50,6 +52,17 @@ int64_t stack_of(char *thread) {
     if (fits) number = cache_put(hash, number_stack(&TREE, &steps));
     vector_free(&steps);
     return number;
+}
+
+/* Until any code is freed, an instruction's address says all there is about it. */
+int64_t frequent_stack_of(char *thread) {
+    if (!thread) return 0;
+    uint64_t hash = mix((uintptr_t)&codes_freed, codes_freed);
+    int64_t instruction = cpython.frame_instruction, previous = cpython.frame_previous;
+    for (char *frame = innermost_frame(thread); frame; frame = FIELD(frame, previous))
+        hash = ((hash << 23 | hash >> 41) ^ (uintptr_t)FIELD(frame, instruction)) * 0x9e3779b97f4a7c15u;
+    int64_t number = cache_get(hash = mix(hash, 0));
+    return number ? number : cache_put(hash, stack_of(thread));
 }
 
 typedef int (*visitor)(void *object, void *argument);

@@ -44,6 +44,8 @@ EXPORT extern struct keys core_frames;
 char *python_thread(void);
 /* The number of the innermost frame in `core_frames`, or 0. */
 int64_t stack_of(char *thread);
+/* The same, quicker for stacks that come again and again. */
+int64_t frequent_stack_of(char *thread);
 /* The innermost `gp.region`, or MISSING. */
 int64_t region_of(char *thread);
 EXPORT int64_t core_stack(void);

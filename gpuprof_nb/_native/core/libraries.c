@@ -73,14 +73,15 @@ static bool defines(const struct tables *tables, const char *name) {
     return false;
 }
 
-/* The slots through which a library calls `dlsym`. With `to`, they are pointed there. */
-static bool redirect_dlsym(const struct tables *tables, void *to) {
+/* Whether a library has slots through which it calls `name`. With `to`, they are pointed there. */
+static bool redirect_slots(const struct tables *tables, const char *name, bool own_too, void *to) {
     bool has_any = false;
     for (size_t list = 0; list < 2; list++)
         for (size_t at = 0; at < tables->counts[list]; at++) {
             const ElfW(Rela) *relocation = &tables->relocations[list][at];
             size_t index = ELF64_R_SYM(relocation->r_info);
-            if (!index || relocation->r_addend || !is_named(tables, index, "dlsym", false)) continue;
+            if (!index || relocation->r_addend) continue;
+            if (!is_named(tables, index, name, false) && !(own_too && is_named(tables, index, name, true))) continue;
             has_any = true;
             if (to) replace_pointer((void **)(tables->base + relocation->r_offset), to);
         }
@@ -115,6 +116,31 @@ void each_library_with(const char *symbol, void (*found)(void *library, const ch
     struct search search = {.symbol = symbol};
     dl_iterate_phdr(note_if_defining, &search);
     each_of(&search.paths, found);
+}
+
+static int note_if_in_path(struct dl_phdr_info *library, size_t size, void *argument) {
+    (void)size;
+    struct search *search = argument;
+    if (strstr(library->dlpi_name, search->symbol))
+        vector_add(&search->paths, library->dlpi_name, strlen(library->dlpi_name) + 1);
+    return 0;
+}
+
+bool redirect_calls(const char *in_path, const char *name, void *to, void **original) {
+    struct search search = {.symbol = in_path};
+    bool has_any = false;
+    dl_iterate_phdr(note_if_in_path, &search);
+    for (size_t at = 0; at < search.paths.size; at += strlen(search.paths.bytes + at) + 1) {
+        struct link_map *loaded;
+        void *library = dlopen(search.paths.bytes + at, RTLD_LAZY | RTLD_NOLOAD);
+        void *function = library ? dlsym(library, name) : NULL;
+        if (!function || dlinfo(library, RTLD_DI_LINKMAP, &loaded)) continue;
+        struct tables tables = tables_of(loaded->l_addr, loaded->l_ld);
+        if (!*original) *original = function;
+        if (*original == function) has_any |= redirect_slots(&tables, name, true, to ? to : function);
+    }
+    vector_free(&search.paths);
+    return has_any;
 }
 
 static int note_count(struct dl_phdr_info *library, size_t size, void *count) {
@@ -182,7 +208,8 @@ static int note_if_changing(struct dl_phdr_info *library, size_t size, void *pat
     known_unloads = library->dlpi_subs;
     bool is_new = !map_find(&known, library->dlpi_phdr);
     struct entry *entry = map_put(&known, library->dlpi_phdr);
-    if (entry && is_new) entry->numbers[CALLS_DLSYM] = !defines(&tables, "core_key") && redirect_dlsym(&tables, NULL);
+    if (entry && is_new)
+        entry->numbers[CALLS_DLSYM] = !defines(&tables, "core_key") && redirect_slots(&tables, "dlsym", false, NULL);
     if (entry && entry->numbers[CALLS_DLSYM] && (is_new || entry->numbers[IS_FOLLOWED] != follows)) {
         entry->numbers[IS_FOLLOWED] = follows;
         vector_add(paths, library->dlpi_name, strlen(library->dlpi_name) + 1);
@@ -196,7 +223,7 @@ static void redirect(void *library, const char *path) {
     struct link_map *loaded;
     if (!dlinfo(library, RTLD_DI_LINKMAP, &loaded)) {
         struct tables tables = tables_of(loaded->l_addr, loaded->l_ld);
-        redirect_dlsym(&tables, lookup_listener ? (void *)on_dlsym : (void *)dlsym);
+        redirect_slots(&tables, "dlsym", false, lookup_listener ? (void *)on_dlsym : (void *)dlsym);
     }
     dlclose(library);
 }
@@ -272,6 +299,11 @@ void each_import(void *address, void (*act)(void **slot)) {
 
 void each_library_with(const char *symbol, void (*found)(void *library, const char *path)) {
     (void)symbol, (void)found;
+}
+
+bool redirect_calls(const char *in_path, const char *name, void *to, void **original) {
+    (void)in_path, (void)name, (void)to, (void)original;
+    return false;
 }
 
 uint64_t libraries_loaded(void) { return 0; }

@@ -5,6 +5,9 @@
 
 /* Calls `found` with a handle for each library that itself defines `symbol`. The library then stays loaded. */
 void each_library_with(const char *symbol, void (*found)(void *library, const char *path));
+/* Points the calls of `name` at `to`, or with NULL back at the `original`, in each library that has this text in its
+ * path. Those libraries then stay loaded. False if there are no such calls. */
+bool redirect_calls(const char *in_path, const char *name, void *to, void **original);
 /* It changes whenever a library is loaded. */
 uint64_t libraries_loaded(void);
 

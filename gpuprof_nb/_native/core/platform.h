@@ -37,6 +37,6 @@ bool start_thread(uintptr_t *thread, void *(*run)(void *), void *argument);
 void join_thread(uintptr_t thread);
 
 /* False, and no crash, where nothing is mapped or the system cannot tell. */
-bool read_if_mapped(const void *address, void *into, size_t size);
+EXPORT bool read_if_mapped(const void *address, void *into, size_t size);
 /* Replaces a pointer, also in a read-only page. False if the system refuses. */
 bool replace_pointer(void **slot, void *value);

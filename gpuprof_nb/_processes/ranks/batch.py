@@ -27,7 +27,7 @@ def as_batch(recording: Recording, shared: Collection[str]) -> tuple[dict[str, A
 
     catalog, samples, metrics = Catalog(), recording.samples, recording.metrics
     regions, changes = recording.regions.rename(columns={"id": "region"}), recording.allocations
-    changes = changes[changes["device"].isin(shared)]
+    changes = changes[changes["device"].isin(shared) & changes["kind"].isna()]
     levels = changes.groupby("device", observed=True)["bytes"].cumsum()
     frames = {
         "timings": recording.commands,

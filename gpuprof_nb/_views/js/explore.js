@@ -4,7 +4,7 @@ import { Flame } from "./flame.js";
 import { SECOND } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
 import { Source } from "./source.js";
-import { finding, findingList, kernelDetails, progressTable, topRow, topTable, workerTable } from "./tables.js";
+import { finding, findingList, kernelDetails, progressTable, section, topRow, topTable, workerTable } from "./tables.js";
 import { WhatIf } from "./whatif.js";
 
 export class Explorer {
@@ -20,6 +20,7 @@ export class Explorer {
     this.tables = this.frame.tables;
     this.hasPoints = this.tables.progress.length > 1;
     this.tab = this.tables.top.length ? "Kernels" : this.hasPoints ? "Progress" : "Source";
+    if (this.frame.outOfMemory) this.tab = "Memory";
     this.flame = new Flame(this);
     this.source = new Source();
     this.zooms = new Questions(this, (frame, { range }) => {
@@ -34,6 +35,7 @@ export class Explorer {
 
   build() {
     const more = [...(this.hasPoints ? ["Progress"] : []), ...(this.frame.byWorker.length > 1 ? ["Workers"] : [])];
+    if (this.frame.memory.length) more.push("Memory");
     this.tabs = [...(this.tables.top.length ? ["Kernels"] : []), "Flame graph", "Source", ...more, "What if"].map((name) =>
       Object.assign(button(name, "", () => this.open(name)), { role: "tab" }));
     this.scope = element("span", { className: "gpuprof-scope" });
@@ -76,11 +78,12 @@ export class Explorer {
     this.tables = tables;
     for (const tab of this.tabs) tab.ariaSelected = tab.textContent === this.tab;
     const whatIf = this.tab === "What if";
-    setText(this.scope, whatIf ? "Predicted by replaying this recording" : this.tab === "Workers" ? "Whole profile" : tables.scope);
+    setText(this.scope, whatIf ? "Predicted by replaying this recording" : ["Workers", "Memory"].includes(this.tab) ? "Whole profile" : tables.scope);
     this.clear.hidden = !this.selection;
     const figure = { "Flame graph": this.flame, Source: this.source }[this.tab];
     this.figure.replaceChildren(figure?.root ?? "");
     this.source.toggle.hidden = figure !== this.source || !tables.sources.hasCalls;
+    this.tabBody.classList.toggle("gpuprof-whole", this.tab === "Memory");
     this.tabBody.hidden = whatIf || Boolean(figure);
     if (whatIf && !this.whatIf) this.tabBody.after((this.whatIf = new WhatIf(this)).root);
     if (this.whatIf) this.whatIf.root.hidden = !whatIf;
@@ -89,6 +92,7 @@ export class Explorer {
     if (figure === this.source) this.source.show(tables.sources);
     else if (figure === this.flame) this.flame.ask();
     else if (this.tab === "Progress") this.fill(progressTable(tables.progress), tables.morePoints, "progress()");
+    else if (this.tab === "Memory") this.tabBody.replaceChildren(...this.frame.memory.flatMap(section));
     else if (this.tab === "Workers") this.fill(workerTable(this.frame.byWorker), this.frame.moreWorkers, "by_worker()");
     else this.fill(this.rows.length ? topTable(this.rows) : "", tables.more, "summary()");
     this.showPick();

@@ -20,6 +20,11 @@ export function workerTable([headings, ...rows]) {
   return table(headings, rows.map((cells) => tableRow("td", cells)));
 }
 
+export function section([title, headings, rows, words, remarks]) {
+  const body = rows.length ? table(headings, rows.map((cells) => tableRow("td", cells, words)), words) : "";
+  return [element("p", {}, element("b", {}, title)), body, ...remarks.map(remark)];
+}
+
 export function finding([title, detail, evidence, advice], className) {
   return element(
     "p",

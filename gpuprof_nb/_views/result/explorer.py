@@ -17,7 +17,7 @@ from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import thin_points
-from gpuprof_nb._views.result import flame, source, tables
+from gpuprof_nb._views.result import flame, memory, source, tables
 from gpuprof_nb._views.result.timeline import Timeline
 from gpuprof_nb._views.result.what_if import WhatIf
 from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, OTHERS, Look, Message, Scene, Track, as_points
@@ -53,6 +53,10 @@ class Explorer:
     @cached_property
     def workers(self) -> list[list[str]]:
         return tables.worker_rows(self.recording)
+
+    @cached_property
+    def memory(self) -> list[memory.Section]:
+        return memory.sections(self.recording)
 
     @cached_property
     def overview(self) -> Scene:
@@ -116,6 +120,8 @@ class Explorer:
             "best": self.what_if.best,
             "measures": flame.measures(self.recording),
             "notes": self.recording.notes,
+            "memory": self.memory,
+            "outOfMemory": self.recording.holders is not None,
             "byWorker": [tables.WORKER_HEADINGS, *self.workers[:_MOST_ROWS]],
             "moreWorkers": max(0, len(self.workers) - _MOST_ROWS),
             "tables": self._tables(self.recording, self.top, self.progress, "Whole profile"),

@@ -6,6 +6,7 @@ from html import escape
 
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.result.memory import Section, notable
 from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
 from gpuprof_nb._views.static.picture import as_svg
 from gpuprof_nb._views.static.text import (
@@ -59,6 +60,15 @@ def findings_html(findings: Iterable[FindingText], style: str = "gpuprof-finding
     )
 
 
+def sections_html(sections: Iterable[Section]) -> str:
+    return "".join(
+        f"<p><b>{escape(one.title)}</b></p>"
+        + (table(one.headings, [list(map(escape, row)) for row in one.rows], one.words) if one.rows else "")
+        + remarks(one.remarks)
+        for one in sections
+    )
+
+
 def as_html(explorer: Explorer, run: str = "") -> str:
     """While the widget `run` lives, its script swaps all this for the interactive view."""
     scene = explorer.overview
@@ -83,6 +93,7 @@ def as_html(explorer: Explorer, run: str = "") -> str:
         + (table(read[0], read[1:], 1) if read else "")
         + (table(PROGRESS_HEADINGS, points, 1) if points else "")
         + (table(WORKER_HEADINGS, workers) if workers else "")
+        + sections_html(notable(explorer.memory))
         + remarks([*more_remarks(explorer), *shown_notes(explorer.recording)])
         + "</div></gpuprof-plot>"
     )

@@ -17,6 +17,7 @@ from gpuprof_nb._model.tables import Recording, rows_of
 from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, devices_text
 from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.result.memory import Section, notable
 from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
@@ -97,6 +98,11 @@ def findings_text(findings: list[FindingText]) -> list[str]:
     return lines
 
 
+def section_text(section: Section) -> list[str]:
+    rows = columns([section.headings, *section.rows], section.words) if section.rows else []
+    return [printable(section.title), *rows, *(line for one in section.remarks for line in wrap(one, _WIDTH))]
+
+
 def as_text(explorer: Explorer) -> str:
     recording = explorer.recording
     title = [f"gpuprof: {explorer.headline}"]
@@ -123,6 +129,7 @@ def as_text(explorer: Explorer) -> str:
         columns([WORKER_HEADINGS, *explorer.workers[:TOP_ROWS]]) if explorer.workers else [],
         columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],
         columns(read, 1) if read else [],
+        *map(section_text, notable(explorer.memory)),
         findings_text(explorer.findings[:TOP_FINDINGS] + explorer.what_if.best),
         [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in shown_notes(recording))],
     )

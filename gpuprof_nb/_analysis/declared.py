@@ -28,6 +28,7 @@ class Work(NamedTuple):
     bytes: float | None
     device_ns: int | None
     notes: list[str]
+    is_declared: bool = True  # or else it is an operator's
 
 
 def _declaring(regions: pd.DataFrame) -> np.ndarray:
@@ -36,7 +37,7 @@ def _declaring(regions: pd.DataFrame) -> np.ndarray:
 
 def devices_of_declared_work(recording: Recording) -> list[str]:
     """Perhaps more than those: it must be quick."""
-    if not _declaring(recording.regions).any():
+    if not (_declaring(recording.regions).any() or recording.tables.size("spans")):
         return []
     return list(recording.commands["device"].dropna().unique())
 

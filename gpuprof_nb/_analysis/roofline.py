@@ -1,4 +1,4 @@
-"""Declared work, set against its device's ceilings."""
+"""Regions' and operators' work, set against its device's ceilings."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gpuprof_nb._analysis.declared import Work, declared_work
+from gpuprof_nb._analysis.framework.roofline import operator_work
 from gpuprof_nb._model.ceilings import HIGHEST_PEAK, Found
 from gpuprof_nb._model.tables import Recording
 
@@ -35,6 +36,10 @@ _ABOVE = {
     "If not, it declares more bytes than it moves.",
     "compute": "Above the compute ceiling: it declares more flops than it does, or uses matrix units "
     "or less than single precision.",
+}
+_OPERATOR_ABOVE = {
+    "memory": "Above the memory ceiling: its data probably fits in a cache, which is faster than memory.",
+    "compute": "Above the compute ceiling: it uses matrix units or less than single precision.",
 }
 _GIVE = "You can give your own: roofline(peak_flops=..., peak_bandwidth=...)."
 
@@ -118,12 +123,15 @@ def _row(work: Work, roof: Roof | None) -> tuple[Any, ...]:
     if work.device_ns == 0:
         notes.append("Its commands took no measurable time.")
     if work.passes and None in (work.flops, work.bytes):
-        notes.append(f"It declares no {'flops' if work.flops is None else 'bytes'}, so it has no intensity.")
+        lacking = "flops" if work.flops is None else "bytes"
+        said = f"It declares no {lacking}" if work.is_declared else f"Its {lacking} are not known"
+        notes.append(f"{said}, so it has no intensity.")
     elif work.passes and intensity is None:
         notes.append("It declares 0 flops and 0 bytes.")
     if len(shares) == 1:
         notes.append(f"Its share is of the {nearest} ceiling, which may not be the one that bounds it.")
-    notes += [_ABOVE[ceiling] for ceiling, share in shares.items() if share > _NOISE]
+    above = _ABOVE if work.is_declared else _OPERATOR_ABOVE
+    notes += [above[ceiling] for ceiling, share in shares.items() if share > _NOISE]
     notes += roof.doubts if roof else []
     figures = (work.passes, work.flops, work.bytes, work.device_ns, intensity, *rates, *peaks)
     device, share = "+".join(work.devices) or None, None if nearest is None else shares[nearest]
@@ -134,9 +142,9 @@ def roofline(
     recording: Recording, peak_flops: Peak, peak_bandwidth: Peak, look_up: Callable[[str], Found]
 ) -> tuple[pd.DataFrame, dict[str, Roof]]:
     """The table, and each device's roof. `look_up` is called only for a ceiling that is needed."""
-    works = declared_work(recording)
+    works = declared_work(recording) + operator_work(recording)
     used = sorted({work.devices[0] for work in works if len(work.devices) == 1})
-    known = list(recording.commands["device"].cat.categories)
+    known = list(dict.fromkeys([*recording.commands["device"].cat.categories, *used]))
     flops = _by_device(peak_flops, "peak_flops", used, known)
     bandwidth = _by_device(peak_bandwidth, "peak_bandwidth", used, known)
     roofs = {

@@ -153,19 +153,19 @@ class Profile:
         """Each step of a model's loop, split into data, forward, backward, optimizer and other."""
         return steps(self._recording)
 
-    def by_module(self) -> pd.DataFrame:
+    def by_module(self, kind: str | None = None) -> pd.DataFrame:
         """Forward, backward and device time of each module, with the modules inside it.
 
-        The figures are sums over `sampled_steps` of the profile's `all_steps` steps.
+        The figures are sums over `sampled_steps` of `all_steps` steps: of any kind, or of one such as `eval`.
         """
-        return totals.by_module(self._recording)
+        return totals.by_module(self._recording, kind)
 
-    def by_operator(self, shapes: bool = False) -> pd.DataFrame:
+    def by_operator(self, shapes: bool = False, kind: str | None = None) -> pd.DataFrame:
         """Calls, own host time, device time and FLOPs of each operator; with `shapes`, for each input shape.
 
-        The figures are sums over `sampled_steps` of the profile's `all_steps` steps.
+        The figures are sums over `sampled_steps` of `all_steps` steps: of any kind, or of one such as `eval`.
         """
-        return totals.by_operator(self._recording, shapes)
+        return totals.by_operator(self._recording, shapes, kind)
 
     def by_kernel(self, metrics: str | Iterable[str] | None = None) -> pd.DataFrame:
         """For each kernel, the mean of each counter over its launches, or over the samples that it filled."""
@@ -220,7 +220,7 @@ class Profile:
         peak_bandwidth: float | Mapping[str, float] | None = None,
         remeasure: bool = False,
     ) -> pd.DataFrame:
-        """Each region that declares `flops` or `bytes`, against its device's ceilings. It shows as a chart.
+        """Each operator, and each region that declares its work, against its device's ceilings, as a chart.
 
         The first call for a device measures them, which takes a few seconds, and keeps them on disk.
         `peak_flops` (FLOP/s) and `peak_bandwidth` (B/s) give your own, as a number or a dict by device.

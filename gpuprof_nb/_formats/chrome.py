@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from gpuprof_nb._analysis import flame
 from gpuprof_nb._analysis.call_tree import CallTree
+from gpuprof_nb._analysis.framework.tree import span_tree
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._formats.json_columns import (
     Texts,
@@ -85,6 +86,7 @@ class _Trace:
         # Events of one instant are read in the file's order, so what encloses or launches comes first.
         yield from self._cells()
         yield from self._host_spans()
+        yield from self._framework()
         yield from self._sampled_stacks()
         yield from self._marks()
         yield from self._commands()
@@ -165,6 +167,25 @@ class _Trace:
             ):
                 rows = own[chunk]
                 yield self._spans(members.take(rows), track, starts[rows], ends[rows])
+
+    def _framework(self) -> Iterator[Texts]:
+        """On a track of their own, since a region may cross them."""
+        if (spans := self._recording.spans).empty:
+            return
+        arguments = {key: numbers(spans[key]) for key in ("id", "forward", "flops", "bytes")}
+        arguments |= {key: quoted(spans[key]) for key in ("type", "shapes", "dtypes")} | self._place("spans")
+        kinds, names = quoted(spans["kind"]), quoted(spans["name"], lambda name: name or "(model)")
+        starts, ends = plain(spans["start_ns"]), plain(spans["end_ns"])
+        # Of those that begin and end together, the outer one comes first.
+        order = np.argsort(span_tree(self._recording).depths, kind="stable")
+        for thread, own in _groups(plain(spans["thread"])[order]):
+            (process, name), own = thread_name(self._recording, thread), order[own]
+            for chunk, track in self._on_tracks(process, f"{name} model", nested, starts[own], ends[own]):
+                rows = own[chunk]
+                kind, text = (joined(one.take(rows)).fill_null('"span"') for one in (kinds, names))
+                details = objects({key: values.take(rows) for key, values in arguments.items()})
+                members = joined('"cat":', kind, ',"name":', text, ',"args":', details)
+                yield self._spans(members, track, starts[rows], ends[rows])
 
     def _sampled_stacks(self) -> Iterator[Texts]:
         """A flame chart for each thread, on a track of its own: sampled edges would cross measured ones."""

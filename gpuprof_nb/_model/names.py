@@ -47,6 +47,10 @@ def shorten(name: str) -> str:
     """
     if re.match(r"(void )?(\w+::|\w+[<(]|\(anonymous)", name):
         name = _essence(name) or name
+    return cut(name)
+
+
+def cut(name: str) -> str:
     return name if len(name) <= _LONGEST else name[: _LONGEST - 1] + "…"
 
 

@@ -14,6 +14,7 @@ _INTERVAL = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(e[-+]?[0-
 
 _TIME_STEPS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns"))
 _BYTE_STEPS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1.0, "B"))
+_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 _COUNT_STEPS = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 
 
@@ -65,6 +66,16 @@ def format_value(value: float, unit: str) -> str:
         return " ".join(_scaled(value, _COUNT_STEPS)) + unit
     number = "".join(_scaled(value, _COUNT_STEPS))
     return number + "/s" if unit == "1/s" else f"{number} {unit}".rstrip()
+
+
+def rate_text(value: float, unit: str) -> str:
+    """
+    >>> rate_text(1.5e12, "FLOP/s")
+    '1.5 TFLOP/s'
+    """
+    rounded = float(f"{value:.3g}")
+    step = sum(rounded >= 1000**power for power in range(1, len(_PREFIXES)))
+    return f"{rounded / 1000**step:g} {_PREFIXES[step]}{unit}"
 
 
 def format_names(names: Sequence[str]) -> str:

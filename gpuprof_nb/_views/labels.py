@@ -106,9 +106,12 @@ def headline(
     workers: Sequence[str] = (),
     missing: Sequence[str] = (),
     counts_losses: bool = True,
+    loop: Sequence[str] | None = None,
 ) -> str:
+    """`loop` is given where a framework ran, which on the CPU needs no commands."""
     losses = losses_text(dropped, missing, counts_losses)
-    parts = [format_duration(elapsed_ns), format_count(commands, "command"), losses]
+    work = [*(loop or ()), *[format_count(commands, "command")] * bool(commands or loop is None)]
+    parts = [format_duration(elapsed_ns), *work, losses]
     # Workers that are threads of the notebook are listed under it, and "0 workers" would be wrong.
     if workers and (others := len(workers) - (workers[0] == NOTEBOOK)):
         parts.insert(1, format_count(others, "worker"))

@@ -23,7 +23,7 @@ MOST_POINTS = 3000
 WAITS, BUILDS, REGIONS, OTHERS = -1, -2, -3, -4
 HELD = -5  # the name of a collective that runs on the host
 HOST = -10  # the lane of the main thread's lines, which is the top one
-HOST_LANE = (HOST, "host")
+HOST_LANE, PHASE_LANE = (HOST, "host"), (-9, "phases")
 # Past this many queues, the others of each device share one lane, under the queue number REST.
 MOST_LANES, REST = 8, MISSING
 COLLECTIVES = MISSING + 1  # in place of a queue: those of a device share one lane, whatever their queues

@@ -18,23 +18,32 @@ _FAMILIES = ("aten::.*conv(?!ert).*", "aten::.*attention.*")
 Range = tuple[int, int] | None
 
 
-def counted(recording: Recording, kind: str, range_ns: Range = None) -> np.ndarray:
-    """Which spans of that kind go into the totals. A range of time has those of the steps that end in it."""
-    loop = loop_of(recording)
-    times = np.where(loop.of_spans == NONE, loop.tree.end, np.append(loop.end, 0)[loop.of_spans])
-    return np.asarray(loop.tree.of_kind(kind) & loop.is_counted[loop.of_spans] & within(times, range_ns))
-
-
 def within(times: np.ndarray, range_ns: Range) -> np.ndarray:
     return np.ones(len(times), bool) if range_ns is None else (times >= range_ns[0]) & (times <= range_ns[1])
 
 
-def coverage(recording: Recording, chosen: np.ndarray, range_ns: Range = None) -> tuple[int, int]:
+def _steps(recording: Recording, kind: str | None, range_ns: Range) -> np.ndarray:
+    """Those of that kind that end in that range of time."""
+    loop = loop_of(recording)
+    if kind is not None and kind not in loop.kinds:
+        known = ", ".join(map(repr, dict.fromkeys(loop.kinds.tolist()))) or "none"
+        raise ValueError(f"no step is of the kind {kind!r}; this profile's kinds: {known}")
+    return np.asarray(within(loop.end, range_ns) & (kind is None or loop.kinds == kind))
+
+
+def counted(recording: Recording, what: str, kind: str | None = None, range_ns: Range = None) -> np.ndarray:
+    """Which modules or operators go into the totals."""
+    loop = loop_of(recording)
+    is_asked = np.append(_steps(recording, kind, range_ns), kind is None) & loop.is_counted
+    is_near = (loop.of_spans != NONE) | within(loop.tree.end, range_ns)
+    return np.asarray(loop.tree.of_kind(what) & is_asked[loop.of_spans] & is_near)
+
+
+def _coverage(recording: Recording, chosen: np.ndarray, kind: str | None, range_ns: Range) -> tuple[int, int]:
     """How many steps those spans are from, and how many steps there are."""
     loop = loop_of(recording)
-    return int(np.count_nonzero(sums(loop.of_spans, chosen, len(loop)))), int(
-        within(loop.end, range_ns).sum()
-    )
+    sampled = np.count_nonzero(sums(loop.of_spans, chosen, len(loop)))
+    return int(sampled), int(_steps(recording, kind, range_ns).sum())
 
 
 def _ranked(name: str, columns: dict[str, Any], counts: tuple[int, int], host_ns: np.ndarray) -> pd.DataFrame:
@@ -66,9 +75,11 @@ def work(tree: SpanTree) -> tuple[np.ndarray, np.ndarray]:
     return figures[0], figures[1]
 
 
-def by_operator(recording: Recording, shapes: bool = False, range_ns: Range = None) -> pd.DataFrame:
+def by_operator(
+    recording: Recording, shapes: bool = False, kind: str | None = None, range_ns: Range = None
+) -> pd.DataFrame:
     tree = span_tree(recording)
-    chosen = counted(recording, OPERATOR, range_ns)
+    chosen = counted(recording, OPERATOR, kind, range_ns)
     codes, keys = tree.codes(chosen, "name", *(("shapes", "dtypes") if shapes else ()))
     of_commands = np.append(codes, NONE)[tree.operator[tree.launcher]]
 
@@ -93,13 +104,13 @@ def by_operator(recording: Recording, shapes: bool = False, range_ns: Range = No
         "inclusive_ns": total(tree.ns * outermost(codes, tree.parents)),
         "launches": total(tree.commands.where(tree.commands.sites["kind"] == "kernel"), of_commands),
     }
-    found = _ranked("by_operator", columns, coverage(recording, chosen, range_ns), total(tree.own_ns))
+    found = _ranked("by_operator", columns, _coverage(recording, chosen, kind, range_ns), total(tree.own_ns))
     return found if shapes else found.drop(columns=["shapes", "dtypes"])
 
 
-def by_module(recording: Recording, range_ns: Range = None) -> pd.DataFrame:
+def by_module(recording: Recording, kind: str | None = None, range_ns: Range = None) -> pd.DataFrame:
     tree = span_tree(recording)
-    chosen, backward = counted(recording, MODULE, range_ns), tree.origin[:-1] != NONE
+    chosen, backward = counted(recording, MODULE, kind, range_ns), tree.origin[:-1] != NONE
     codes, keys = tree.codes(chosen, "name", "type")
     tops = np.where(outermost(codes, tree.owners), codes, NONE)
 
@@ -122,4 +133,4 @@ def by_module(recording: Recording, range_ns: Range = None) -> pd.DataFrame:
         "device_ns": _known(launched(tree.device_ns), is_timed),
         "flops": _known(total(np.maximum(flops, 0)), total(flops != MISSING) > 0),
     }
-    return _ranked("by_module", columns, coverage(recording, chosen, range_ns), total(tree.own_ns))
+    return _ranked("by_module", columns, _coverage(recording, chosen, kind, range_ns), total(tree.own_ns))

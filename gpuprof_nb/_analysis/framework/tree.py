@@ -65,7 +65,7 @@ class SpanTree:
         self.start, self.thread, ids = spans["start_ns"], spans["thread"], spans["id"]
         self.end = np.maximum(self.start, spans["end_ns"])
         self.ns = self.end - self.start
-        self.parents, self._depths = _without_cycles(rows_by_id(ids, spans["parent"]))
+        self.parents, self.depths = _without_cycles(rows_by_id(ids, spans["parent"]))
         self.forward = rows_by_id(ids, spans["forward"])
 
     def __len__(self) -> int:
@@ -116,7 +116,7 @@ class SpanTree:
         found = np.full(len(times), NONE)
         for thread in np.intersect1d(pd.unique(threads), pd.unique(self.thread)).tolist():
             own = np.flatnonzero(self.thread == thread)
-            own = np.append(own[np.lexsort((self._depths[own], self.start[own]))], NONE)
+            own = np.append(own[np.lexsort((self.depths[own], self.start[own]))], NONE)
             asked = np.flatnonzero((threads == thread) & (times != MISSING))
             found[asked] = own[np.searchsorted(self.start[own[:-1]], times[asked], "right") - 1]
         ended = np.flatnonzero(found != NONE)

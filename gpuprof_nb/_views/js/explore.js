@@ -3,6 +3,7 @@ import { button, element, pickable, remark, setText } from "./dom.js";
 import { Flame } from "./flame.js";
 import { SECOND } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
+import { sheet } from "./sheets.js";
 import { Source } from "./source.js";
 import { finding, findingList, kernelDetails, progressTable, section, topRow, topTable, workerTable } from "./tables.js";
 import { WhatIf } from "./whatif.js";
@@ -19,7 +20,8 @@ export class Explorer {
     this.detail = null; // a frame for a range of time
     this.tables = this.frame.tables;
     this.hasPoints = this.tables.progress.length > 1;
-    this.tab = this.tables.top.length ? "Kernels" : this.hasPoints ? "Progress" : "Source";
+    this.sheets = Object.keys(this.tables.sheets);
+    this.tab = this.sheets[0] ?? (this.tables.top.length ? "Kernels" : this.hasPoints ? "Progress" : "Source");
     if (this.frame.outOfMemory) this.tab = "Memory";
     this.flame = new Flame(this);
     this.source = new Source();
@@ -36,7 +38,7 @@ export class Explorer {
   build() {
     const more = [...(this.hasPoints ? ["Progress"] : []), ...(this.frame.byWorker.length > 1 ? ["Workers"] : [])];
     if (this.frame.memory.length) more.push("Memory");
-    this.tabs = [...(this.tables.top.length ? ["Kernels"] : []), "Flame graph", "Source", ...more, "What if"].map((name) =>
+    this.tabs = [...this.sheets, ...(this.tables.top.length ? ["Kernels"] : []), "Flame graph", "Source", ...more, "What if"].map((name) =>
       Object.assign(button(name, "", () => this.open(name)), { role: "tab" }));
     this.scope = element("span", { className: "gpuprof-scope" });
     this.clear = button("Clear", "Go back to the whole profile", () => this.select(null));
@@ -91,6 +93,7 @@ export class Explorer {
       pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code)));
     if (figure === this.source) this.source.show(tables.sources);
     else if (figure === this.flame) this.flame.ask();
+    else if (this.sheets.includes(this.tab)) this.fill(tables.sheets[this.tab] ? sheet(tables.sheets[this.tab]) : remark("None were recorded in this time."));
     else if (this.tab === "Progress") this.fill(progressTable(tables.progress), tables.morePoints, "progress()");
     else if (this.tab === "Memory") this.tabBody.replaceChildren(...this.frame.memory.flatMap(section));
     else if (this.tab === "Workers") this.fill(workerTable(this.frame.byWorker), this.frame.moreWorkers, "by_worker()");

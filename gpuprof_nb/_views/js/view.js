@@ -5,6 +5,7 @@ import { HeatMap } from "./heat.js";
 import { drawHostKey } from "./hostkey.js";
 import { Overlay } from "./overlay.js";
 import { Counter, SECOND, Timeline } from "./panels.js";
+import { sheet } from "./sheets.js";
 import { topRow, topTable } from "./tables.js";
 
 const MOST_HIDDEN_CHIPS = 6;
@@ -141,8 +142,8 @@ export class View {
     this.overlay.draw(frame.cells, this.explorer?.selection);
     this.explorer?.whatIf?.draw(this.range, ink);
     // While it runs, only regions and lines need names on their bars: the table gives the commands' colours.
-    if (frame.final || frame.workers || frame.lanes.some(([, label]) => ["regions", "host"].includes(label))) this.timeline.caption(...this.range);
-    if (!frame.final) this.running.replaceChildren(frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
+    if (frame.final || frame.workers || frame.lanes.some(([, label]) => ["regions", "host", "phases"].includes(label))) this.timeline.caption(...this.range);
+    if (!frame.final) this.running.replaceChildren(frame.steps ? sheet(frame.steps) : "", frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
   }
 
   drawSilence() {

@@ -18,6 +18,7 @@ _MODULES = (
     "hostkey.js",
     "overlay.js",
     "tables.js",
+    "sheets.js",
     "questions.js",
     "flame.js",
     "source.js",

@@ -64,6 +64,7 @@ class ClusterFeed(Feed):
             snapshot, take(new["spans"], self._is_drawn(new["spans"]["id"] >> ID_BITS))
         )
         bars = np.concatenate([self._commands(snapshot, new), self._host_bars(new), held])
+        self._steps.advance(new["spans"], snapshot.sites)
         bars = merge_bars(bars, 4 * feed._NEW_BARS)
         points = {key: thin_points(one, feed._NEW_POINTS) for key, one in self._curves(snapshot, new).items()}
         compacted = self._remember(bars, points, elapsed_ns)
@@ -78,7 +79,12 @@ class ClusterFeed(Feed):
         scene = Scene(
             elapsed_ns=elapsed_ns,
             headline=labels.headline(
-                elapsed_ns, self._command_count, snapshot.dropped, names, snapshot.missing
+                elapsed_ns,
+                self._command_count,
+                snapshot.dropped,
+                names,
+                snapshot.missing,
+                loop=self._steps.heading,
             ),
             lanes=lanes,
             look_of=self._look_of,
@@ -97,6 +103,7 @@ class ClusterFeed(Feed):
         self._number += 1
         followed = _WHOLE_RUN_NS if self._are_many else feed.FOLLOWED_NS
         content |= {"number": self._number, "replace": is_whole, "followed": followed}
+        content |= {"steps": self._steps.sheet} if self._steps.sheet else {}
         return content | {
             "top": self._top,
             "notes": snapshot.notes,

@@ -22,7 +22,7 @@ from gpuprof_nb._store.batch import Codes, Columns, take
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._store.table import Frozen
 from gpuprof_nb._views import labels
-from gpuprof_nb._views.live import host
+from gpuprof_nb._views.live import host, steps
 from gpuprof_nb._views.live.points import LivePoints
 from gpuprof_nb._views.reduce import BAR, make_bars, merge_bars, thin_points, thin_samples
 from gpuprof_nb._views.scene import (
@@ -32,6 +32,7 @@ from gpuprof_nb._views.scene import (
     MOST_BARS,
     MOST_LANES,
     MOST_POINTS,
+    PHASE_LANE,
     REST,
     WAITS,
     Look,
@@ -108,6 +109,7 @@ class Feed:
         self._bars = _NO_BARS
         self._points: dict[tuple[str, str], np.ndarray] = {}
         self._reported = LivePoints(interval_ns)
+        self._steps = steps.LiveSteps()
         self._number = self._whole_ns = 0
         self._scene: Scene | None = None
         self.replace_next = True
@@ -119,6 +121,8 @@ class Feed:
             self._host = self._host or host.LiveHost(snapshot, self._thread)
             if (lines := self._host.advance(new["host_samples"])) is not None:
                 bars = np.concatenate([bars, merge_bars(lines, _NEW_BARS)])
+        if len(phases := self._steps.advance(new["spans"], snapshot.sites)):
+            bars = np.concatenate([bars, merge_bars(phases, _NEW_BARS)])
         points = self._new_points(snapshot, new)
         if snapshot.point_names or snapshot.counters:
             points |= self._reported.advance(snapshot, new, snapshot.as_of_ns - _LATE_NS)
@@ -143,8 +147,18 @@ class Feed:
         sampled = [(device, metric) for metric in self._metrics for device in devices[metric.name]]
         scene = Scene(
             elapsed_ns=elapsed_ns,
-            headline=labels.headline(elapsed_ns, self._command_count, snapshot.dropped, (), snapshot.missing),
-            lanes=[HOST_LANE] * bool(self._host) + lane_labels(self._lanes.values) + self._reported.lanes,
+            headline=labels.headline(
+                elapsed_ns,
+                self._command_count,
+                snapshot.dropped,
+                (),
+                snapshot.missing,
+                loop=self._steps.heading,
+            ),
+            lanes=[HOST_LANE] * bool(self._host)
+            + [PHASE_LANE] * bool(self._steps.sheet)
+            + lane_labels(self._lanes.values)
+            + self._reported.lanes,
             look_of=self._look_of,
             site_text=lambda code: self._text_of_site(snapshot, code),
             bars=bars,
@@ -159,6 +173,7 @@ class Feed:
         (content, buffers), self._scene = scene.message(self._scene), scene
         self._number += 1
         content |= {"number": self._number, "replace": replace, "followed": FOLLOWED_NS}
+        content |= {"steps": self._steps.sheet} if self._steps.sheet else {}
         return content | {"top": self._top, "notes": snapshot.notes, "unfinished": unfinished}, buffers
 
     def has_news(self, snapshot: Snapshot) -> bool:
@@ -191,6 +206,8 @@ class Feed:
             return self._host.look_of(name)
         if name == HELD:
             return labels.HELD_LOOK
+        if look := steps.look_of(name):
+            return look
         if name < 0:
             return labels.WAIT_LOOK if name == WAITS else self._reported.look_of(name)
         return shorten(self._names.values[name]), labels.colour_of(name)

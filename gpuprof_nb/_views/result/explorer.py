@@ -17,7 +17,7 @@ from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.reduce import thin_points
-from gpuprof_nb._views.result import flame, memory, source, tables
+from gpuprof_nb._views.result import flame, framework, memory, source, tables
 from gpuprof_nb._views.result.timeline import Timeline
 from gpuprof_nb._views.result.what_if import WhatIf
 from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, OTHERS, Look, Message, Scene, Track, as_points
@@ -48,7 +48,9 @@ class Explorer:
     def headline(self) -> str:
         recording, names = self.recording, self.recording.workers["worker"].tolist()
         facts = recording.duration_ns, recording.tables.size("commands"), recording.dropped, names
-        return labels.headline(*facts, missing_from(recording), counts_losses(recording))
+        return labels.headline(
+            *facts, missing_from(recording), counts_losses(recording), framework.heading(recording)
+        )
 
     @cached_property
     def workers(self) -> list[list[str]]:
@@ -74,6 +76,10 @@ class Explorer:
     @cached_property
     def progress(self) -> list[list[str]]:
         return tables.progress_rows(self.recording)
+
+    @cached_property
+    def sheets(self) -> dict[str, framework.Sheet]:
+        return framework.sheets(self.recording)
 
     @cached_property
     def _paths(self) -> Paths:
@@ -142,11 +148,10 @@ class Explorer:
         if question["ask"] == "flame":
             return flame.graph(part, self._paths, question["measure"], self._look_of), []
         spans = (np.clip(compact(part)[edge], start_ns, end_ns) for edge in ("start_ns", "end_ns"))
-        scope = (
-            f"{format_duration(end_ns - start_ns)} from {format_duration(start_ns)}: "
-            f"{format_count(len(compact(part)), 'command')}, "
-            f"busy {length(*spans) / max(1, end_ns - start_ns):.0%}"
-        )
+        scope = f"{format_duration(end_ns - start_ns)} from {format_duration(start_ns)}"
+        if self.timeline.names or not self.sheets:
+            scope += f": {format_count(len(compact(part)), 'command')}, "
+            scope += f"busy {length(*spans) / max(1, end_ns - start_ns):.0%}"
         return self._tables(
             part, self._top(part), tables.progress_rows(self.recording, start_ns, end_ns), scope
         ), []
@@ -177,5 +182,8 @@ class Explorer:
             "more": max(0, len(top) - _MOST_ROWS),
             "progress": [tables.PROGRESS_HEADINGS, *progress[:_MOST_ROWS]],
             "morePoints": max(0, len(progress) - _MOST_ROWS),
+            "sheets": self.sheets
+            if recording is self.recording
+            else framework.sheets(self.recording, recording.selected_ns),
             "sources": source.listings(recording, has_commands=bool(self.timeline.names)),
         }

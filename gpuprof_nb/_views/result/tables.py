@@ -13,6 +13,7 @@ from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.spans import STEP_POINT
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._model.workers import NOTEBOOK
@@ -53,6 +54,7 @@ def progress_rows(
     if recording.marks.empty and recording.regions.empty:
         return []
     table = tally(recording, start_ns, end_ns).table()
+    table = table[table["name"] != STEP_POINT]  # which has a table of its own
     table = table.sort_values("in_flight_mean", ascending=False, na_position="first", kind="stable")
     rows = []
     for name, delta, arrival, departure, rate, *latencies, in_flight in rows_of(table):

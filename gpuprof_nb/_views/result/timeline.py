@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from gpuprof_nb._analysis.cluster.labelling import positions
+from gpuprof_nb._analysis.framework.tree import SpanTree, span_tree
 from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.progress_series import DEEPEST
 from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._model.chunks import chunks
 from gpuprof_nb._model.names import short_names
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.spans import COLLECTIVE
+from gpuprof_nb._model.spans import COLLECTIVE, PHASE, PHASES
 from gpuprof_nb._model.tables import Compact, Recording, narrow, plain, rows_of
 from gpuprof_nb._store.batch import Codes
 from gpuprof_nb._views import labels
@@ -28,6 +29,7 @@ from gpuprof_nb._views.scene import (
     HOST_LANE,
     MOST_LANES,
     OTHERS,
+    PHASE_LANE,
     REGIONS,
     REST,
     WAITS,
@@ -35,6 +37,7 @@ from gpuprof_nb._views.scene import (
     lane_labels,
     region_lanes,
 )
+from gpuprof_nb._views.step_split import COLOURS
 from gpuprof_nb._views.worker_lanes import HIDDEN
 
 _KEPT_REGIONS = 6
@@ -106,6 +109,8 @@ class Timeline:
         self._add_collectives(compact(recording, "spans"))
         if recording.tables.size("compilations"):
             self.lanes.append((BUILDS, "compiling"))
+        if like is None and self._groups is None and recording.tables.size("spans"):
+            self._add_phases(span_tree(recording))
         self._line_names = slice(0)
         # A replay has no samples, and a cluster has a main thread in each process.
         self._host = host_spans(recording) if like is None and self._groups is None else None
@@ -185,6 +190,16 @@ class Timeline:
         lanes = np.full(len(rows), lane) if groups is None else groups.of_collectives(rows.sites)[rows.site]
         name, size = (np.broadcast_to(value, len(rows)) for value in (HELD, MISSING))
         self._parts.append(Spans(lanes, name, self._sites(rows), rows["start_ns"], rows["end_ns"], size))
+
+    def _add_phases(self, tree: SpanTree) -> None:
+        first = max(-1, *self._looks) + 1
+        names = np.select([tree.named(one, PHASE) for one in PHASES], first + np.arange(len(PHASES)), -1)
+        if (names >= 0).any():
+            self._looks |= enumerate(zip(PHASES, COLOURS, strict=False), first)
+            self._kept += range(first, first + len(PHASES))
+            spans = Spans(*np.broadcast_arrays(PHASE_LANE[0], names, -1, tree.start, tree.end, -1))
+            self._parts.append(spans.take(names >= 0))
+            self.lanes.insert(0, PHASE_LANE)
 
     def _add_lines(self, spans: Spans, names: list[str]) -> None:
         first, totals = max(-1, *self._looks) + 1, np.bincount(spans.name, spans.end - spans.start)

@@ -15,6 +15,7 @@ from gpuprof_nb._views.static.text import (
     kernel_counter_rows,
     line_rows,
     more_remarks,
+    sheet_tables,
     shown_notes,
 )
 
@@ -81,6 +82,10 @@ def as_html(explorer: Explorer, run: str = "") -> str:
     workers = [list(map(escape, row)) for row in explorer.workers[: labels.TOP_ROWS]]
     lines = [list(map(escape, row)) for row in line_rows(explorer.recording)]
     read = [list(map(escape, row)) for row in kernel_counter_rows(explorer.recording)]
+    sheets = (
+        table(own[0], (list(map(escape, row)) for row in own[1:]), words) + remarks(said)
+        for own, words, said in sheet_tables(explorer)
+    )
     heat = None if explorer.timeline.heat is None else explorer.timeline.heat.between(0, scene.elapsed_ns)
     return wrapped(
         f'<gpuprof-plot data-run="{run}"><div class="gpuprof-picture">'
@@ -88,6 +93,7 @@ def as_html(explorer: Explorer, run: str = "") -> str:
         + image(as_svg(scene, heat), "Timeline of device commands, and counters")
         + findings_html(explorer.findings[: labels.TOP_FINDINGS])
         + findings_html(explorer.what_if.best, "gpuprof-best")
+        + "".join(sheets)
         + (table(HEADINGS, rows) if rows else "")
         + (table(LINE_HEADINGS, lines) if lines else "")
         + (table(read[0], read[1:], 1) if read else "")

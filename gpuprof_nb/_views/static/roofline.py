@@ -10,14 +10,15 @@ import pandas as pd
 from gpuprof_nb._analysis.roofline import COLUMNS, Roof
 from gpuprof_nb._model.names import printable
 from gpuprof_nb._model.tables import rows_of
-from gpuprof_nb._model.units import format_count
+from gpuprof_nb._model.units import format_count, rate_text
 from gpuprof_nb._views import labels
 from gpuprof_nb._views.static import html, text
-from gpuprof_nb._views.static.roofline_chart import Dot, chart, rate_text
+from gpuprof_nb._views.static.roofline_chart import Dot, chart
 
-_HEADINGS = ("region", "bound", "passes", "device time", "flops/byte", "arithmetic", "memory", "share")
+_HEADINGS = ("name", "bound", "passes", "device time", "flops/byte", "arithmetic", "memory", "share")
 _NOTHING = (
-    "No region declares its work. Put the launches inside `with gp.region(name, flops=..., bytes=...):`."
+    "No region declares its work, and no operator's work is known. Put the launches inside "
+    "`with gp.region(name, flops=..., bytes=...):`."
 )
 _MOST_ROWS, _MOST_CHARTS, _LONGEST_NAME, _WIDTH = 16, 4, 64, 100
 _Row = dict[str, Any]

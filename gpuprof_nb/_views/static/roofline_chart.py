@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpuprof_nb._model.units import rate_text
 from gpuprof_nb._views.labels import GREY
 from gpuprof_nb._views.static.picture import svg, svg_text
 
 _LEFT, _RIGHT, _TOP, _BOTTOM, _HEIGHT = 92, 620, 28, 328, 372
 _LEGEND, _LEGEND_ROW, _LONGEST_NAME = 648, 19, 28
 _MOST_TICKS = 9
-_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
 class Dot(NamedTuple):
@@ -20,16 +20,6 @@ class Dot(NamedTuple):
     share: str
     intensity: float
     flops_per_second: float
-
-
-def rate_text(value: float, unit: str) -> str:
-    """
-    >>> rate_text(1.5e12, "FLOP/s")
-    '1.5 TFLOP/s'
-    """
-    rounded = float(f"{value:.3g}")
-    step = sum(rounded >= 1000**power for power in range(1, len(_PREFIXES)))
-    return f"{rounded / 1000**step:g} {_PREFIXES[step]}{unit}"
 
 
 class _Axis:

@@ -1,6 +1,6 @@
 """The result as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from textwrap import wrap
@@ -68,6 +68,14 @@ def kernel_counter_rows(recording: Recording) -> list[tuple[str, ...]]:
     return [headings, *((metric, *(own.get(metric, "NA") for own in texts)) for metric in shown)]
 
 
+def sheet_tables(explorer: Explorer) -> Iterator[tuple[list[Sequence[str]], int, list[str]]]:
+    """Of steps, modules and operators: the headings and first rows, the columns of words, and remarks."""
+    for sheet in explorer.sheets.values():
+        more = sheet.get("count", 0) - TOP_ROWS
+        said = sheet["note"], more > 0 and f"The other {more:,} are in {sheet['method']}."
+        yield sheet["rows"][: 1 + TOP_ROWS], sheet["words"], [*filter(None, [" ".join(filter(None, said))])]
+
+
 def more_remarks(explorer: Explorer) -> list[str]:
     left_out = (
         (len(explorer.top) - TOP_ROWS, "more row", "summary()"),
@@ -123,6 +131,7 @@ def as_text(explorer: Explorer) -> str:
     lines, read = line_rows(recording), kernel_counter_rows(recording)
     paragraphs = (
         title,
+        *([*columns(rows, words), *said] for rows, words, said in sheet_tables(explorer)),
         columns([HEADINGS, *top]) if top else [],
         columns([LINE_HEADINGS, *lines]) if lines else [],
         columns([PROGRESS_HEADINGS, *explorer.progress[:TOP_ROWS]], 1) if explorer.progress else [],

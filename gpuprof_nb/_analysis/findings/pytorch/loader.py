@@ -12,6 +12,7 @@ from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.host import period_of
 from gpuprof_nb._analysis.idle import Gaps
 from gpuprof_nb._analysis.intervals import covered, length
+from gpuprof_nb._analysis.regions import with_descendants
 from gpuprof_nb._model.missing import has_holes, missing_from
 from gpuprof_nb._model.spans import PHASE
 from gpuprof_nb._model.tables import Recording
@@ -48,7 +49,10 @@ def _finding(recording: Recording, rows: np.ndarray, total: int, cost: str) -> F
     none, seen = np.full(len(waiting[0]), -1), None
     if period_of(recording):
         seen = Whereabouts(recording, Gaps(*waiting, none, none)).during(none < 0, length(*waiting))
-    place = heaviest_call(tree.spans, tree.ns[rows], rows)
+    # In a trace, only the operators within a wait may have lines.
+    inner = with_descendants(np.isin(np.arange(len(tree)), rows), tree.parents)
+    placed = np.flatnonzero(inner & tree.spans.where(tree.sites["line"].notna()))
+    place = heaviest_call(tree.spans, tree.ns[placed], placed) if len(placed) else (None, None)
     return Finding(
         KIND,
         total,

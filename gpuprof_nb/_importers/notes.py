@@ -14,7 +14,6 @@ from gpuprof_nb._model.units import format_count, format_duration
 QUEUES_PER_PROCESS = 1_000_000
 OVERFLOWED = "The recorder's buffers filled up, so commands are missing. Record fewer steps."
 NO_KERNEL = "No kernel was recorded"
-KERNELS_ALONE = "This file lists only kernels, so time that looks idle may have gone into copies."
 _HOUR_NS = 3600 * 10**9
 
 

@@ -22,6 +22,8 @@ HAS_FAILED = "has_failed"  # a key of about, for a saved run that an exception e
 DROPPED = "records were dropped"
 # A journal's. Unlike all other phrases, it leaves the time that is recorded whole.
 ENDS_EARLY = "the run's end is missing"
+# An importer's note, for a format that has neither copies nor waits.
+KERNELS_ALONE = "This file lists only kernels, so time that looks idle may have gone into copies."
 _WORK = ("commands", "waits")  # without a sample, all work is still known
 _MOST_TOLD = 3
 

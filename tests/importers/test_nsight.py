@@ -120,6 +120,25 @@ def test_a_wait_for_a_device_is_placed_by_its_context(loaded):
     assert followed(loaded(run)) == [("wait", "awaited")]
 
 
+def test_a_wait_keeps_its_command_where_the_device_s_clock_is_ahead(loaded):
+    run = Export()
+    run.launch("awaited", 1, 94_000, 95_000)
+    run.sync("cudaStreamSynchronize_v3020", 2, 2, 200, 90_000, stream=7)
+    assert followed(loaded(run)) == [("wait", "awaited")]
+
+
+def test_idle_time_is_put_down_to_the_innermost_range(loaded):
+    run, ms = Export(), 10**6
+    run.range("loop", 0, 30 * ms)
+    for number in range(3):
+        now = 10 * ms * number
+        run.range(f"I/O {number}", now, now + 9 * ms)
+        run.range("parse", now, now + ms)
+        run.kernel("k", number + 1, now + 9 * ms, now + 10 * ms)
+    (evidence,) = loaded(run).findings()["evidence"]
+    assert evidence.endswith('For 24 ms of that, the host was in the region "I/O N".')
+
+
 def test_nvtx_ranges(loaded):
     run = Export()
     run.range("a domain", -500, None, kind=75)

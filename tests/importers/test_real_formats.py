@@ -86,6 +86,10 @@ def test_kernels_are_tied_to_the_launches_of_their_own_process(traces, file, unl
     assert not (kernels["enqueued_ns"] > kernels["start_ns"]).any()
 
 
+def test_a_stream_s_wait_is_told_although_the_file_gives_it_the_type_of_an_event_s(traces):
+    assert not noted(load(traces / POWER), "event")
+
+
 def test_devices_have_the_names_that_the_files_give(traces):
     names = [load(traces / file)._recording.device_names for file in (POWER, BEFORE, "flydsl")]
     assert names == [{"cuda:0": "Tesla T4"}, {}, {"hip:0": "AMD Radeon Graphics"}]

@@ -89,6 +89,13 @@ def test_rocprof_v1(tmp_path):
     assert cells(profile.command_counters, "metric", "value") == [("SQ_WAVES", 16), ("SQ_WAVES", 8)]
 
 
+def test_without_waits_no_kernel_is_said_not_to_matter(tmp_path):
+    rows = (f"{at},50,{at + 100},800,9,9,0,cuLaunchKernel,1 1 1,1 1 1,k\n" for at in range(0, 10**6, 1000))
+    profile = load(saved(tmp_path, reports.LAUNCHES.splitlines(keepends=True)[0] + "".join(rows)))
+    assert "Best target: unknown" in str(profile)
+    assert profile.what_if("k")["gain_high"].max() > 0.7
+
+
 def test_rocprof_v1_without_timestamps(tmp_path):
     text = "\n".join(line.rsplit(",", 5)[0] for line in reports.RESULTS.splitlines())
     profile = load(saved(tmp_path, text))

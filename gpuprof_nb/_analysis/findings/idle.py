@@ -19,6 +19,7 @@ from gpuprof_nb._analysis.findings.common import (
     place_of,
     share,
 )
+from gpuprof_nb._analysis.findings.idle_regions import region_sentence
 from gpuprof_nb._analysis.findings.launches import slow_launch
 from gpuprof_nb._analysis.findings.whereabouts import Seen, Whereabouts
 from gpuprof_nb._analysis.grouping import codes_of, compact
@@ -201,6 +202,9 @@ def _idle_behind_host(recording: Recording, gaps: IdleTime) -> Iterator[Finding]
         place, where = seen.place, f".{seen.sentences}"
     else:
         place, where = _between_commands(recording, gaps, rows, idle)
+        where += region_sentence(
+            recording, (starts[late >= _LONG_GAP_NS], queued[late >= _LONG_GAP_NS]), total
+        )
     cause = "had nothing to run" if (commands["enqueued_ns"] == MISSING).all() else "waited for the host"
     yield Finding(
         "idle device",

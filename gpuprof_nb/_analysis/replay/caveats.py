@@ -12,7 +12,7 @@ from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.device import grouped, run_together
 from gpuprof_nb._analysis.replay.graph import Graph, Work
-from gpuprof_nb._model.missing import has_holes, lost_counts, missing_from
+from gpuprof_nb._model.missing import KERNELS_ALONE, has_holes, lost_counts, missing_from
 from gpuprof_nb._model.records import MISSING, SHADOW_GAPS
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
@@ -45,7 +45,7 @@ def refusal(recording: Recording) -> str | None:
 
 def caveats(recording: Recording, graph: Graph) -> list[Caveat]:
     of_host = (_untied, _threads, _absent_ranks, _paced, _tasks, _blind_waits, _long_waits, _unseen_waits)
-    rules = (_ends_early, _shadowed, _untimed, *of_host, _shared_cores, _shared_device, _crowded)
+    rules = (_ends_early, _shadowed, _untimed, _no_waits, *of_host, _shared_cores, _shared_device, _crowded)
     found = (one for rule in rules for one in rule(recording, graph))
     return [Caveat(one) if isinstance(one, str) else one for one in found]
 
@@ -107,6 +107,14 @@ def _tasks(recording: Recording, graph: Graph) -> Iterator[str]:
         yield (
             "Regions overlap on one thread, as asyncio tasks do. They keep their recorded order, and the "
             "time in which they overlap counts for each."
+        )
+
+
+def _no_waits(recording: Recording, graph: Graph) -> Iterator[Caveat]:
+    if KERNELS_ALONE in recording.notes:
+        yield Caveat(
+            "The file records no waits. If the host waited for these kernels, the gain is larger.",
+            union(graph.starts, graph.ends),
         )
 
 

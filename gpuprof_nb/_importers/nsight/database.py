@@ -17,8 +17,7 @@ _KERNELS, _COPIES, _FILLS, _GRAPHS, _CALLS, _SYNCS, _EVENTS = (
     for name in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME", "SYNCHRONIZATION", "CUDA_EVENT")
 )
 _MEMORIES = dict(enumerate(("Pageable", "Pinned", "Device", "Array", "Managed", "Device", "Managed")))
-_FOR_EVENTS = (1, 2)  # the kinds of synchronisation in which the host or a stream waits for an event
-_NO_STREAM = 2**32 - 1
+_NONE = 2**32 - 1  # in place of a stream or an event
 _VERSION = re.compile(r"_v\d{4,5}$")
 
 
@@ -78,7 +77,7 @@ class _Reader:
         )
         rows["process"] = self.ids.processes(rows["process"])
         rows["correlation"] = correlation_ids(rows["process"], rows["correlation"])
-        rows["queue"][rows["queue"] == _NO_STREAM] = MISSING
+        rows["queue"][rows["queue"] == _NONE] = MISSING
         return rows
 
     def _commands(self, table: str, **columns: str) -> Columns:
@@ -144,8 +143,8 @@ class _Reader:
         self._trace.calls.extend(**{name: column[kept] for name, column in rows.items()})
 
     def read_syncs(self) -> None:
-        either = self._database.either
-        syncs = self._on_device(_SYNCS, kind=either(_SYNCS, "syncType"), event=either(_SYNCS, "eventId"))
+        """Neither their deviceId nor their syncType is right in every release."""
+        syncs = self._on_device(_SYNCS, event=self._database.either(_SYNCS, "eventId"))
         events = self._on_device(_EVENTS, event="eventId")
         # A wait is for the latest call that recorded its event.
         waits, records = (
@@ -157,19 +156,18 @@ class _Reader:
             waits, records.drop(columns=["context", "queue"]), on="correlation", by=["process", "event"]
         )
         # Without its record, a wait for an event is left to be told by its timing.
-        is_blind = joined["record"].isna() & joined["kind"].isin(_FOR_EVENTS)
+        is_blind = joined["record"].isna() & joined["event"].between(1, _NONE - 1)
         if is_blind.any() and records.empty:
             self._trace.notes.append(
                 "To see what each wait for an event was for, run nsys profile with --cuda-event-trace=true."
             )
         joined = joined[~is_blind]
         found = {name: column.fillna(MISSING).to_numpy(np.int64) for name, column in joined.items()}
-        is_for_event = np.isin(found["kind"], _FOR_EVENTS)
-        # These rows' own deviceId is 0 whatever the device.
         contexts = zip(found["process"].tolist(), found["context"].tolist(), strict=True)
         self._trace.syncs.extend(
             correlation=found["correlation"],
             device=np.array([self._devices.get(context, NOTHING) for context in contexts], np.int64),
             queue=found["queue"],
-            **{name: np.where(is_for_event, found[name], MISSING) for name in ("source", "record")},
+            source=found["source"],
+            record=found["record"],
         )

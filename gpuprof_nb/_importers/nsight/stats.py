@@ -6,11 +6,11 @@ from fractions import Fraction
 import numpy as np
 
 from gpuprof_nb._importers.csvtable import ORIGINAL, CsvTable
-from gpuprof_nb._importers.notes import KERNELS_ALONE
 from gpuprof_nb._importers.nsight import common, nvtx
 from gpuprof_nb._importers.nsight.units import in_base_unit
 from gpuprof_nb._importers.text import Fault, shown
 from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, LARGEST, NOTHING, Trace, correlation_id
+from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.records import MISSING
 
 _DEVICE = re.compile(r"(.*?) ?\((\d{1,9})\)", re.DOTALL)

@@ -3,8 +3,8 @@
 import re
 
 from gpuprof_nb._importers.csvtable import CsvTable
-from gpuprof_nb._importers.notes import KERNELS_ALONE
 from gpuprof_nb._importers.trace import KERNEL, NOTHING, Trace, correlation_id
+from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.records import MISSING
 
 _NEWER = "Run rocprofv3 with --runtime-trace, and load its output."

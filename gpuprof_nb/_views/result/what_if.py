@@ -10,6 +10,7 @@ from gpuprof_nb._analysis.replay.graph import Outcome
 from gpuprof_nb._analysis.replay.prediction import predict
 from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay, has_work
 from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target
+from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration, format_value
@@ -75,9 +76,15 @@ class WhatIf:
         count = len(replay.caveats(whole))
         advice = f"what_if() gives {'a caveat' if count == 1 else f'{count} caveats'}." if count else ""
         if best is None or (most := best.gains[0]) < _LEAST_GAIN:
+            if KERNELS_ALONE in self._recording.notes:
+                return FindingText(
+                    _TITLE, "unknown", "The file does not say what the host waited for.", advice
+                )
             evidence = f"Predicted: no single kernel, copy or line would gain {_LEAST_GAIN:.1%}."
             if not period_of(self._recording):
-                advice = "Put gp.region around each part of the host's own work."
+                is_ours = self._recording.about.get("recorder", "gpuprof_nb") == "gpuprof_nb"
+                region = "gp.region" if is_ours else "one of the recorder's named ranges"
+                advice = f"Put {region} around each part of the host's own work."
             return FindingText(_TITLE, "none", evidence, advice)
         target = best.target
         (half,) = replay.curve(target, whole, [0.5]).gains

@@ -125,6 +125,7 @@ SCHEMAS: dict[str, dict[str, str]] = {
         **dict.fromkeys(("speedup", "gain"), "float64"),
         **dict.fromkeys(("method", "caveat"), "string"),
         **dict.fromkeys(("gain_low", "gain_high"), "float64"),
+        "per_second": "Float64",
     },
     "compared_overall": {
         "measure": "string",

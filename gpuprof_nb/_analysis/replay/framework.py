@@ -20,6 +20,7 @@ from gpuprof_nb._model.tables import Recording, rows_of
 
 SAMPLED = "A module's share of each phase and kernel is taken from a sample of the steps."
 _SLOTS = len(PHASES) + 1  # the last is for the rest of a step
+_MOST_RANKED = 10
 _BACKWARD, _FOREVER = PHASES.index("backward"), 2**62
 
 
@@ -125,6 +126,12 @@ class FrameworkTargets:
         whole[classes.outside] = self._ns[self._class == classes.outside].sum()
         names = [name or type_name or MODULE for name, type_name in rows_of(keys)]
         return names, np.minimum(owned[:-1, :-1] / np.maximum(whole, 1), 1)
+
+    def largest(self, total_ns: list[float]) -> set[int]:
+        """The modules to rank unasked, since each takes replays of its own: some outer, and some inner."""
+        order = np.argsort(total_ns)[::-1].tolist()
+        groups = ([code for code in order if (code in self.outer) == is_outer] for is_outer in (True, False))
+        return {code for group in groups for code in group[:_MOST_RANKED]}
 
     def time_on(self, path: Work) -> dict[str, np.ndarray]:
         """By kind, each target's time within some commands and host stretches."""

@@ -30,6 +30,11 @@ class Goal(NamedTuple):
             saved = outcome.nodes[-1]
         return float(saved / self.recorded_ns)
 
+    def rate(self, gain: float) -> float | None:
+        """For throughput: the units a second that it would have. None where there would be no limit."""
+        left_ns = self.recorded_ns * (1 - gain)
+        return 1e9 * self.units / left_ns if self.kind == THROUGHPUT and left_ns >= 1 else None
+
 
 def _span(times: np.ndarray, recorded: np.ndarray) -> float:
     """From the first to the last, which leaves out the set-up; a lone event counts from the beginning."""

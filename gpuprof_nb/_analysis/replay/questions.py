@@ -14,11 +14,13 @@ from gpuprof_nb._analysis.collectives.meetings import collectives_of
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.host import HostSamples, period_of
 from gpuprof_nb._analysis.replay import caveats
+from gpuprof_nb._analysis.replay.framework import SAMPLED
 from gpuprof_nb._analysis.replay.goals import LATENCY, Goal, Goals
 from gpuprof_nb._analysis.replay.graph import Graph, Outcome, Work
 from gpuprof_nb._analysis.replay.sweep import Sweep
 from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target, Targets
 from gpuprof_nb._model.records import MISSING
+from gpuprof_nb._model.spans import MODULE, PHASE
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
 SPEEDUPS = tuple(tenths / 10 for tenths in range(1, 11))
@@ -28,7 +30,7 @@ _NOTHING = (
     "your code."
 )
 # Of two targets that gain about as much, the narrower one says better what to change.
-_WORTH = {LINE: 0.9, REGION: 0.8, FUNCTION: 0.5}
+_WORTH = {LINE: 0.9, REGION: 0.8, PHASE: 0.8, MODULE: 0.85, FUNCTION: 0.5}
 _EXACT = 1e-11
 _FEWEST_PERIODS = 3  # of sampling, for a profile that has nothing but samples
 _MOST_TRIED = 12
@@ -63,6 +65,7 @@ def has_work(recording: Recording) -> bool:
     return bool(
         (compact(recording)["end_ns"] != MISSING).any()
         or len(recording.regions)
+        or recording.tables.size("spans")
         or len(recording.compilations)
         or collectives_of(recording)
         or (periods >= _FEWEST_PERIODS and recording.stacks["is_users"].any())
@@ -103,6 +106,10 @@ class Replay:
     def caveats(self, goal: Goal) -> list[str]:
         several = goal.kind == LATENCY and self.graph.steps.is_first.sum() > 1
         return [one.text for one in self._caveats] + [caveats.ARRIVALS] * bool(several)
+
+    def own_caveats(self, target: Target) -> list[str]:
+        framework = self.targets.framework
+        return [SAMPLED] if framework and framework.is_sampled and target.kind == MODULE else []
 
     @cached_property
     def _doubtful_ns(self) -> dict[Target, float]:
@@ -169,6 +176,7 @@ class Replay:
         swept: dict[Target, Curve] = {}
         if goal.kind is None:
             gaining = sorted(filter(self._most_gain.get, targets), key=lambda one: -self._most_gain[one])
+            gaining = [one for one in gaining if one.kind not in (PHASE, MODULE)]  # which have no parts
             if len(gaining) > 2 * _MOST_REPLAYED:
                 swept = {one.target: one for one in self._swept(gaining[_MOST_REPLAYED:], speedups)}
         curves = (swept.get(target) or self.curve(target, goal, speedups) for target in targets)
@@ -199,7 +207,7 @@ class Replay:
         distinct = [
             one
             for one in targets.all
-            if one.kind not in (LINE, FUNCTION)
+            if one.kind not in (LINE, FUNCTION, MODULE)
             or (total[one] not in of_commands and one not in targets.wrappers)
         ]
         chosen = set(sorted(distinct, key=lambda one: (-size[one], -total[one]))[:most])
@@ -210,11 +218,20 @@ class Replay:
         targets, last = (self.targets.all, self.targets.wrappers) if named is None else (named, set())
         rows = []
         for goal in goals:
-            caveat = " ".join(self.caveats(goal)) or None
+            general = self.caveats(goal)
             ranked = self.ranked(targets, goal, speedups)
             for target, gains in sorted(ranked, key=lambda curve: curve.target in last):
+                caveat = " ".join([*general, *self.own_caveats(target)]) or None
                 rows += [
-                    (*target[:2], goal.name, *pair, METHOD, caveat, *self.bounds(target, goal, *pair))
+                    (
+                        *target[:2],
+                        goal.name,
+                        *pair,
+                        METHOD,
+                        caveat,
+                        *self.bounds(target, goal, *pair),
+                        goal.rate(pair[1]),
+                    )
                     for pair in zip(speedups, gains, strict=True)
                 ]
         return table_of_rows("what_if", rows)

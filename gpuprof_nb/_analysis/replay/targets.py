@@ -17,12 +17,14 @@ from gpuprof_nb._analysis.idle import profiled_ns, users_time
 from gpuprof_nb._analysis.intervals import covered, ranges
 from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.regions import parent_rows, preorder, subtree_sums
+from gpuprof_nb._analysis.replay.framework import FrameworkTargets
 from gpuprof_nb._analysis.replay.graph import Graph, Work
 from gpuprof_nb._analysis.replay.parts import Listing, Parts, by_code, by_subtree
 from gpuprof_nb._analysis.replay.steps import NO_STEP
 from gpuprof_nb._analysis.replay.stretches import sampled_pieces
 from gpuprof_nb._model.collectives import COMMUNICATION
 from gpuprof_nb._model.names import place_text, short_names
+from gpuprof_nb._model.spans import MODULE, PHASE
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 
 REGION, LINE, FUNCTION, LAUNCH = "region", "line", "function", "launch"
@@ -37,7 +39,7 @@ class Target(NamedTuple):
 
     @property
     def is_command(self) -> bool:
-        return self.kind not in (REGION, LINE, FUNCTION, LAUNCH, COMMUNICATION)
+        return self.kind not in (REGION, LINE, FUNCTION, LAUNCH, COMMUNICATION, PHASE, MODULE)
 
 
 def suggesting(what: str, given: object, known: list[str]) -> ValueError:
@@ -90,9 +92,19 @@ class Targets:
             (building, builds, self._host_ns[building]),
         )
 
+        self.framework = None
+        if recording.tables.size("spans"):
+            self.framework = FrameworkTargets(recording, graph, self._host_ns)
+            for kind, names in self.framework.names.items():
+                self._first_of[kind] = len(found)
+                found += [Target(name, kind, code) for code, name in enumerate(names)]
+
         self._found = found
         self.total_ns = self.time_on(Work(np.ones(len(timed), bool), np.ones(len(steps), bool)))
         self.all = [one for one in found if self.total_ns[one] > 0 and one.name]
+        if self.framework:
+            ranked = self.framework.largest([self.total_ns[one] for one in found if one.kind == MODULE])
+            self.all = [one for one in self.all if one.kind != MODULE or one.code in ranked]
         self._short = short_names(one.name for one in found if one.is_command)
 
     def _in_collectives(self) -> np.ndarray:
@@ -136,6 +148,8 @@ class Targets:
             np.append(self._command_nodes, self._nodes), np.append(graph.running_ns, self._ns)
         )
         found = {one for one in self.all if one.kind == LINE and own_ns[one.code] < self.total_ns[one] / 2}
+        if self.framework:
+            found |= {one for one in self.all if one.kind == MODULE and one.code in self.framework.outer}
         on_device = self.time_on(Work(np.ones(len(graph.timed), bool), none))
         whole_ns, device_ns = profiled_ns(self._recording), max(1, graph.since_ready_ns.sum())
         outer = set(self._region_codes[self._parents[self._parents >= 0]].tolist())
@@ -171,6 +185,7 @@ class Targets:
             LAUNCH: np.bincount(self._launch_codes, on_host[self._launching], len(graph.slow.names)),
             COMMUNICATION: np.append(running, on_host)[self._communicating].sum(keepdims=True),
         }
+        by_kind |= self.framework.time_on(path) if self.framework else {}
         by_name = np.bincount(self._name_codes, running)
         return {one: float(by_kind.get(one.kind, by_name)[one.code]) for one in self._found}
 
@@ -224,6 +239,8 @@ class Targets:
         return Parts(listings, len(self._found))
 
     def work(self, target: Target) -> Work:
+        if self.framework and target.kind in (PHASE, MODULE):
+            return self.framework.work(target.kind, target.code)
         _, parts, ns = self.parts.of(np.array([self.number(target)]))
         every = np.zeros(len(self._graph.timed) + len(self._graph.steps), np.int64)
         np.add.at(every, parts, ns)

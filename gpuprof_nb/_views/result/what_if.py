@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.host import period_of
 from gpuprof_nb._analysis.replay.goals import LATENCY, THROUGHPUT, Goal
 from gpuprof_nb._analysis.replay.graph import Outcome
@@ -12,6 +13,7 @@ from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay, has_work
 from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target
 from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.names import shorten
+from gpuprof_nb._model.spans import MODULE, PHASE, STEP_POINT
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration, format_value
 from gpuprof_nb._views import labels
@@ -27,6 +29,7 @@ _CURVES, _MOST_POINTS = 6, 30
 _SPEEDUPS = (0.0, *SPEEDUPS)
 _LEAST_GAIN, _SURE = 0.005, 0.05
 _TITLE = "Best target"
+_FEWEST_STEPS = 3
 
 
 def _percent(gain: float) -> str:
@@ -92,11 +95,23 @@ class WhatIf:
         if (text := self._range(target, 1, most)) == _percent(most):
             text += f" ({format_duration(most * whole.recorded_ns)})"
         evidence += f"at most {text}."
-        if target.kind in (REGION, FUNCTION):
+        evidence += self._steps_a_second(target)
+        if target.kind in (REGION, FUNCTION, PHASE, MODULE):
             if period_of(self._recording):
                 evidence += self._runner_up(LINE, lambda one: one.kind == LINE)
             evidence += self._runner_up("command", lambda one: one.is_command)
         return FindingText(_TITLE, f"{self._name(target)} · {target.kind}", evidence, advice)
+
+    def _steps_a_second(self, target: Target) -> str:
+        if (self._recording.marks["name"] == STEP_POINT).sum() < _FEWEST_STEPS:
+            return ""
+        goal = self._replay.goals.named(STEP_POINT)[0]
+        before, after = map(goal.rate, self._replay.curve(target, goal, [0.0, 0.5]).gains)
+        if not (before and after):
+            return ""
+        count = len(set(loop_of(self._recording).process.tolist())) or 1  # every rank marks each step
+        rates = " to ".join(format_value(rate / count, "") for rate in (before, after))
+        return f" Twice as fast would take the loop from {rates} steps a second."
 
     def _range(self, target: Target, speedup: float, gain: float) -> str:
         """One figure only where the recording supports it."""
@@ -123,7 +138,10 @@ class WhatIf:
         return {
             "points": replay.goals.names(_MOST_POINTS),
             "speedups": _SPEEDUPS,
-            "caveats": replay.caveats(goal),
+            "caveats": [
+                *replay.caveats(goal),
+                *{text for one in ranked for text in replay.own_caveats(one.target)},
+            ],
             "curves": [
                 {
                     "target": replay.targets.all.index(target),

@@ -205,3 +205,24 @@ def test_float32_products_on_tensor_cores(kernel, device, cure):
 )
 def test_lower_precision_or_no_tensor_cores_is_no_finding(kernel, device):
     assert stakes(multiplying(kernel, device)) == {}
+
+
+def with_settings(profile, **facts):
+    return Profile(replace(profile._recording, stats={**profile.stats, "framework": facts}))
+
+
+@pytest.mark.parametrize(
+    ("loaders", "advice"),
+    [
+        ([{"line": 3, "num_workers": 0}, {"line": 9, "num_workers": 2}], "With num_workers=0"),
+        ([{"line": 9, "num_workers": 2}], "Raise the DataLoader's num_workers from 2"),
+        ([None, {"num_workers": []}], "Give the DataLoader more num_workers"),
+    ],
+)
+def test_the_advice_knows_the_loaders_workers(loaders, advice):
+    assert with_settings(loading(6, 0), data_loaders=loaders).findings()["advice"][0].startswith(advice)
+
+
+def test_recompilation_names_its_guard():
+    profile = with_settings(compiling([5, 7]), recompilations={"n == 3": 1, "x size mismatch": 2})
+    assert "most often was `x size mismatch`" in evidence(profile)

@@ -21,6 +21,7 @@ def applies(recording: Recording) -> bool:
 
 def find(recording: Recording) -> Iterator[Finding]:
     """In place of the findings of `idle` and `transfers`."""
+    recording = compiling.with_annotated_compilations(recording)
     rules = [loader.on_a_device, synchronising.hidden, synchronising.pageable]
     found = {one.kind: one for one in idle.find(recording, rules)}
     if "launch-bound" in found:

@@ -8,8 +8,9 @@ import pandas as pd
 from gpuprof_nb._analysis.findings import idle
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, least_stake_ns, share
 from gpuprof_nb._analysis.findings.pytorch.gain import gain
+from gpuprof_nb._analysis.findings.pytorch.settings import recompilation_reason
 from gpuprof_nb._analysis.framework.steps import loop_of
-from gpuprof_nb._analysis.framework.tree import processes, sums
+from gpuprof_nb._analysis.framework.tree import processes, span_tree, sums
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import covered, length, union
 from gpuprof_nb._analysis.regions import parent_rows, with_descendants
@@ -18,6 +19,7 @@ from gpuprof_nb._model.units import format_count, format_duration
 
 # The first step compiles, and the second may do so again to make its shapes dynamic.
 _SETTLING_STEPS = 2
+_COMPILING = r"(_compile\.(<locals>\.)?compile_inner|entire_frame_compile) \(dynamo_timed\)"
 
 
 def launch_bound(recording: Recording, general: Finding) -> Finding:
@@ -40,12 +42,22 @@ def launch_bound(recording: Recording, general: Finding) -> Finding:
     )
 
 
+def with_annotated_compilations(recording: Recording) -> Recording:
+    """A torch.profiler trace has them among its operators."""
+    if recording.tables.size("compilations") or not (chosen := span_tree(recording).named(_COMPILING)).any():
+        return recording
+    rows = span_tree(recording).spans.take(chosen).frame()
+    return recording.with_tables(compilations=rows[recording.compilations.columns])
+
+
 def _by_dynamo(recording: Recording) -> np.ndarray:
     """Which compilations are torch.compile's. The driver's loading of a module is one too."""
     stacks = recording.stacks
     is_dynamo = stacks["file"].astype("string").str.contains("_dynamo|_inductor").fillna(False).to_numpy(bool)
     inside = plain(stacks["id"])[with_descendants(is_dynamo, parent_rows(stacks))]
-    return np.isin(plain(recording.compilations["stack"]), inside)
+    return (
+        np.isin(plain(recording.compilations["stack"]), inside) | span_tree(recording).named(_COMPILING).any()
+    )
 
 
 def compilations(recording: Recording) -> Iterator[Finding]:
@@ -63,9 +75,14 @@ def compilations(recording: Recording) -> Iterator[Finding]:
             f"torch.compile compiled again in {format_count(len(steps), 'step')} after the first two, the "
             f"last time in step {loop.number[steps].max():,}. That took {format_duration(total)}, "
             f"{share(total, recording)} of the time."
+            + (
+                f" The guard that failed most often was `{why}`."
+                if (why := recompilation_reason(recording))
+                else ""
+            )
             + gain(recording, steady_ns / len(np.unique(loop.process)), "Without it"),
-            "Run with TORCH_LOGS=recompiles to see which guard failed. Pad inputs to a few shapes or pass "
-            "dynamic=True, set drop_last=True, and pass changing numbers as tensors.",
+            "Run with TORCH_LOGS=recompiles to see each guard that failed. Pad inputs to a few shapes or "
+            "pass dynamic=True, set drop_last=True, and pass changing numbers as tensors.",
         )
         recording, is_torchs = recording.with_tables(compilations=builds[~again]), is_torchs[~again]
     for general in idle.compilation(recording):

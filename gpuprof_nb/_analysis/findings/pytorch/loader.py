@@ -7,6 +7,7 @@ import numpy as np
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, least_stake_ns, share
 from gpuprof_nb._analysis.findings.idle import IdleTime
 from gpuprof_nb._analysis.findings.pytorch.gain import gain
+from gpuprof_nb._analysis.findings.pytorch.settings import loader_workers
 from gpuprof_nb._analysis.findings.whereabouts import Whereabouts
 from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.host import period_of
@@ -62,6 +63,16 @@ def _finding(recording: Recording, rows: np.ndarray, total: int, cost: str) -> F
         f"{cost}, {share(total, recording)} of the time."
         + (seen.sentences if seen and seen.place != place else "")
         + gain(recording, total, "With each batch ready in time"),
-        "Give the DataLoader more num_workers, with persistent_workers=True. If the cores are all busy, do "
-        "less for each sample: decode and transform the data once, ahead of time.",
+        _advice(loader_workers(recording, place[1])),
+    )
+
+
+def _advice(workers: int | None) -> str:
+    first = {
+        None: "Give the DataLoader more num_workers",
+        0: "With num_workers=0, the loop loads each batch itself. Give the DataLoader some workers",
+    }.get(workers, f"Raise the DataLoader's num_workers from {workers}")
+    return (
+        f"{first}, and set persistent_workers=True. If the cores are all busy, do less for each sample: "
+        "decode and transform the data once, ahead of time."
     )

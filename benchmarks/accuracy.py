@@ -2,10 +2,12 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
+import psutil
 import pyopencl as cl
 
 import gpuprof_nb as gp
@@ -14,6 +16,32 @@ from benchmarks.shapes import BROKEN_ASSUMPTIONS, SHAPES, Bench, Shape
 
 ROUNDS = 7
 SPEEDUPS = (0.3, 0.6)
+# The device is the CPU, so a run beside other work is another program: its kernels take up to twice as long.
+_MOST_OTHER_CORES, _PATIENCE_S = 0.25, 120
+
+T = TypeVar("T")
+
+
+def _other_cores(action: Callable[[], T]) -> tuple[T, float]:
+    """Its result, and how many cores other processes kept busy meanwhile."""
+
+    def clocks() -> np.ndarray:
+        times = psutil.cpu_times()
+        return np.array([time.perf_counter(), times.idle + getattr(times, "iowait", 0), time.process_time()])
+
+    before, result = clocks(), action()
+    elapsed, idle, own = clocks() - before
+    return result, (psutil.cpu_count() or 1) - (idle + own) / elapsed
+
+
+def _undisturbed(action: Callable[[], T]) -> T:
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        if _other_cores(partial(time.sleep, 0.1))[1] <= _MOST_OTHER_CORES:
+            result, others = _other_cores(action)
+            if others <= _MOST_OTHER_CORES:
+                return result
+    raise TimeoutError(f"other work kept the machine busy for {_PATIENCE_S} s")
 
 
 def _seconds(bench: Bench, shape: Shape, speedup: float) -> float:
@@ -27,13 +55,16 @@ def _gains(bench: Bench, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """In percent: each recording's predictions with their ranges, and the truth, timed with no profiler."""
     profiles = []
 
-    def record() -> float:
+    def recorded() -> gp.Session:
         with gp.Session() as session:
-            seconds = _seconds(bench, shape, 0)
-        profiles.append(session.profile)
-        return seconds
+            _seconds(bench, shape, 0)
+        return session
 
-    variants = {str(speedup): partial(_seconds, bench, shape, speedup) for speedup in (0, *SPEEDUPS)}
+    def record() -> float:
+        profiles.append(_undisturbed(recorded).profile)
+        return 0
+
+    variants = {str(s): partial(_undisturbed, partial(_seconds, bench, shape, s)) for s in (0, *SPEEDUPS)}
     seconds = interleave({**variants, "record": record}, ROUNDS)
     true = [1 - np.median(seconds[str(speedup)] / seconds["0"]) for speedup in SPEEDUPS]
     tables = [profile.what_if(shape.target, SPEEDUPS, shape.point) for profile in profiles[1:]]

@@ -191,8 +191,6 @@ SHAPES = (
     Shape("A server's throughput", _serving, "a", "served"),
     Shape("A server's latency", _serving, "a", "request"),
     Shape("The host waits on a lock that a callback releases", _asleep_on_a_callback, "a"),
-)
-BROKEN_ASSUMPTIONS = (
-    Shape("A CPU device and a computing host share the cores", _competing, "a"),
     Shape("A loop that sleeps until a deadline", _paced, "a"),
 )
+BROKEN_ASSUMPTIONS = (Shape("A CPU device and a computing host share the cores", _competing, "a"),)

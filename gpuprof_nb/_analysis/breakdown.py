@@ -46,10 +46,8 @@ def claims(recording: Recording, tree: CallTree) -> Iterator[tuple[str, np.ndarr
 
     yield "kernel", *running(~moves & ~is_collective)
     yield COMMUNICATION, *running(is_collective)
-    if (found := collectives_of(recording)) is not None and len(held := found.rows[found.on_host]):
-        spans = compact(recording, "spans")
-        own = tree.nodes(spans.sites["stack"])[spans.site[held["row"].to_numpy()]]
-        yield COMMUNICATION, own, ledger.claim(held["start"].to_numpy(), held["end"].to_numpy())
+    if (found := collectives_of(recording)) is not None and (held := found.on_host).any():
+        yield COMMUNICATION, found.waiting_at(tree), ledger.claim(found.start[held], found.end[held])
     yield "copy", *running(moves & ~is_collective)
     ledger.claim(*unwatched(recording))
     building = ledger.claim(builds["start_ns"], np.maximum(builds["start_ns"], builds["end_ns"]))

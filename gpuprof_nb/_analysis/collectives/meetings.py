@@ -9,9 +9,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.call_tree import NONE, CallTree
 from gpuprof_nb._analysis.collectives.members import are_collectives, has_collectives, members
 from gpuprof_nb._analysis.framework.tree import processes
 from gpuprof_nb._analysis.grouping import codes_of, compact
+from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.intervals import Intervals, union, without
 from gpuprof_nb._analysis.ledger import Ledger
 from gpuprof_nb._model.records import MISSING
@@ -106,6 +108,25 @@ class Collectives:
             if first["on_host"]
             else own & commands.where(commands.sites["device"].isin([first["device"]]))
         )
+
+    def _on_axis(self, samples: HostSamples) -> Intervals:
+        own = self.on_host
+        return samples.of_threads(self.rows["thread"].to_numpy()[own], (self.start[own], self.end[own]))
+
+    def held(self, samples: HostSamples) -> Intervals:
+        """On the samples' axis: when a thread waited in one."""
+        return union(*self._on_axis(samples))
+
+    def waiting_at(self, tree: CallTree) -> np.ndarray:
+        """For each on the host, the node that called it, or else where its thread was last seen during it."""
+        rows, samples = self.rows[self.on_host], HostSamples(self._recording, tree)
+        starts, ends = self._on_axis(samples)
+        first, last = np.searchsorted(samples.at, starts), np.searchsorted(samples.at, ends)
+        seen, called = (
+            np.append(samples.node, NONE)[np.where(last > first, last - 1, NONE)],
+            tree.nodes(rows["stack"]),
+        )
+        return np.where(called == NONE, seen, called)
 
     @cached_property
     def exposed_ns(self) -> tuple[np.ndarray, np.ndarray]:

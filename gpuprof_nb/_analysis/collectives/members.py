@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._analysis.call_tree import NONE, CallTree
 from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.framework.tree import processes
 from gpuprof_nb._analysis.grouping import compact
@@ -10,7 +11,8 @@ from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._model.collectives import is_collective
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import COLLECTIVE, PHASE
-from gpuprof_nb._model.tables import Compact, Recording
+from gpuprof_nb._model.tables import Compact, Recording, plain
+from gpuprof_nb._model.workers import STRIDE
 
 
 def are_collectives(sites: pd.DataFrame) -> "pd.Series[bool]":
@@ -30,6 +32,7 @@ def _listed(table: Compact, chosen: np.ndarray) -> pd.DataFrame:
             "worker": processes(own),
             "name": own.sites["name"].astype("string").fillna("").to_numpy(object)[own.site],
             "thread": own["thread"],
+            "stack": own["stack"],
             "start": own["start_ns"],
             "end": np.maximum(own["start_ns"], own["end_ns"]),
         }
@@ -48,6 +51,15 @@ def _holding_up(calls: pd.DataFrame, backward: Compact) -> pd.DataFrame:
     in_one_pass = (phase[1:] >= 0) & (phase[1:] == phase[:-1])
     is_last = np.append((workers[1:] != workers[:-1]) | ~(in_one_pass | (starts[1:] < reach[:-1])), True)
     return calls.assign(end=reach)[is_last]
+
+
+def _usual_threads(recording: Recording) -> "pd.Series[int]":
+    """By worker: the thread that was seen most often in the user's code, or else in a step."""
+    tree, samples, loop = CallTree(recording), recording.host_samples, loop_of(recording)
+    seen = plain(samples["thread"])[tree.users_node[tree.nodes(samples["stack"])] != NONE]
+    threads = pd.Series(np.append(seen, loop.tree.spans["thread"][loop.rows])).value_counts().index.to_numpy()
+    workers = threads // STRIDE * (len(recording.workers) > 0)
+    return pd.Series(threads, workers, "Int64").groupby(level=0).first()
 
 
 def members(recording: Recording) -> pd.DataFrame:
@@ -72,6 +84,9 @@ def members(recording: Recording) -> pd.DataFrame:
     loop = loop_of(recording)
     step = loop.at(found["worker"].to_numpy(), found["called"].to_numpy())
     found["step"] = np.append(pd.Series(loop.process).groupby(loop.process).cumcount(), -1)[step]
-    # Gloo works on a thread of its own, while the loop's thread waits.
-    found["thread"] = np.where(step < 0, found["thread"], np.append(spans["thread"][loop.rows], 0)[step])
+    if (is_apart := found["on_host"] & (found["stack"] == MISSING)).any():
+        # Gloo works on threads of its own, while the one that runs the loop or the user's code waits.
+        usual = _usual_threads(recording).reindex(found["worker"]).to_numpy(np.int64, na_value=MISSING)
+        waiter = np.where(step < 0, usual, np.append(spans["thread"][loop.rows], 0)[step])
+        found["thread"] = np.where(is_apart & (waiter != MISSING), waiter, found["thread"])
     return found.reset_index(drop=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuprof_nb._analysis.call_tree import CallTree
 from gpuprof_nb._analysis.collectives.meetings import Collectives, collectives_of
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, least_stake_ns, share
 from gpuprof_nb._analysis.findings.lateness import cause_of
@@ -34,7 +35,6 @@ def _exposed(recording: Recording, found: Collectives) -> Finding:
     name = found.rows.assign(ns=moving).groupby("name")["ns"].sum().idxmax()
     on_host = bool(found.on_host[(found.rows["name"] == name).to_numpy().argmax()])
     own = found.on_host == on_host
-    calls = compact(recording, "spans" if on_host else "commands")
     ranks = len(np.unique(found.party[own]))
     total = round(moving.sum() / ranks)
     evidence = (
@@ -52,7 +52,11 @@ def _exposed(recording: Recording, found: Collectives) -> Finding:
     else:
         evidence += " That includes any wait for the other ranks."
         advice = f"Profile all the ranks together, to see whether one comes late. {advice}"
-    place = heaviest_call(calls, moving[own], found.rows["row"].to_numpy()[own])
+    if on_host:
+        totals = (tree := CallTree(recording)).totals(found.waiting_at(tree), moving[own])
+        place = tree.places[totals.argmax()] if totals.any() else (None, None)
+    else:
+        place = heaviest_call(compact(recording), moving[own], found.rows["row"].to_numpy()[own])
     return Finding("exposed communication", total, *place, evidence, advice)
 
 

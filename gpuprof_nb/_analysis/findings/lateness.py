@@ -85,17 +85,13 @@ class _Ranks:
         found, waits, tree = self._found, self._recording.waits, CallTree(self._recording)
         if not len(samples := HostSamples(self._recording, tree)):
             return None
-        held = samples.of_threads(
-            np.append(plain(waits["thread"]), found.rows["thread"].to_numpy()[found.on_host]),
-            (
-                np.append(plain(waits["start_ns"]), found.start[found.on_host]),
-                np.append(plain(waits["end_ns"]), found.end[found.on_host]),
-            ),
+        waiting = samples.of_threads(
+            plain(waits["thread"]), (plain(waits["start_ns"]), plain(waits["end_ns"]))
         )
         lanes = np.arange(len(samples.threads))
         whole = samples.on_axis(lanes, (np.full_like(lanes, self._since), np.full_like(lanes, self._until)))
         signs = self._signs[np.clip(samples.threads // STRIDE, -1, len(self._signs) - 1)][samples.lane]
-        ns = samples.share_of(without(whole, union(*held))) * signs
+        ns = samples.share_of(without(without(whole, union(*waiting)), found.held(samples))) * signs
         if not len(excess := tree.totals(samples.node, ns)) or excess.max() < self._least_ns:
             return None
         line = int(excess.argmax())

@@ -11,6 +11,7 @@ from gpuprof_nb._analysis.cluster.busy import task_rows
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.intervals import union
 from gpuprof_nb._analysis.lookup import rows_by_id
+from gpuprof_nb._analysis.replay import processes
 from gpuprof_nb._analysis.replay.handoffs import handoffs
 from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, NO_STEP, Added, Steps
 from gpuprof_nb._model.records import MISSING
@@ -35,25 +36,26 @@ OF_RANKS = (
 
 
 def steps_of(recording: Recording, samples: HostSamples) -> Added:
-    return _round_ends(recording)
-
-
-def _round_ends(recording: Recording) -> Added:
-    """The steps at which the main thread had a cluster's results."""
+    """Those at which the main thread gave work to other processes, or had their results."""
     if recording.tasks.empty:
-        return {}
+        return processes.steps_of(recording, samples) if len(recording.workers) else {}
     tasks = task_rows(recording).dropna(subset="end_ns")
     _, ends = union(plain(tasks["start_ns"]), plain(tasks["end_ns"]) + _SHORTEST_LULL_NS)
     return {"round": (np.array(recording.main_thread or 0), ends - _SHORTEST_LULL_NS, AFTER_CALLS)}
 
 
-def followed(recording: Recording, steps: Steps, before: np.ndarray) -> Pairs:
+def shows_waits(recording: Recording, samples: HostSamples) -> bool:
+    """Whether the main thread's samples say when it waited for other processes. If not, it waited for all."""
+    return len(recording.workers) > 0 and recording.tasks.empty and bool((samples.lane == 0).any())
+
+
+def followed(recording: Recording, samples: HostSamples, steps: Steps, before: np.ndarray) -> Pairs:
     main = np.flatnonzero(steps.thread == steps.main_thread)
     is_elsewhere = steps.thread // STRIDE != steps.thread[main[0]] // STRIDE
     lasts = np.flatnonzero(steps.is_last & is_elsewhere & (steps.time <= steps.time[main[-1]]))
-    parts = [(np.full(len(lasts), main[-1]), lasts)]
+    parts = [(np.full(len(lasts), main[-1]), lasts)] * (not shows_waits(recording, samples))
     if recording.tasks.empty:
-        parts.append(handoffs(steps, before, steps.thread // STRIDE))
+        parts += [handoffs(steps, before, steps.thread // STRIDE), *processes.followed(steps)]
     elif steps.are_tied:
         parts += _of_tasks(recording, steps, main)
     later, earlier = map(np.concatenate, zip(*parts, strict=True))

@@ -48,10 +48,11 @@ class Steps:
         self.are_tied = commands.empty or bool(commands["enqueued_ns"].notna().any())
         threads, times, ties = map(np.concatenate, zip(*parts.values(), strict=True))
         known = (times != MISSING) & self.are_tied
-        self.main_thread = recording.main_thread
-        if self.main_thread is None and len(recording.host_samples):
+        if recording.main_thread is not None:
+            self.main_thread = recording.main_thread
+        elif len(recording.host_samples):
             self.main_thread = int(plain(recording.host_samples["thread"])[0])
-        elif self.main_thread is None:
+        else:
             self.main_thread = int(threads[known][times[known].argmin()]) if known.any() else 0
         threads = np.append(threads, [self.main_thread] * 2)
         body_end_ns = _body_end_ns(recording)

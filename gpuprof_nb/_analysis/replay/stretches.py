@@ -36,12 +36,12 @@ def _calls(recording: Recording, steps: Steps) -> np.ndarray:
 
 
 def sampled_pieces(recording: Recording, graph: Graph, samples: HostSamples) -> Pieces:
-    """Outside waits, collectives, compilations and slow launches, whose times are known exactly."""
+    """Outside compilations and slow launches, whose times are known exactly, and outside any wait."""
     steps = graph.steps
     if not len(samples) or not steps.are_tied:
         return Pieces(*np.empty((3, 0), np.int64))
     is_known = np.any([steps.within(*steps.spans(kind)) for kind in ("wait", "build", "collective")], axis=0)
-    is_known[graph.launch_steps()[0]] = True
+    is_known[graph.launch_steps()[0]] = is_known[steps.of.get("work taken", [])] = True
     rows = np.flatnonzero(~is_known)
     ends = steps.time[rows]
     own, _, starts, ends = overlaps(

@@ -13,6 +13,7 @@ from gpuprof_nb._analysis.replay.pacing import Pacing
 from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, BEFORE_CALLS, Added, Steps
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.workers import STRIDE
 
 _RETURN_NS = 100_000  # a call may take this long to return, once it has handed its command over
 
@@ -42,7 +43,9 @@ def host_side(
     known = {**across.steps_of(recording, samples), **_calls(recording, collectives, slow)}
     steps, none, is_cluster = Steps(recording, known), np.empty(0, np.int64), len(recording.workers) > 0
     before, pacing = predecessors(steps), Pacing(recording, samples, steps)
-    handed, handing = across.followed(recording, steps, before) if is_cluster else handoffs(steps, before)
+    handed, handing = (
+        across.followed(recording, samples, steps, before) if is_cluster else handoffs(steps, before)
+    )
     links, blocking = Links(none, none, none, none, none, (none, none)), None
     if not is_cluster and steps.are_tied and (samples.lane.any() or samples.is_blocked.any()):
         # Timing is a guess, which is needed only where a pause has too few samples to show what it was.
@@ -53,10 +56,12 @@ def host_side(
     if blocking or pacing.places:
         more = Steps(recording, {**known, **pacing.steps(), **(blocking.steps() if blocking else {})})
         links = blocking.links(more) if blocking else links
-    new = steps.renumbered(more)
+    new, is_final = steps.renumbered(more), steps.is_last
+    if across.shows_waits(recording, samples):
+        is_final = is_final & (steps.thread // STRIDE == steps.main_thread // STRIDE)
     links = links._replace(
         handed=np.append(links.handed, new[handed]),
         handing=np.append(links.handing, new[handing]),
-        finals=np.append(links.finals, new[steps.is_last]),
+        finals=np.append(links.finals, new[is_final]),
     )
     return more, links, pacing

@@ -15,7 +15,7 @@ LOAD, STALL, COMPUTE, REDUCE, LOG = range(1, 6)  # lines
 class Job:
     """Each keyword gives milliseconds by rank and step. `on_host` is as with gloo, and not NCCL."""
 
-    def __init__(self, ranks=2, on_host=False, cut=(None, 0), transfer=4, **work):
+    def __init__(self, ranks=2, on_host=False, cut=(None, 0), transfer=4, has_steps=True, **work):
         self._on_host, self._cut, self._work = on_host, cut, work
         self._now = [0] * ranks
         self._rows = [
@@ -29,7 +29,8 @@ class Job:
             for rank, (called, arrival) in enumerate(calls):
                 self._collective(rank, called, arrival, end)
                 self._host(rank, LOG, self._length("log", rank, step, LOG))
-                self._span(rank, "step", "train", began[rank], self._now[rank])
+                if has_steps:
+                    self._span(rank, "step", "train", began[rank], self._now[rank])
         self.duration_ns = max(self._now)
 
     def _ns(self, ms, *names):
@@ -68,8 +69,7 @@ class Job:
 
     def _collective(self, rank, called, arrival, end):
         if self._on_host:
-            place = {"file": "train.py", "line": REDUCE, "stack": REDUCE}
-            self._span(rank, "collective", "gloo:all_reduce", called, end, **place)
+            self._span(rank, "collective", "gloo:all_reduce", called, end, thread=THREAD + 1)
         else:
             self._launch(rank, ALL_REDUCE, arrival, end, REDUCE)
             wait = {"id": self._id(rank), "thread": THREAD, "start_ns": called, "end_ns": end}

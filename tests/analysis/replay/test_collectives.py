@@ -128,7 +128,7 @@ def test_a_backward_pass_waits_only_from_its_last_call():
     assert profile.communication()["exposed_ns"].tolist() == [18 * MS]
     assert gains(profile, "communication", [1]) == approx([0.18])
     for lanes in live["lanes"], Timeline(profile._recording).lanes:
-        assert [label for _, label in lanes][:2] == ["collectives", "host waits"]
+        assert [label for _, label in lanes][-2:] == ["collectives", "host waits"]
 
 
 def test_each_rank_has_a_lane_for_its_collectives():
@@ -142,3 +142,10 @@ def test_real_traces(traces, name, ns):
     profile = gp.load(traces / f"hta/{name}.json.gz")
     assert profile.breakdown().query("kind == 'communication'")["time_ns"].sum() == ns
     assert finding(profile, "exposed communication").at_stake_ns == ns
+
+
+def test_without_steps_the_thread_that_runs_the_users_code_is_the_one_that_waits():
+    profile = Job(2, True, has_steps=False, **STALLING).profile()
+    assert "came last in 10 of 10 collectives" in finding(profile, "late rank").evidence
+    assert gains(profile, f"train.py:{STALL}", [1]) == approx([14 / 56], abs=0.01)
+    assert REDUCE not in [int(name[-1]) for name in profile.what_if().query("kind == 'line'")["target"]]

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from gpuprof_nb._importers.database import open_database
 from gpuprof_nb._importers.files import naming
-from gpuprof_nb._importers.kinds import FORMATS, NSYS_REPORTS, kind_of_database, recognise
+from gpuprof_nb._importers.kinds import (
+    FORMATS,
+    NSYS_REPORTS,
+    UNREADABLE,
+    kind_of_database,
+    recognise,
+    refusal,
+)
 from gpuprof_nb._importers.rocprof.csv_files import TIMELINES
 from gpuprof_nb._importers.text import Fault
 from gpuprof_nb._model.units import format_names
@@ -108,7 +115,11 @@ def files_in(folder: Path) -> tuple[list[list[Path]], bool]:
             if found:
                 return _run(found.popitem()[1], folder)
             level = [path for place in level for path in _below(place)]
-    raise NoTraceError(f"cannot load {folder}: the folder holds no trace; {FORMATS}")
+        kinds = {path: _kind(path) for path in _visible(folder) if path.is_file()}
+    named = (f"{path.name}: {refusal(kind, path)}" for path, kind in kinds.items() if kind in UNREADABLE)
+    raise NoTraceError(
+        f"cannot load {folder}: the folder holds no trace that can be read; {next(named, FORMATS)}"
+    )
 
 
 def _run(kinds: dict[Path, str], folder: Path) -> tuple[list[list[Path]], bool]:

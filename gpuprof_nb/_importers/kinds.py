@@ -73,6 +73,7 @@ _REFUSALS = {
     "if rocprof v1 wrote it, load the results.csv beside it",
     "unknown": f"this is not a known kind of profile; {FORMATS}",
 }
+UNREADABLE = _REFUSALS.keys() - {"empty", "database", "unknown"}  # what other profilers write
 
 
 def refusal(kind: str, path: Path) -> Fault:

@@ -30,6 +30,8 @@ def test_a_rocpd_run(tmp_path):
     ]
     assert cells(profile.command_counters, "id", "metric", "value") == [(3, "L2CacheHit", 1 / 3)]
     assert profile._recording.device_names == {"hip:1": "Second GPU"}
+    memory = profile.samples.query("metric == 'device.memory'").drop_duplicates("value")
+    assert cells(memory, "device", "value") == [("hip:1", 70), ("hip:1", 0)]
 
 
 def test_a_folder_joins_processes_but_not_runs(tmp_path):

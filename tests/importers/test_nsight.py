@@ -215,7 +215,7 @@ def test_memory_counts_what_was_allocated_on_the_device_while_recording(loaded):
         event = {"address": address, "bytes": size, "memKind": kind, "memoryOperationType": is_freed}
         run.add("CUDA_GPU_MEMORY_USAGE_EVENTS", start=start, globalPid=global_id(50), deviceId=0, **event)
     profile = loaded(run)
-    assert list(profile.samples.query("metric == 'device.memory'")["value"].unique()) == [0, 100, 130, 30]
+    assert list(profile.samples.query("metric == 'device.memory'")["value"].unique()) == [100, 130, 30]
     assert not profile.metrics["description"].str.contains("torch").any()
 
 

@@ -1,5 +1,8 @@
 """Real files of Nsight, rocprof and XLA, against figures that were counted from the raw files."""
 
+import shutil
+import sqlite3
+from contextlib import closing
 from functools import cache
 
 import pandas as pd
@@ -119,6 +122,48 @@ def test_pytorch_s_ranges_lose_their_ids(traces):
 )
 def test_sizes_count_work_items(traces, file, row, sizes):
     assert cells(load(traces / file).commands, "global_size", "local_size")[row] == sizes
+
+
+def test_rocpd_s_own_views_give_calls_copies_ranges_and_counters(traces, tmp_path):
+    """The real file has none, so they go into its tables in the way that rocprofv3 writes them."""
+    path, first = shutil.copyfile(traces / "flydsl/gemm_results.db", tmp_path / "a.db"), 9_866_976_200_088
+    with closing(sqlite3.connect(path)) as database, database:
+        ((ending,),) = database.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'")
+        ((node, process, thread),) = database.execute(
+            "SELECT DISTINCT nid, pid, tid FROM rocpd_kernel_dispatch"
+        )
+
+        def insert(table, **row):
+            query = (
+                f"INSERT INTO rocpd_{table}{ending} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+            )
+            return database.execute(query, list(row.values())).lastrowid
+
+        def string(text):
+            found = database.execute("SELECT id FROM rocpd_string WHERE string = ?", [text]).fetchone()
+            return found[0] if found else insert("string", string=text)
+
+        def timed(table, category, stack, start, end, extdata="{}", **more):
+            event = insert("event", category_id=string(category), stack_id=stack, extdata=extdata)
+            times = {"start": first + start, "end": first + end}
+            insert(table, nid=node, pid=process, tid=thread, event_id=event, **times, **more)
+
+        marker = {"name_id": string("roctxThreadRangeA"), "extdata": '{"message": "step"}'}
+        timed("region", "MARKER_CORE_RANGE_API", 9, -900, 30_000, **marker)
+        timed("region", "HIP_RUNTIME_API_EXT", 1, -500, -400, name_id=string("hipLaunchKernel"))
+        copy = {"name_id": string("MEMORY_COPY_HOST_TO_DEVICE"), "src_agent_id": 0, "dst_agent_id": 1}
+        timed("memory_copy", "MEMORY_COPY", 8, 40_000, 41_000, size=64, stream_id=0, **copy)
+        block = {"type": "ALLOC", "level": "REAL", "agent_id": 1, "address": 4096, "size": 512}
+        timed("memory_allocate", "MEMORY_ALLOCATION", 7, -800, -700, **block)
+        counter = insert("info_pmc", nid=node, pid=process, agent_id=1, name="SQ_WAVES", symbol="SQ_WAVES")
+        for value in (3, 4.5):
+            insert("pmc_event", event_id=1, pmc_id=counter, value=value)
+    profile = load(path)
+    rows = cells(profile.commands, "kind", "device", "enqueued_ns", "region", "bytes")
+    assert rows[:2] == [("kernel", "hip:0", 400, 0, None), ("copy", "hip:0", None, None, 64)]
+    assert list(profile.regions["name"]) == ["step"]
+    assert cells(profile.command_counters, "id", "metric", "value") == [(0, "SQ_WAVES", 7.5)]
+    assert set(profile.samples.query("metric == 'device.memory'")["value"]) == {512}
 
 
 def test_rocprof_s_kernels_add_up_to_its_own_totals(traces):

@@ -155,3 +155,4 @@ def test_a_file_that_cannot_be_read_is_named_with_its_cure(tmp_path, name, conte
     message = refusal(saved(tmp_path, content, name))
     assert named in message
     assert cure in message
+    assert cure in refusal(tmp_path)

@@ -141,6 +141,20 @@ def rocpd_tables(process=41, shift_ns=0):
             region("roctxThreadRangeA", 5, 2400, 9600, "MARKER_CORE_RANGE_API", '{"message": "step"}'),
             region("roctxNameOsThread", 7, 10, 20, "MARKER_NAME_API"),
         ],
+        "memory_allocations": [
+            row(
+                8,
+                50,
+                60,
+                type="ALLOC",
+                level="REAL",
+                agent_type="GPU",
+                agent_type_index=1,
+                address=8,
+                size=70,
+            ),
+            row(9, 5000, 5010, type="FREE", level="REAL", address=8, size=0),
+        ],
         "samples": [mark | {"timestamp": T0 + shift_ns + 9700}],
         "counters_collection": [row(3, 5000, 9002, dispatch_id=2, counter_name="L2CacheHit", value=1 / 3)],
     }

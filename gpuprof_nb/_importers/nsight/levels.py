@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._importers.allocations import add_allocations
 from gpuprof_nb._importers.database import Database, real, text
 from gpuprof_nb._importers.nsight.identities import PROCESS, Identities
 from gpuprof_nb._importers.trace import Trace
-from gpuprof_nb._model.metrics import MEMORY, Metric
+from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.tables import Sampled
 
 _METRICS, _NAMES, _MEMORY = "GPU_METRICS", "TARGET_INFO_GPU_METRICS", "CUDA_GPU_MEMORY_USAGE_EVENTS"
@@ -29,13 +30,7 @@ def read_memory(database: Database, trace: Trace, ids: Identities) -> None:
     )
     rows["process"] = ids.processes(rows["process"])
     rows["device"] = trace.codes.of_keys(ids.device, rows["process"], rows["device"])
-    events = pd.DataFrame(rows).sort_values("start", kind="stable")
-    # What was allocated before the recording began is not counted, and so neither is its release.
-    held = events["bytes"].clip(lower=0).where(events["is_freed"] == 0, 0)
-    change = held - held.groupby([events["process"], events["device"], events["address"]]).shift(fill_value=0)
-    levels = change.groupby(events["device"]).cumsum()
-    trace.memory.extend(device=events["device"], start=events["start"].clip(lower=0), bytes=levels)
-    trace.metrics[MEMORY.name] = MEMORY._replace(description="Memory allocated during the recording, peak")
+    add_allocations(trace, rows)
 
 
 def _metric(name: str, values: np.ndarray) -> tuple[Metric, np.ndarray]:

@@ -1,8 +1,11 @@
 """A rocpd database, through the joined views that stay the same as its tables change."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._importers.allocations import add_allocations
 from gpuprof_nb._importers.database import AGAIN, TIMED, Database, real, text
 from gpuprof_nb._importers.joining import rows_of, take
 from gpuprof_nb._importers.rocprof import common
@@ -24,6 +27,7 @@ def read_rocpd(database: Database, trace: Trace, first_process: int) -> int:
     reader.read_kernels()
     reader.read_copies()
     reader.read_host()
+    reader.read_memory()
     for side, name in database.rows(
         "rocpd_info_agent", "type_index", text("product_name"), where="type = 'GPU'"
     ):
@@ -70,7 +74,7 @@ class _Reader:
             **{size: either("kernels", size) for size in sizes},
         )
         rows["name"] = codes.of_keys(lambda name: str(name or "unnamed").removesuffix(".kd"), rows["name"])
-        rows["device"] = codes.of_keys(lambda number: _label("GPU", number), rows["device"])
+        rows["device"] = codes.of_keys(partial(_label, "GPU"), rows["device"])
         rows["sizes"] = codes.of_keys(_sizes, *map(rows.pop, sizes))
         self._trace.work.extend(kind=KERNEL, **rows)
         self._read_counters(rows)
@@ -108,6 +112,18 @@ class _Reader:
         inward = np.fromiter(map(common.runs_on_destination, rows["name"]), bool)
         rows["name"] = self._codes.of_keys(common.copy_name, rows["name"])
         self._trace.work.extend(kind=COPY, device=np.where(inward, destination, source), **rows)
+
+    def read_memory(self) -> None:
+        rows = self._read(
+            "memory_allocations",
+            "level = 'REAL' AND (type = 'FREE' OR type = 'ALLOC' AND agent_type = 'GPU')",
+            device="agent_type_index",
+            address="address",
+            bytes="size",
+            is_freed="type = 'FREE'",
+        )
+        rows["device"] = self._codes.of_keys(partial(_label, "GPU"), rows["device"])
+        add_allocations(self._trace, rows)
 
     def read_host(self) -> None:
         calls = self._read(

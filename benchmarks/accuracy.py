@@ -82,7 +82,11 @@ def compare(device: cl.Device, shapes: Sequence[Shape], uncounted: Sequence[Shap
     warnings.simplefilter("ignore", cl.CompilerWarning)
     bench, name, errors, misses = Bench(device), device.platform.name, [], []
     for shape in (*shapes, *uncounted):
-        predicted, true = _gains(bench, shape)
+        try:
+            predicted, true = _gains(bench, shape)
+        except TimeoutError as error:
+            yield Result(f"{name}: {shape.name}, and all after it", f"not measured: {error}", met=False)
+            return
         yield _row(f"{name}: {shape.name}", predicted, true)
         if shape in shapes:
             errors.append(predicted[0] - true)

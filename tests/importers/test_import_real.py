@@ -80,7 +80,8 @@ def test_a_stream_waits_for_another(traces):
 
 def test_cpu_only(traces):
     profile = load(traces / "hta/cpu_only.json.gz")
-    assert (len(profile.commands), len(profile.regions)) == (0, 11)
+    assert (len(profile.commands), len(profile.regions)) == (0, 1)
+    assert profile.what_if("communication", 1)["gain"].round(2).tolist() == [0.83]
     assert noted(profile, "no device commands")
 
 

@@ -86,8 +86,8 @@ class HostReader:
     def annotations(self, events: Events) -> None:
         columns = {"thread": events.lanes(), **events.span}
         columns["name"] = self._codes.of(_STEP_NUMBER.sub("", name) for name in events.names)
-        self._trace.regions.extend(**columns)
         is_collective = np.array([name.startswith("gloo:") for name in events.names], bool)
+        self._trace.regions.extend(**take(columns, ~is_collective))
         self._trace.spans.extend(kind=self._codes[COLLECTIVE], **take(columns, is_collective))
 
     def frames(self, events: Events) -> None:

@@ -1,12 +1,13 @@
 """What is known of the launches of one kernel."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.grouping import codes_of, compact, first_rows
 from gpuprof_nb._analysis.intervals import covered, ranges, union
 from gpuprof_nb._model.records import MISSING, Sizes
 from gpuprof_nb._model.tables import Recording, Sampled, plain, rows_of, table_of_rows
@@ -42,22 +43,6 @@ def histogram(durations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.array([len(durations)]), np.array([low, high])
     edges = (np.geomspace if high > 10 * low > 0 else np.linspace)(low, high, _BINS + 1)
     return np.histogram(durations, edges)
-
-
-def sizes(launches: pd.DataFrame) -> list[Size]:
-    """The most used first."""
-    codes, firsts = codes_of(launches["global_size"], launches["local_size"], launches["bytes"])
-    durations = plain(launches["duration_ns"])
-    timed = durations != MISSING
-    totals, counts = (np.bincount(codes[timed], weights, len(firsts)) for weights in (durations[timed], None))
-    rows = rows_of(launches[["global_size", "local_size", "bytes"]].iloc[firsts])
-    found = [
-        Size(outer, inner, size, int(calls), total / count if count else None)
-        for (outer, inner, size), calls, total, count in zip(
-            rows, np.bincount(codes), totals, counts, strict=True
-        )
-    ]
-    return sorted(found, key=lambda size: -size.calls)
 
 
 class _Launches(NamedTuple):
@@ -141,10 +126,52 @@ def _sampled_means(
         yield CounterMean(metric.name, device, metric.unit, mean, len(inside), share, resolution_ns)
 
 
-def counter_means(recording: Recording, launches: pd.DataFrame) -> list[CounterMean]:
-    streams = _streams(recording.series())
-    means = list(_sampled_means(streams, _Launches.of(launches), recording.counter_devices))
-    return [*means, *(one._replace(device="") for one in read_means(recording, launches))]
+class Kernels:
+    """What the details of any name's launches need, made once: an exported page asks for hundreds."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._commands = recording, compact(recording)
+        sites = self._commands.sites
+        self._names = sites["name"].astype("string").to_numpy(object, na_value="")
+        self._devices = sites["device"].astype("string").to_numpy(object, na_value="")
+        self._size_codes, firsts = codes_of(sites["global_size"], sites["local_size"])
+        self._sizes = rows_of(sites[["global_size", "local_size"]].iloc[firsts])
+        self._column = cache(self._commands.__getitem__)
+        self._streams = list(_streams(recording.series()))
+
+    def rows(self, name: str) -> np.ndarray:
+        return np.flatnonzero((self._names == name)[self._commands.site])
+
+    def durations(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self._column("duration_ns")[rows])
+
+    def sizes(self, rows: np.ndarray) -> list[Size]:
+        """The most used first."""
+        shapes, sizes = self._size_codes[self._commands.site[rows]], self._column("bytes")[rows]
+        codes = pd.factorize(pd.factorize(sizes)[0] * len(self._sizes) + shapes)[0]
+        firsts, timed = first_rows(codes), (durations := self.durations(rows)) != MISSING
+        totals, counts = (np.bincount(codes[timed], own, len(firsts)) for own in (durations[timed], None))
+        found = [
+            Size(outer, inner, None if size == MISSING else size, int(calls), total / n if n else None)
+            for (outer, inner), size, calls, total, n in zip(
+                [self._sizes[shape] for shape in shapes[firsts]],
+                sizes[firsts].tolist(),
+                np.bincount(codes),
+                totals,
+                counts,
+                strict=True,
+            )
+        ]
+        return sorted(found, key=lambda size: -size.calls)
+
+    def counter_means(self, rows: np.ndarray) -> list[CounterMean]:
+        recording, devices = self._recording, self._devices[self._commands.site[rows]]
+        launches = _Launches(devices, self._column("start_ns")[rows], self._column("end_ns")[rows])
+        means = list(_sampled_means(self._streams, launches, recording.counter_devices))
+        if recording.tables.size("command_counters"):
+            own = pd.DataFrame({"id": self._column("id")[rows], "device": ""})
+            means += read_means(recording, own)
+        return means
 
 
 def read_means(recording: Recording, launches: pd.DataFrame) -> Iterator[CounterMean]:

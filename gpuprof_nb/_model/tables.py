@@ -320,6 +320,12 @@ class Compact:
     def at_sites(self, site: np.ndarray, sites: pd.DataFrame) -> "Compact":
         return Compact(self._name, site, sites, self._column, self._keep)
 
+    def with_columns(self, **given: np.ndarray) -> "Compact":
+        def column(name: str) -> Any:
+            return given[name] if name in given else self._column(name)
+
+        return Compact(self._name, self.site, self.sites, column, self._keep)
+
     @cached_property
     def counts(self) -> np.ndarray:
         """Of rows, for each site."""

@@ -143,5 +143,5 @@ def test_an_empty_profile_has_typed_empty_tables():
 @pytest.mark.traces
 def test_the_h100_trace_is_launch_bound(traces):
     profile = gp.load(traces / "tracelens/h100.json.gz")
-    assert profile.findings()["kind"].tolist() == ["launch-bound"]
+    assert profile.findings()["kind"].tolist() == ["launch-bound steps"]
     assert profile.by_line()["launches"].sum() == 60

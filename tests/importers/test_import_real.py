@@ -1,5 +1,7 @@
 """Real traces, against figures that were counted from the raw files or published with them."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -91,3 +93,50 @@ def test_rocprofv3_samples_from_unrelated_runs_load_only_apart(traces):
     assert list(load(folder / "memory_copy_trace.csv").commands["kind"]) == ["copy"] * 4
     assert list(load(folder / "counter_collection.csv").command_counters["value"]) == [16384] * 4
     assert len(load(folder / "marker_api_trace.csv").regions) == 5
+
+
+@pytest.mark.parametrize(
+    ("file", "kind", "at_stake_ms", "words"),
+    [
+        ("kineto/resnet50_num_workers_0.json.gz", "waiting for the DataLoader", 356, "num_workers"),
+        ("tracelens/h100.json.gz", "launch-bound steps", 3.57, "CUDA graphs"),
+        ("tracelens/normalization_layer_test.json.gz", "slow launch", 1090, "HIP_ENABLE_DEFERRED_LOADING"),
+        ("tracelens/rocprofv3_908_results.json.gz", "idle device", 10_568, "nothing to run"),
+        ("hta/alexnet.json.gz", "idle device", 40_299, "in aten::conv2d, mostly in the first call"),
+        ("hta/cpu_only.json.gz", "exposed communication", 1061, "gloo:all_reduce"),
+        ("hta/mi250.json.gz", "slow launch", 6.54, "hipLaunchKernel"),
+        ("hta/multi_stream.json.gz", "idle device", 18.8, "in no operator"),
+        ("hta/nccl_data.json.gz", "launch-bound steps", 188, "CUDA graphs"),
+        ("hta/sampled_rank-0.json.gz", "exposed communication", 336.983, "NCCL"),
+        ("hta/triton.json.gz", "idle device", 13_336, "after the last command"),
+    ],
+)
+def test_the_first_finding_is_the_largest_loss_in_its_vendor_s_words(traces, file, kind, at_stake_ms, words):
+    profile = load(traces / file)
+    findings = profile.findings()
+    first = findings.iloc[0]
+    assert (first["kind"], first["at_stake_ns"] / 1e6) == (kind, pytest.approx(at_stake_ms, rel=0.01))
+    assert words in f"{first['evidence']} {first['advice']}"
+    is_amd = profile.commands["device"].astype(str).str.startswith("hip").any()
+    said = " ".join([*findings["advice"], *profile.notes])
+    assert not re.search("OpenCL|CUDA|NVLink|cuDNN" if is_amd else "OpenCL|HIP|RCCL", said)
+
+
+def test_mtia_is_busy_and_gets_no_advice_for_another_device(traces):
+    profile = load(traces / "hta/mtia_inference.json.gz")
+    totals = profile.commands.groupby(profile.commands["name"].str.split().str[0])["duration_ns"]
+    assert (totals.size()["pe_exe"], totals.sum()["pe_exe"]) == (24, 107_685_728)
+    assert (totals.size()["dma_request"], totals.sum()["dma_request"]) == (877, 45_371_190)
+    assert profile.findings().empty
+    assert "CUDA" not in " ".join([*profile.notes, *profile.metrics["reason"].dropna()])
+
+
+def test_a_trace_of_2021_has_steps_lines_and_blocking_copies(traces):
+    profile = load(traces / "kineto/resnet50_num_workers_0.json.gz")
+    steps = profile.steps()
+    assert (len(steps), (steps["end_ns"] - steps["start_ns"]).sum()) == (6, 1_048_976_000)
+    assert steps["data_ns"].sum() == 415_791_000
+    assert list(profile.commands["line"][:3]) == [44, 44, 46]  # the two copies, and the model
+    images = profile.commands.query("bytes > 10**7")["id"]
+    assert len(images) == 6
+    assert profile.waits["id"].isin(images + 1).sum() == 6

@@ -141,3 +141,15 @@ def test_old_releases_give_the_line_that_called_each_operator(tmp_path):
     profile = load(torch_trace(tmp_path, events))
     assert cells(profile.commands, "file", "line", "stack") == [("train.py", 46, 1)]
     assert not noted(profile, "not the line that launches")
+
+
+@pytest.mark.parametrize(("first_us", "is_start_up"), [(900_000, True), (2000, False)])
+def test_idle_time_is_put_down_to_the_operators_that_the_host_was_in(tmp_path, first_us, is_start_up):
+    events, now = [], 10
+    for number, lasts in enumerate((first_us, 2000, 2000), 1):
+        events += [operator("aten::conv2d", now, lasts), operator("aten::empty", now, lasts - 10)]
+        events += launch("k", number, now + lasts - 5, now + lasts, 10)
+        now += lasts + 10
+    (found,) = load(torch_trace(tmp_path, events)).findings().itertuples()
+    assert f"the host spent {'904' if is_start_up else '5.98'} ms in aten::conv2d" in found.evidence
+    assert ("Run the work once" in found.advice) == is_start_up

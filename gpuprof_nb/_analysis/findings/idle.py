@@ -19,6 +19,7 @@ from gpuprof_nb._analysis.findings.common import (
     place_of,
     share,
 )
+from gpuprof_nb._analysis.findings.idle_operators import in_operators
 from gpuprof_nb._analysis.findings.idle_regions import region_sentence
 from gpuprof_nb._analysis.findings.launches import slow_launch
 from gpuprof_nb._analysis.findings.whereabouts import Seen, Whereabouts
@@ -37,6 +38,9 @@ _FEWEST_WAITS, _FEWEST_LAUNCHES = 10, 30
 _TINY_KERNEL_NS = 50_000
 # A longer gap is the host's own work, not the cost of a launch.
 _LONG_GAP_NS = 500_000
+_MOVE_THE_WORK = (
+    "Move the host's work there to the device, do it once ahead of time, or do it while a kernel runs."
+)
 
 
 class IdleTime:
@@ -198,20 +202,21 @@ def _idle_behind_host(recording: Recording, gaps: IdleTime) -> Iterator[Finding]
     idle = gaps.take(late[late >= _LONG_GAP_NS], rows)
     if not (total := int(idle.sum())):
         return
+    advice = None
     if seen := gaps.host_in(rows, total):
         place, where = seen.place, f".{seen.sentences}"
     else:
         place, where = _between_commands(recording, gaps, rows, idle)
-        where += region_sentence(
-            recording, (starts[late >= _LONG_GAP_NS], queued[late >= _LONG_GAP_NS]), total
-        )
+        times = gaps.since[rows], queued[late >= _LONG_GAP_NS]
+        more, advice = in_operators(recording, times, total)
+        where += region_sentence(recording, times, total) + more
     cause = "had nothing to run" if (commands["enqueued_ns"] == MISSING).all() else "waited for the host"
     yield Finding(
         "idle device",
         total,
         *place,
         f"The device {cause} for {format_duration(total)}, {share(total, recording)} of the time{where}",
-        "Move the host's work there to the device, do it once ahead of time, or do it while a kernel runs.",
+        advice or _MOVE_THE_WORK,
     )
 
 

@@ -51,10 +51,21 @@ const final = await decode(data.final);
 let levels = null;
 let listener = null;
 
+// The gain is that of the speed-up. The timeline is the nearest that the page carries.
+async function predicted(target, speedup) {
+  if (!speedup) return decode(data.predictions.recorded);
+  const drawn = speedup < 0.75 ? 0.5 : 1;
+  const [content, buffers] = await decode(data.predictions[`${target} ${drawn}`]);
+  const { curves, speedups } = final[0].curves;
+  const { gains, verdicts } = curves.find((curve) => curve.target === target);
+  const at = speedups.indexOf(speedup);
+  return [{ ...content, gain: gains[at], verdict: verdicts[at], drawn }, buffers];
+}
+
 async function answer({ ask, picked, range, target, speedup, measure }) {
   if (ask === "flame") return [final[0].flames[measure], []];
   if (ask === "curves") return [final[0].curves, []];
-  if (ask === "predict") return decode(data.predictions[speedup ? `${target} ${speedup}` : "recorded"]);
+  if (ask === "predict") return predicted(target, speedup);
   if (ask === "kernel") return [final[0].kernels[picked] ?? { error: "This page has details only for the table's rows." }, []];
   levels ??= Promise.all(data.levels.map(decode));
   return zoom([final, ...(await levels)], range);

@@ -36,7 +36,8 @@ export class WhatIf {
     this.point = null;
     this.curves = new Curves(explorer.view.bundle);
     this.recorded = new Replayed(explorer, () => {});
-    this.predicted = new Replayed(explorer, ({ verdict, gain }, { speedup }) => {
+    this.predicted = new Replayed(explorer, ({ verdict, gain, drawn }, { speedup }) => {
+      setText(this.caption, drawn ? `As predicted with ${100 * drawn}% less time` : "As predicted");
       setText(this.verdict, verdict);
       this.curves.mark(speedup, gain);
     });
@@ -60,6 +61,7 @@ export class WhatIf {
     this.question = element("span");
     this.verdict = element("b", { className: "gpuprof-verdict" });
     this.remarks = element("div");
+    this.caption = remark("As predicted");
     this.body = element(
       "div",
       { hidden: true },
@@ -67,7 +69,7 @@ export class WhatIf {
       element("div", { className: "gpuprof-bar" }, this.slider, this.question, this.verdict),
       remark("As recorded. Commands off the critical path are faint."),
       this.recorded.timeline.root,
-      remark("As predicted"),
+      this.caption,
       this.predicted.timeline.root,
     );
     this.root = element("div", { className: "gpuprof-what-if" }, this.body, this.remarks);

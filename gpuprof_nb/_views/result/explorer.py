@@ -9,6 +9,7 @@ from gpuprof_nb._analysis.findings import findings
 from gpuprof_nb._analysis.flame import Paths, frames_of
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import length
+from gpuprof_nb._analysis.kernel import Kernels
 from gpuprof_nb._analysis.selection import between, on_device
 from gpuprof_nb._model.metrics import PROGRESS, USER
 from gpuprof_nb._model.missing import counts_losses, missing_from
@@ -144,7 +145,7 @@ class Explorer:
             return self.what_if.predicted(question, start_ns, end_ns)
         part = between(self.recording, start_ns, end_ns) if question.get("range") else self.recording
         if question["ask"] == "kernel":
-            return tables.kernel_details(part, self.timeline.names[question["picked"]]), []
+            return tables.kernel_details(Kernels(part), self.timeline.names[question["picked"]]), []
         if question["ask"] == "flame":
             return flame.graph(part, self._paths, question["measure"], self._look_of), []
         spans = (np.clip(compact(part)[edge], start_ns, end_ns) for edge in ("start_ns", "end_ns"))

@@ -9,12 +9,11 @@ import pandas as pd
 
 from gpuprof_nb._analysis import kernel
 from gpuprof_nb._analysis.cluster.busy import by_worker
-from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import STEP_POINT
-from gpuprof_nb._model.tables import Recording, plain, rows_of
+from gpuprof_nb._model.tables import Recording, rows_of
 from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._model.workers import NOTEBOOK
 from gpuprof_nb._views.labels import duration_text, sizes_text
@@ -104,10 +103,9 @@ def _counter_row(counter: kernel.CounterMean, is_shared: bool) -> tuple[str, str
     return label, "NA" if counter.mean is None else format_value(counter.mean, counter.unit), basis
 
 
-def kernel_details(recording: Recording, name: str) -> dict[str, Any]:
-    commands = compact(recording)
-    launches = commands.take(commands.where(commands.sites["name"] == name)).frame()
-    durations = plain(launches["duration_ns"])
+def kernel_details(kernels: kernel.Kernels, name: str) -> dict[str, Any]:
+    launches = kernels.rows(name)
+    durations = kernels.durations(launches)
     durations = durations[durations != MISSING]
     figures, bins = [format_count(len(launches), "call")], []
     if len(durations):
@@ -115,7 +113,7 @@ def kernel_details(recording: Recording, name: str) -> dict[str, Any]:
         figures += [f"{label} {format_duration(value)}" for label, value in ranks]
         counts, edges = kernel.histogram(durations)
         bins = [(int(count), *map(format_duration, edges[i : i + 2])) for i, count in enumerate(counts)]
-    sizes, counters = kernel.sizes(launches), kernel.counter_means(recording, launches)
+    sizes, counters = kernels.sizes(launches), kernels.counter_means(launches)
     counters.sort(key=lambda one: one.resolution_ns or 0)  # the finest say most about one kernel
     devices = Counter(one.metric for one in counters)
     return {

@@ -82,7 +82,10 @@ class Timeline:
         self._places: list[tuple[pd.DataFrame, int]] = []  # by site: a table and its row
         self._site_texts: dict[int, str] = {}
         commands = compact(recording)
-        lane, self.lanes = _queue_lanes(commands if like is None else compact(like._recording))
+        self._queues: tuple[np.ndarray, list[tuple[int, str]]] = (
+            like._queues if like is not None else _queue_lanes(commands)
+        )
+        lane, self.lanes = self._queues[0], self._queues[1].copy()
         self._groups: Groups | None = None if like is None else like._groups
         if like is None and len(recording.workers):
             self._groups = Groups(recording)

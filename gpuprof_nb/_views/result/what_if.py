@@ -153,6 +153,10 @@ class WhatIf:
             ],
         }
 
+    def verdicts(self, gains: list[float]) -> list[str]:
+        """In words, for the whole profile."""
+        return [_verdict(self._replay.goals.whole, gain) for gain in gains]
+
     def _colours(self, targets: list[Target]) -> dict[Target, str]:
         """Those of their bars, where that keeps them apart."""
         codes = {name: code for code, name in enumerate(self._timeline.names)}

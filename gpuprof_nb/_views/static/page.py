@@ -6,9 +6,11 @@ from base64 import b64encode
 from html import escape
 from typing import Any
 
+from gpuprof_nb._analysis.kernel import Kernels
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._views.live.bundle import bundle, script
 from gpuprof_nb._views.result.explorer import Explorer
+from gpuprof_nb._views.result.tables import kernel_details
 from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, Message
 from gpuprof_nb._views.static.html import as_html
 
@@ -16,7 +18,8 @@ from gpuprof_nb._views.static.html import as_html
 _FINER = (8, 64)
 _MOST_POINTS = 500_000
 _RUN = "page"
-# It carries a coarse timeline for each point of each curve, up to this many rows in the profile.
+# It carries coarse timelines for two points of each curve, up to this many rows in the profile.
+_DRAWN = (0.0, 0.5, 1.0)
 _MOST_ROWS_REPLAYED, _PREDICTED_BARS = 30_000, 600
 
 
@@ -30,13 +33,14 @@ def _encoded(message: Message) -> list[str]:
 
 
 def _what_if(explorer: Explorer) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """The whole profile's curves, and a timeline for each target and speed-up."""
+    """The whole profile's curves, with their verdicts, and some timelines for each target."""
     what_if, predictions = explorer.what_if, {}
     if what_if.rows > _MOST_ROWS_REPLAYED:
         return {"reason": "This page is of a profile too large to carry its predictions; use what_if()."}, {}
     curves: dict[str, Any] = what_if.curves(None) | {"points": []}
     for curve in curves.get("curves", ()):
-        for speedup in curves["speedups"]:
+        curve["verdicts"] = what_if.verdicts(curve["gains"])
+        for speedup in _DRAWN:
             question = {"target": curve["target"], "speedup": speedup}
             key = f"{curve['target']} {speedup:g}" if speedup else "recorded"
             if key not in predictions:
@@ -54,9 +58,8 @@ def as_page(explorer: Explorer, title: str) -> str:
     if len(explorer.timeline) > _FINER[-1] * MOST_BARS:
         note = f"This page merges its {format_count(len(explorer.timeline), 'bar')} even at the closest zoom."
         final["notes"] = [*final["notes"], note]
-    kernels = {
-        code: explorer.answer({"ask": "kernel", "picked": code})[0] for code, _ in final["tables"]["top"]
-    }
+    known, names = Kernels(explorer.recording), explorer.timeline.names
+    kernels = {code: kernel_details(known, names[code]) for code, _ in final["tables"]["top"]}
     flames = {name: explorer.answer({"ask": "flame", "measure": name})[0] for name in final["measures"]}
     curves, predictions = _what_if(explorer)
     final |= {"offline": True, "kernels": kernels, "flames": flames, "curves": curves}

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import gpuprof_nb as gp
+from gpuprof_nb._analysis.kernel import Kernels
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.result.tables import kernel_details
 
@@ -36,7 +37,9 @@ def test_each_kernel_has_its_own_active_stalled_and_idle_shares(ran, opencl_devi
     }
     assert ((table["share"] > 0.8) & (table["samples"] > 10) & table["reason"].isna()).all()
 
-    rows = {label: mean for label, mean, _ in kernel_details(profile._recording, "fetch")["counters"]}
+    rows = {
+        label: mean for label, mean, _ in kernel_details(Kernels(profile._recording), "fetch")["counters"]
+    }
     assert (rows["XVE_ACTIVE"], rows["XVE_STALL"], rows["XVE_IDLE"]) == ("20%", "70%", "10%")
     assert {track.device for track in Explorer(profile._recording, label).tracks} == {
         "user",
@@ -61,5 +64,9 @@ def test_a_kernel_gets_the_counters_of_the_sub_devices_that_it_can_run_on(ran, o
     label, uuid = opencl_device
     profile = ran(SCRIPT.format(label=label), parts=2, **{claim: uuid}).profiles["p"]
     assert list(profile.by_kernel("XVE_STALL").query("name == 'fetch'")["device"]) == devices
-    labels = [row[0] for row in kernel_details(profile._recording, "fetch")["counters"] if "STALL" in row[0]]
+    labels = [
+        row[0]
+        for row in kernel_details(Kernels(profile._recording), "fetch")["counters"]
+        if "STALL" in row[0]
+    ]
     assert labels == (["XVE_STALL"] if len(devices) == 1 else [f"XVE_STALL {device}" for device in devices])

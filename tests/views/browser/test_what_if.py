@@ -48,7 +48,7 @@ def critical_names(page, which):
     }}""")
 
 
-def speed_up_the_loading(page):
+def speed_up_the_loading(page, predicted_end=0.54):
     page.get_by_role("tab", name="What if").click()
     tab, verdict = page.locator(".gpuprof-what-if"), page.locator(".gpuprof-verdict")
     expect(tab.locator("tbody td:first-child")).to_have_text(["■ frame", "■ blur", "■ load", "■ hidden"])
@@ -56,7 +56,7 @@ def speed_up_the_loading(page):
     tab.get_by_label("speed-up").fill("20")
     expect(verdict).to_have_text("gain 10%: time 600 ms → 540 ms")
     last_bar_ends(page, "recorded", 0.6)
-    last_bar_ends(page, "predicted", 0.54)
+    last_bar_ends(page, "predicted", predicted_end)
     tab.get_by_label("speed-up").press("End")
     expect(verdict).to_have_text("gain 17%: time 600 ms → 500 ms")
     assert critical_names(page, "recorded") == ["blur", "host work"]
@@ -110,4 +110,6 @@ def test_the_dashboards_slider_redraws_the_predicted_timeline(front_end):
 def test_the_exported_page_predicts_offline(offline, tmp_path):
     run(frames).export(tmp_path / "page.html")
     offline.goto((tmp_path / "page.html").as_uri())
-    expect(speed_up_the_loading(offline).get_by_label("Gain of")).to_be_hidden()
+    tab = speed_up_the_loading(offline, predicted_end=0.5)  # the timeline for 50%
+    expect(tab.get_by_text("As predicted with 100% less time")).to_be_visible()
+    expect(tab.get_by_label("Gain of")).to_be_hidden()

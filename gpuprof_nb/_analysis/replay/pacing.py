@@ -20,7 +20,7 @@ _CLOCK = re.compile(r"\b(time|perf_counter|monotonic|now|default_timer)(_ns)?\("
 _ASSIGNED = re.compile(r"([\w.]+)\s*(?::|[-+])?=(?!=)(.*)")
 _NAME = re.compile(r"[\w.]+")
 _MOST_LINES_UP, _LONGEST_LINE = 30, 300
-_FEWEST_TIMED, _STEADIER, _LEAST_SPREAD_NS = 6, 4, 200_000
+_FEWEST_TIMED, _STEADIER, _LEAST_SPREAD_NS = 8, 4, 200_000
 _LONGEST_TURN = 3  # usual turns; after a longer time, the loop has been started anew
 
 
@@ -41,7 +41,7 @@ def reads_a_clock(lines: list[str]) -> bool:
 
 
 def _spread(values: np.ndarray) -> float:
-    return float(np.median(np.abs(values - np.median(values))))
+    return float(np.quantile(np.abs(values - np.median(values)), 0.8, method="lower"))
 
 
 def _ends_steadily(before: np.ndarray, after: np.ndarray, asleep_ns: np.ndarray) -> bool:
@@ -49,7 +49,8 @@ def _ends_steadily(before: np.ndarray, after: np.ndarray, asleep_ns: np.ndarray)
     lengths = after - before
     if len(np.unique(after)) < max(_FEWEST_TIMED, len(after)) or np.median(asleep_ns / lengths) < 0.5:
         return False
-    return _spread(lengths) > max(_LEAST_SPREAD_NS, _STEADIER * _spread(np.diff(after)))
+    # A sleep that makes up for its work changes from turn to turn, while the turns stay alike.
+    return _spread(np.diff(lengths)) > max(_LEAST_SPREAD_NS, _STEADIER * _spread(np.diff(after)))
 
 
 class Pacing:

@@ -239,3 +239,15 @@ def test_kernels_that_ran_together_get_a_range_that_holds_whether_or_not_they_to
     assert found[["gain", "gain_low", "gain_high"]].to_numpy().tolist() == [
         approx([12 / 56, 12 / 56, 18 / 56])
     ]
+
+
+def test_tasks_of_two_lengths_that_change_threads_now_and_then_have_no_deadline():
+    def swapping(m):
+        for step in range(16):
+            for thread, name, ms in (2 + step // 8, "long", 30), (3 - step // 8, "short", 18):
+                with m.thread(thread), m.region(name):
+                    m.sleep(m.now + ms * MS)
+            m.join()
+            m.wait(m.launch("kernel", 10))
+
+    assert gains(sampled(swapping), "long", [0.3]) == approx([9 / 40], abs=0.01)

@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parent / "with_torch"
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("names", ["steps operators unchanged", "compiled libraries"])
+@pytest.mark.parametrize("names", ["steps operators unchanged", "compiled libraries answers"])
 def test_with_real_pytorch(names):
     files = [FOLDER / f"{name}.py" for name in names.split()]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]

@@ -30,7 +30,7 @@ _NOTHING = (
     "your code."
 )
 # Of two targets that gain about as much, the narrower one says better what to change.
-_WORTH = {LINE: 0.9, REGION: 0.8, PHASE: 0.8, MODULE: 0.85, FUNCTION: 0.5}
+_WORTH = {LINE: 0.9, REGION: 0.8, PHASE: 0.85, MODULE: 0.85, FUNCTION: 0.5}
 _EXACT = 1e-11
 _FEWEST_PERIODS = 3  # of sampling, for a profile that has nothing but samples
 _MOST_TRIED = 12

@@ -53,6 +53,7 @@ class WhatIf:
         self._recording, self._timeline = recording, timeline
         self.rows = sum(map(recording.tables.size, ("commands", "waits", "regions", "marks")))
         self.rows += recording.tables.size("host_samples") // _SAMPLES_PER_ROW
+        self.rows += recording.tables.size("spans") // _SAMPLES_PER_ROW
         # The recorded timeline and the predicted one, which a zoom asks for again.
         self._latest: dict[bool, tuple[tuple[int, float], CriticalTimeline, Outcome]] = {}
 
@@ -91,27 +92,27 @@ class WhatIf:
             return FindingText(_TITLE, "none", evidence, advice)
         target = best.target
         (half,) = replay.curve(target, whole, [0.5]).gains
-        evidence = f"Predicted: twice as fast, it would save {self._range(target, 0.5, half)} of the time; "
+        evidence = f"Predicted: twice as fast, it would save {self._range(target, 0.5, half)} of the time"
+        evidence += self._steps_a_second(lambda: replay.graph.replay(replay.targets.work(target), 0.5)) + "; "
         if (text := self._range(target, 1, most)) == _percent(most):
             text += f" ({format_duration(most * whole.recorded_ns)})"
         evidence += f"at most {text}."
-        evidence += self._steps_a_second(target)
         if target.kind in (REGION, FUNCTION, PHASE, MODULE):
             if period_of(self._recording):
                 evidence += self._runner_up(LINE, lambda one: one.kind == LINE)
             evidence += self._runner_up("command", lambda one: one.is_command)
         return FindingText(_TITLE, f"{self._name(target)} · {target.kind}", evidence, advice)
 
-    def _steps_a_second(self, target: Target) -> str:
+    def _steps_a_second(self, outcome: Callable[[], Outcome]) -> str:
+        """Before and after, in brackets; or nothing without a loop."""
         if (self._recording.marks["name"] == STEP_POINT).sum() < _FEWEST_STEPS:
             return ""
         goal = self._replay.goals.named(STEP_POINT)[0]
-        before, after = map(goal.rate, self._replay.curve(target, goal, [0.0, 0.5]).gains)
+        before, after = goal.rate(0), goal.rate(goal.gain(outcome()))
         if not (before and after):
             return ""
         count = len(set(loop_of(self._recording).process.tolist())) or 1  # every rank marks each step
-        rates = " to ".join(format_value(rate / count, "") for rate in (before, after))
-        return f" Twice as fast would take the loop from {rates} steps a second."
+        return f" ({format_value(before / count, '')} → {format_value(after / count, '')} steps a second)"
 
     def _range(self, target: Target, speedup: float, gain: float) -> str:
         """One figure only where the recording supports it."""
@@ -188,7 +189,8 @@ class WhatIf:
         content, buffers = scene.message()
         goal = replay.goals.named(question.get("point"))[0]
         gain = replay.gain(goal, outcome, speedup)
-        return content | {"gain": gain, "verdict": _verdict(goal, gain)}, buffers
+        verdict = _verdict(goal, gain) + ("" if goal.kind else self._steps_a_second(lambda: outcome))
+        return content | {"gain": gain, "verdict": verdict}, buffers
 
     def _name(self, target: Target) -> str:
         short = self._replay.targets.short_name(target)

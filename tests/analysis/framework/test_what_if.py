@@ -43,7 +43,7 @@ def test_a_phase_or_a_module_gains_in_every_step(sampled):
 
 def test_the_best_target_is_not_the_whole_model_and_is_given_in_steps_a_second():
     text = " ".join(repr(on_the_cpu((3,))).split())
-    assert "Best target: body · module" in text and "from 50 to 64.5 steps a second" in text
+    assert "Best target: body · module" in text and "(50 → 64.5 steps a second)" in text
 
 
 def behind_a_device():

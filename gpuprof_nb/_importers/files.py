@@ -29,7 +29,6 @@ from gpuprof_nb._importers.runs import Runs
 from gpuprof_nb._importers.text import Fault, open_bytes, open_text
 from gpuprof_nb._importers.torch.reader import HEADER_KEYS, TorchReader
 from gpuprof_nb._importers.trace import Trace
-from gpuprof_nb._importers.xplane import read_xplane
 
 
 @contextmanager
@@ -76,6 +75,8 @@ class _GroupReader:
                 assert header is not None
                 self._tables[kind](CsvTable(text, header))
             elif kind == "xplane":
+                from gpuprof_nb._importers.xplane import read_xplane  # only these files need protobuf
+
                 read_xplane(path, trace)
             elif kind in ("nsys-rep", "database"):
                 path = stack.enter_context(exported(path)) if kind == "nsys-rep" else path

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from gpuprof_nb._api.readers import read_trace
-from gpuprof_nb._importers import database
+from gpuprof_nb._importers import database, progress
+from tests.importers.test_import_faults import Terminal
 from tests.importers.written_databases import KERNELS, STARTED_NS, Export, global_id, small_export
 from tests.importers.written_traces import assert_same, cells, load, noted, refusal
 
@@ -139,6 +140,26 @@ def test_idle_time_is_put_down_to_the_innermost_range(loaded):
     assert evidence.endswith('For 24 ms of that, the host was in the region "I/O N".')
 
 
+@pytest.mark.parametrize(("second", "stakes"), [(60, [30 * 10**6]), (50, [])])
+def test_a_gpu_with_a_process_of_its_own_can_be_idle_while_another_works(loaded, second, stakes):
+    run, ms = Export(), 10**6
+    run.launch("long", 1, 1000, 50 * ms)
+    for tie, now in ((2, 0), (3, 40 * ms)):
+        run.call("cudaLaunchKernel", tie, now, now + 1, process=second)
+        run.kernel("short", tie, now + 2, now + 10 * ms, process=second, device=1)
+    found = loaded(run).findings()
+    assert list(found["at_stake_ns"]) == stakes
+    assert found["evidence"].str.startswith("On cuda:1: ").all()
+
+
+def test_a_long_load_shows_its_progress(loaded, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(progress, "BAR_AFTER_S", 0)
+    monkeypatch.setattr(database, "_ROWS_AT_ONCE", 2)
+    loaded(small_export())
+    assert " rows/s" in sys.stderr.getvalue()
+
+
 def test_nvtx_ranges(loaded):
     run = Export()
     run.range("a domain", -500, None, kind=75)
@@ -219,7 +240,8 @@ def test_memory_counts_what_was_allocated_on_the_device_while_recording(loaded):
     assert not profile.metrics["description"].str.contains("torch").any()
 
 
-def test_a_folder_of_ranks(tmp_path):
+def test_a_folder_of_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
     for rank in (0, 1):
         run = small_export()
         run.add("MPI_RANKS", globalTid=global_id(50, 51), rank=rank)
@@ -228,7 +250,8 @@ def test_a_folder_of_ranks(tmp_path):
     profile = load(tmp_path)
     assert (list(profile.by_worker()["worker"]), len(profile.commands)) == (["rank 0", "rank 1"], 8)
     os.utime(tmp_path / "host9.sqlite", (0, 0))  # now it is the export of an earlier run
-    assert "host9.nsys-rep: this is an Nsight Systems report" in refusal(tmp_path)
+    assert "host9.nsys-rep: this is an Nsight Systems report" in (message := refusal(tmp_path))
+    assert "or host9.sqlite if that is of this run" in message
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for nsys is a shell script")

@@ -93,6 +93,21 @@ def test_a_stream_s_wait_is_told_although_the_file_gives_it_the_type_of_an_event
     assert not noted(load(traces / POWER), "event")
 
 
+@pytest.mark.parametrize(
+    ("file", "kind", "words"),
+    [
+        (POWER, "idle device", 'region "IO N"'),
+        (SAXPY, "idle device", "MPI_Init"),
+        (AFTER, "pageable copies", "On cuda:0"),
+        ("gunrock", "idle device", "78.4 ms"),
+    ],
+)
+def test_the_first_finding_is_the_largest_loss(traces, file, kind, words):
+    first = load(traces / file).findings().iloc[0]
+    assert first["kind"] == kind
+    assert words in first["evidence"]
+
+
 def test_devices_have_the_names_that_the_files_give(traces):
     names = [load(traces / file)._recording.device_names for file in (POWER, BEFORE, "flydsl")]
     assert names == [{"cuda:0": "Tesla T4"}, {}, {"hip:0": "AMD Radeon Graphics"}]

@@ -34,9 +34,12 @@ def exported(report: Path) -> Iterator[Path]:
     """Its database, in a temporary folder."""
     cure = f"run `{EXPORT} {shlex.quote(str(report))}`"
     if (nsys := shutil.which("nsys")) is None:
+        beside = report.with_suffix(".sqlite")
         raise Fault(
             "this is an Nsight Systems report, and nsys is not on the PATH to export it; "
             f"{cure} where nsys is installed, and load the .sqlite file that it writes"
+            + f", or {beside.name} if that is of this run"
+            * beside.exists()
         )
     with tempfile.TemporaryDirectory() as folder:
         database = Path(folder, "export.sqlite")

@@ -6,6 +6,7 @@ Run it while the machine is busy. Each tool gets one second for the two variants
 import math
 import random
 import timeit
+from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -98,15 +99,22 @@ def _gate(bench: Bench) -> Iterator[Result]:
             bench.queue.finish()
         return session.profile
 
-    failures = dict.fromkeys((1, 2, 3), 0)
+    outcomes: dict[int, Counter[str]] = {factor: Counter() for factor in (1, 2, 3)}
+    crowded = []
     for _ in range(PAIRS):
         before = profile(1)
-        for factor in failures:
+        crowded.append(before.stats["crowded_share"] or 0)
+        for factor, counts in outcomes.items():
             pair = Pair(before._recording, profile(factor)._recording)
-            failures[factor] += any(pair.is_slower(measure, 0.05) for measure in pair.gated())
-    for factor, count in failures.items():
+            if any(pair.is_slower(measure, 0.05) for measure in pair.gated()):
+                counts["fails"] += 1
+            else:
+                counts["cannot judge" if any(map(pair.is_obscured, pair.gated())) else "passes"] += 1
+    yield Result("The share of a run that other processes took, median", f"{np.median(crowded):.0%}")
+    for factor, counts in outcomes.items():
         work = "the same code" if factor == 1 else f"{factor} times the work"
-        yield Result(f"`--fail-above 5%` fails {work}, from two single runs", f"{count} of {PAIRS}")
+        told = ", ".join(f"{outcome} {count}" for outcome, count in counts.most_common())
+        yield Result(f"`--fail-above 5%` on {PAIRS} pairs of single runs, with {work}", told)
 
 
 def run() -> Iterator[Result]:

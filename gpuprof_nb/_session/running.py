@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from gpuprof_nb._backends.host.crowding import crowded_ns, turns
+from gpuprof_nb._backends.host.crowding import crowded_share, turns
 from gpuprof_nb._backends.machine import THIS_PROCESS, machine, rank
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause, explain
 from gpuprof_nb._capture import interrupts
@@ -230,7 +230,7 @@ class Running:
         finally:
             # It grows by what the commands in flight add to the profile.
             self._stats.update(drain_ns=0, ring=self._pipeline.ring.usage())
-            self._stats.update(crowded_ns=crowded_ns(self._turns, turns(), self._elapsed_ns()))
+            self._stats.update(crowded_share=crowded_share(self._turns, turns(), self._elapsed_ns()))
             for tracer in self._tracers.values():
                 self._stats.update(tracer.stats())
             if self.store.in_flight:

@@ -55,6 +55,13 @@ def test_the_gate(compare, before, after, options, status, words):
     assert (found, words in printed.splitlines()[-1]) == (status, True)
 
 
+def test_a_doubling_that_a_busy_machine_could_explain_neither_passes_nor_fails(compare):
+    status, _, said = compare(
+        run(), changed(run(2), stats={"crowded_share": 0.5}, host_devices=["a"]), "--fail-above", "5%"
+    )
+    assert (status, "cannot judge elapsed: it rose 2-fold" in said) == (2, True)
+
+
 def test_json_has_the_verdict_the_gate_and_the_tables(compare):
     status, printed, _ = compare(run(), run(2), "--format", "json", "--fail-above", "5%")
     found = json.loads(printed)

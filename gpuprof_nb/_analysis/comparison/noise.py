@@ -13,7 +13,8 @@ from gpuprof_nb._analysis.verdicts import Estimate
 
 PIECES, _FEWEST_PIECES = 8, 3
 _STANDARD_ERRORS = 3.5  # Student's t at 99%, for that many pieces
-_CROWDED_ERROR = 0.3  # of the estimate of a run's share that other processes took
+# Of the estimate of the time that other processes took. It matters most where little is left.
+_CROWDED_ERROR = 0.1
 # Noise is taken never to explain a doubling; or where it is known to be wild, a threefold change.
 _MOST_NOISE, _MOST_WILD_NOISE = math.log(1.75), math.log(2.8)
 
@@ -82,10 +83,11 @@ def ratio_of(before: Parts, after: Parts, assumed: Assumed, *, is_same_work: boo
     half_width = math.hypot(
         assumed.scatter * max(before.concentration, after.concentration),
         _STANDARD_ERRORS * _unsteadiness(before, after, typical=not is_same_work),
-        _CROWDED_ERROR * max(assumed.crowded),
     )
     is_throughout = _is_throughout(before, after, ratio)
     half_width = min(half_width, _MOST_WILD_NOISE if is_same_work and not is_throughout else assumed.most)
+    crowded = max(assumed.crowded)
+    half_width = math.hypot(half_width, _CROWDED_ERROR * crowded / (1 - crowded))
     alone = Estimate.around(ratio * (1 - assumed.crowded[1]) / (1 - assumed.crowded[0]), half_width)
     found = Estimate.around(ratio, half_width).including(alone.low).including(alone.high)
     if is_throughout:

@@ -8,7 +8,7 @@ import pandas as pd
 from gpuprof_nb._analysis.breakdown import breakdown
 from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.comparison.matching import code_of, matched
-from gpuprof_nb._analysis.comparison.totals import ELAPSED, Side
+from gpuprof_nb._analysis.comparison.side import ELAPSED, Side
 from gpuprof_nb._analysis.comparison.work import main_kind, usual_steps
 from gpuprof_nb._analysis.framework.steps import steps
 from gpuprof_nb._analysis.framework.totals import by_operator

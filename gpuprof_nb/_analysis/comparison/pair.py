@@ -9,16 +9,17 @@ import pandas as pd
 from gpuprof_nb._analysis.comparison import origins, totals
 from gpuprof_nb._analysis.comparison.noise import SHORT_COMMAND_NS
 from gpuprof_nb._analysis.comparison.predictions import predictions
-from gpuprof_nb._analysis.comparison.totals import BUSY, ELAPSED, Figure, Kernel, Side
+from gpuprof_nb._analysis.comparison.side import BUSY, ELAPSED, Side
+from gpuprof_nb._analysis.comparison.totals import Figure, Kernel
 from gpuprof_nb._analysis.comparison.work import CALL, RUN, declared_units, inferred_units
 from gpuprof_nb._analysis.findings import throttling
-from gpuprof_nb._analysis.verdicts import FASTER, SLOWER, Estimate
+from gpuprof_nb._analysis.verdicts import CANNOT_TELL, FASTER, SLOWER, Estimate
 from gpuprof_nb._model.missing import is_our_own, losses_text
 from gpuprof_nb._model.spans import STEP
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
 KERNEL_PER_CALL = f"kernel time per {CALL}"
-_TELLING_CROWDED = 0.1
+_TELLING_CROWDED, _ABOUT_DOUBLE = 0.1, 1.75
 _LEAST_BUSY = 0.01  # of the elapsed time, for a slower device to matter by itself
 
 
@@ -69,9 +70,8 @@ class Pair:
             if self.units is not None and self.units.name != CALL:
                 names.append(f"{ELAPSED} per {self.units.name}")
             side, busy_ns = self.sides[1], self.figures[BUSY + self.per].after or 0
-            is_erratic = side.recording.host_devices and busy_ns * side.units < SHORT_COMMAND_NS * len(
-                side.commands
-            )
+            is_short = busy_ns * side.units < SHORT_COMMAND_NS * len(side.commands)
+            is_erratic = is_short and side.recording.host_devices
             if busy_ns >= _LEAST_BUSY * (self.headline.after or 0) > 0 and not is_erratic:
                 names.append(BUSY + self.per)
         return list(dict.fromkeys(names))
@@ -79,6 +79,12 @@ class Pair:
     def is_slower(self, measure: str, limit: float) -> bool:
         figure = self.figures[measure]
         return figure.verdict == SLOWER and (figure.ratio or 0) > 1 + limit
+
+    def is_obscured(self, measure: str) -> bool:
+        """Whether it about doubled on a machine that was too busy to tell why."""
+        figure, crowded = self.figures[measure], max(side.crowded for side in self.wholes)
+        is_large = figure.verdict == CANNOT_TELL and (figure.ratio or 0) >= _ABOUT_DOUBLE
+        return is_large and crowded >= _TELLING_CROWDED
 
     @cached_property
     def overall_table(self) -> pd.DataFrame:

@@ -1,24 +1,16 @@
 """The figures of two runs side by side: overall, and for each kernel."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from gpuprof_nb._analysis.comparison import noise
 from gpuprof_nb._analysis.comparison.noise import PIECES, Assumed, Parts, ratio_of
-from gpuprof_nb._analysis.comparison.work import Work, by_commands
-from gpuprof_nb._analysis.grouping import codes_of, compact
-from gpuprof_nb._analysis.idle import profiled_ns, users_time, whole_span
-from gpuprof_nb._analysis.intervals import Intervals, covered, length, union
+from gpuprof_nb._analysis.comparison.side import BUSY, ELAPSED, NO_CALLS, WAITING, Calls, Side
+from gpuprof_nb._analysis.intervals import length
 from gpuprof_nb._analysis.verdicts import CANNOT_TELL, FASTER, SAME, SLOWER, Estimate
-from gpuprof_nb._model.missing import ENDS_EARLY, HAS_FAILED, has_holes, is_our_own, missing_from
+from gpuprof_nb._model.missing import ENDS_EARLY, has_holes, is_our_own
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import Recording, plain, rows_of
-
-ELAPSED, BUSY, WAITING = "elapsed", "device busy", "host waiting"
-_MOST_CROWDED = 0.95
+from gpuprof_nb._model.tables import plain
 
 
 class Figure(NamedTuple):
@@ -57,71 +49,6 @@ class Figure(NamedTuple):
         )
         estimate = self.estimate and Estimate(*(one * before / after for one in self.estimate))
         return Figure(next(times), next(times), estimate, self.is_whole)
-
-
-class Calls(NamedTuple):
-    durations: np.ndarray  # in the order of their launch
-    sizes: frozenset[object]  # tells whether other calls were given the same work
-    is_on_host: bool
-
-    @property
-    def total_ns(self) -> int | None:
-        return None if (self.durations == MISSING).any() else int(self.durations.sum())
-
-
-NO_CALLS = Calls(np.empty(0, np.int64), frozenset(), False)
-
-
-class Side:
-    """One of the two runs, or the part of it that holds `work`."""
-
-    def __init__(self, recording: Recording, work: Work | None = None) -> None:
-        self.recording = recording if work is None else work.part_of(recording)
-        self.commands, self.missing = compact(self.recording), missing_from(recording)
-        self.has_failed = bool(recording.about.get(HAS_FAILED))
-        lost_ns = recording.stats.get("crowded_ns")  # a file can hold anything here
-        lost_ns = lost_ns if isinstance(lost_ns, int) else 0
-        self.crowded = min(max(0, lost_ns / max(1, profiled_ns(recording))), _MOST_CROWDED)
-        self.work = work or by_commands(recording)
-        self.units = 1.0 if work is None else work.units
-        self.is_a_part = work is not None
-
-    @cached_property
-    def spans(self) -> dict[str, Intervals]:
-        starts, ends, waits = (
-            self.commands["start_ns"],
-            self.commands["end_ns"],
-            compact(self.recording, "waits"),
-        )
-        busy = union(starts[ends != MISSING], ends[ends != MISSING])
-        # Between a dashboard's cells, only the time counts in which a device was still at work.
-        elapsed = union(*map(np.append, busy, users_time(self.recording)))
-        return {ELAPSED: elapsed, BUSY: busy, WAITING: union(waits["start_ns"], waits["end_ns"])}
-
-    def parts(self, measure: str, pieces: int) -> Parts:
-        start, end = whole_span(self.recording)
-        edges = np.concatenate([start, self.work.edges(pieces) if self.work and pieces else end, end])
-        first, *alike, last = covered(*self.spans[measure], edges[:-1], edges[1:]).tolist()
-        return Parts(np.array(alike), (first, last))
-
-    def calls(self, *fields: str) -> dict[tuple[Any, ...], Calls]:
-        """By these fields of their sites, in order of appearance."""
-        sites, durations = self.commands.sites, self.commands["duration_ns"]
-        codes, firsts = codes_of(*(sites[field] for field in fields))
-        of_rows = codes.astype(np.min_scalar_type(len(firsts)))[self.commands.site]
-        groups = np.split(
-            durations[np.argsort(of_rows, kind="stable")],
-            np.bincount(codes, self.commands.counts).cumsum().astype(np.intp),
-        )
-        sizes: list[set[object]] = [set() for _ in firsts]
-        for code, size in zip(codes.tolist(), sites["global_size"].tolist(), strict=True):
-            sizes[code].add(size)
-        moved = np.bincount(codes, self.commands.sums("bytes")[1])
-        on_host = np.bincount(codes, sites["device"].isin(self.recording.host_devices))
-        return {
-            key: Calls(groups[code], frozenset({*sizes[code], moved[code]}), bool(on_host[code]))
-            for code, key in enumerate(rows_of(sites[list(fields)].iloc[firsts]))
-        }
 
 
 def _on_the_host(assumed: Assumed, before: Side, after: Side) -> Assumed:
@@ -207,18 +134,10 @@ def overall(before: Side, after: Side) -> dict[str, Figure]:
 
 
 def count_rows(before: Side, after: Side) -> Iterator[tuple[Any, ...]]:
-    def counts(side: Side) -> tuple[int, int | None]:
-        kinds, (known, sums) = side.commands.sites["kind"].to_numpy(), side.commands.sums("bytes")
-        calls, is_copy = side.commands.counts, kinds == "copy"
-        return int(calls[kinds == "kernel"].sum()), None if (known < calls)[is_copy].any() else int(
-            sums[is_copy].sum()
-        )
-
-    for measure, unit, *pair in zip(
-        ("launches", "bytes copied"), ("", "B"), counts(before), counts(after), strict=True
-    ):
-        is_same = None if None in pair else pair[0] == pair[1]
-        yield measure, unit, *pair, Figure(pair[0], pair[1]).ratio, is_same, None, None, None
+    for row, (measure, unit) in enumerate([("launches", ""), ("bytes copied", "B")]):
+        old, new = before.counts[row], after.counts[row]
+        is_same = None if None in (old, new) else old == new
+        yield measure, unit, old, new, Figure(old, new).ratio, is_same, None, None, None
 
 
 class Kernel(NamedTuple):
@@ -245,14 +164,8 @@ def kernels(before: Side, after: Side, per_call: bool) -> list[Kernel]:
     found = []
     for key in old | new:
         pair = old.get(key, NO_CALLS), new.get(key, NO_CALLS)
-        found.append(
-            Kernel(
-                key[0],
-                key[1],
-                (len(pair[0].durations), len(pair[1].durations)),
-                of_calls(*pair, before, after),
-            )
-        )
+        calls = len(pair[0].durations), len(pair[1].durations)
+        found.append(Kernel(key[0], key[1], calls, of_calls(*pair, before, after)))
 
     def rank(one: Kernel) -> tuple[Any, ...]:
         scale = one.calls[0] / one.calls[1] if per_call and all(one.calls) else 1

@@ -29,7 +29,7 @@ def turns() -> Turns:
     return Turns({}, 0)
 
 
-def crowded_ns(first: Turns, last: Turns, elapsed_ns: int) -> int | None:
+def crowded_share(first: Turns, last: Turns, elapsed_ns: int) -> float | None:
     """An estimate: the share of their turns that the working threads waited, of the time that they worked."""
     spent = [
         (running_ns - earlier[0], waiting_ns - earlier[1])
@@ -40,4 +40,5 @@ def crowded_ns(first: Turns, last: Turns, elapsed_ns: int) -> int | None:
         return None
     share = sum(ran * waited / (ran + waited) for ran, waited in spent) / sum(ran for ran, _ in spent)
     # Threads that wait only for each other are the program's own doing.
-    return max(0, round(min(share * min(elapsed_ns, sum(map(sum, spent))), last.others_ns - first.others_ns)))
+    lost_ns = min(share * min(elapsed_ns, sum(map(sum, spent))), last.others_ns - first.others_ns)
+    return round(max(0, lost_ns) / max(1, elapsed_ns), 3)

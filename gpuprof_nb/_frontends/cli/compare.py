@@ -60,6 +60,12 @@ def _compare(arguments: argparse.Namespace) -> bool:
     pair = Comparison(load_any(arguments.before), load_any(arguments.after))._pair
     measures = [] if limit is None else _gated(pair, arguments.measure)
     failed = [name for name in measures if pair.is_slower(name, limit)]
+    for name in [] if failed else filter(pair.is_obscured, measures):
+        if (ratio := pair.figures[name].ratio or 0) > 1 + limit:
+            raise ValueError(
+                f"the gate cannot judge {name}: it rose {ratio:.2g}-fold, but other processes had the cores "
+                "for enough of the time to explain that. Record both runs again on a quieter machine."
+            )
     if arguments.format == "json":
         gate = {"limit": limit, "passed": not failed, "measures": measures, "failed": failed}
         show(pages.as_json(pair, gate if measures else None))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gpuprof_nb._analysis.comparison.pair import Pair
-from gpuprof_nb._analysis.comparison.totals import ELAPSED, Figure
+from gpuprof_nb._analysis.comparison.side import ELAPSED
+from gpuprof_nb._analysis.comparison.totals import Figure
 from gpuprof_nb._analysis.comparison.work import CALL
 from gpuprof_nb._model.names import printable
 from gpuprof_nb._model.tables import rows_of

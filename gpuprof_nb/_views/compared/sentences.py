@@ -7,7 +7,8 @@ import pandas as pd
 
 from gpuprof_nb._analysis.comparison.pair import KERNEL_PER_CALL, Pair
 from gpuprof_nb._analysis.comparison.predictions import TOGETHER
-from gpuprof_nb._analysis.comparison.totals import ELAPSED, Figure
+from gpuprof_nb._analysis.comparison.side import ELAPSED
+from gpuprof_nb._analysis.comparison.totals import Figure
 from gpuprof_nb._analysis.comparison.work import CALL, RUN
 from gpuprof_nb._analysis.verdicts import FASTER, SLOWER
 from gpuprof_nb._model.names import place_text, short_names, shorten

@@ -120,7 +120,7 @@ def test_fewer_and_larger_calls_are_the_same_work():
 def test_time_that_other_processes_took_is_allowed_for():
     def run(ms, crowded_ms):
         profile = profile_of(k=[ms * MS] * 100)
-        return changed(profile, stats={"crowded_ns": 100 * crowded_ms * MS}, host_devices=["a"])
+        return changed(profile, stats={"crowded_share": crowded_ms / ms}, host_devices=["a"])
 
     result = gp.compare(run(1, 0), run(3, 2))
     assert (result.verdict, result.kernels["verdict"].item()) == ("cannot tell",) * 2

@@ -42,12 +42,12 @@ def naming(path: Path) -> Iterator[None]:
 def read_files(groups: list[list[Path]]) -> Trace:
     """Each group holds the files of one process."""
     trace, processes = Trace(), 0
-    runs = Runs(trace)
+    runs, seen = Runs(trace), set[tuple[int, int]]()
     for number, group in enumerate(groups):
         reader = _GroupReader(trace, processes, is_lone=len(group) == 1)
         for path in group:
             with naming(path):
-                reader.read(path)
+                reader.read(path, seen)
             runs.add(number, path)
         processes += reader.processes
     runs.refuse_several()
@@ -64,7 +64,7 @@ class _GroupReader:
             "rocprof v1": lambda table: read_results(table, trace),
         }
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path, seen: set[tuple[int, int]]) -> None:
         kind, trace = recognise(path), self._trace
         with ExitStack() as stack:
             if kind in ("rocprof", "torch", "json"):
@@ -82,7 +82,7 @@ class _GroupReader:
                 path = stack.enter_context(exported(path)) if kind == "nsys-rep" else path
                 database = stack.enter_context(open_database(path))
                 if (kind := kind_of_database(database)) == "rocpd":
-                    self.processes = read_rocpd(database, trace, self._first)
+                    self.processes = read_rocpd(database, trace, self._first, seen)
                 elif kind == "nsys":
                     read_export(database, trace)
                 else:

@@ -42,6 +42,8 @@ def test_a_folder_joins_processes_but_not_runs(tmp_path):
     assert profile.command_counters["id"].nunique() == 2
     write_database(tmp_path / "43_results.db", rocpd_tables(43, shift_ns=20 * 10**9))
     assert "several runs, as 43_results.db begins 20 s after 42_results.db ends" in refusal(tmp_path)
+    write_database(tmp_path / "merged.db", rocpd_tables(42, shift_ns=1000))
+    assert "another database holds the same process" in refusal(tmp_path)
 
 
 def test_a_view_that_drops_kernels_is_refused(tmp_path):

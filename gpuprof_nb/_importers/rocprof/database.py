@@ -17,8 +17,8 @@ _MESSAGE = "coalesce(CASE WHEN json_valid(extdata) THEN json_extract(extdata, '$
 _MARKERS = "category LIKE 'MARKER_CORE%'"
 
 
-def read_rocpd(database: Database, trace: Trace, first_process: int) -> int:
-    """Returns how many processes it holds."""
+def read_rocpd(database: Database, trace: Trace, first_process: int, seen: set[tuple[int, int]]) -> int:
+    """Returns how many processes it holds. `seen` has those of the other databases, and gets these."""
     common.claim(trace)
     for view, table in (("kernels", "rocpd_kernel_dispatch"), ("memory_copies", "rocpd_memory_copy")):
         if (listed := database.size(view)) < (stored := database.size(table)):
@@ -28,11 +28,14 @@ def read_rocpd(database: Database, trace: Trace, first_process: int) -> int:
     reader.read_copies()
     reader.read_host()
     reader.read_memory()
-    for side, name in database.rows(
+    for number, name in database.rows(
         "rocpd_info_agent", "type_index", text("product_name"), where="type = 'GPU'"
     ):
         if name:
-            trace.device_names[f"hip:{side}"] = name
+            trace.device_names[f"hip:{number}"] = name
+    if not seen.isdisjoint(reader.processes):
+        raise Fault("another database holds the same process, as a copy or a merged one does; load one alone")
+    seen.update(reader.processes)
     return max(1, len(reader.processes))
 
 

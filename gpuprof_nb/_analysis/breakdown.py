@@ -47,7 +47,7 @@ def claims(recording: Recording, tree: CallTree) -> Iterator[tuple[str, np.ndarr
     yield "kernel", *running(~moves & ~is_collective)
     yield COMMUNICATION, *running(is_collective)
     if (found := collectives_of(recording)) is not None and (held := found.on_host).any():
-        yield COMMUNICATION, found.waiting_at(tree), ledger.claim(found.start[held], found.end[held])
+        yield COMMUNICATION, found.waiting_at(tree), ledger.claim(found.held_from[held], found.end[held])
     yield "copy", *running(moves & ~is_collective)
     ledger.claim(*unwatched(recording))
     building = ledger.claim(builds["start_ns"], np.maximum(builds["start_ns"], builds["end_ns"]))

@@ -76,7 +76,7 @@ class HostSamples:
     def __len__(self) -> int:
         return len(self.time)
 
-    def _matching(self, column: str, pattern: str) -> np.ndarray:
+    def matching(self, column: str, pattern: str) -> np.ndarray:
         names = self._stacks[column].cat
         found = np.append(np.asarray(names.categories.str.fullmatch(pattern), bool), False)[names.codes]
         return np.asarray(np.append(found, False)[self.node])
@@ -84,14 +84,14 @@ class HostSamples:
     @cached_property
     def is_blocked(self) -> np.ndarray:
         """On a lock, a queue or a join."""
-        in_threading = self._matching("function", _WAITING_FUNCTION) & self._matching(
+        in_threading = self.matching("function", _WAITING_FUNCTION) & self.matching(
             "file", r".*threading\.py"
         )
-        return np.asarray(in_threading | self._matching("call", _WAITING_CALL))
+        return np.asarray(in_threading | self.matching("call", _WAITING_CALL))
 
     @cached_property
     def is_asleep(self) -> np.ndarray:
-        return self._matching("call", r"(.*\.)?sleep")
+        return self.matching("call", r"(.*\.)?sleep")
 
     def resting(self) -> Intervals:
         """The times at which some thread was asleep or blocked, and none was computing."""

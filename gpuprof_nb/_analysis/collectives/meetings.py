@@ -21,6 +21,9 @@ from gpuprof_nb._model.tables import Recording, plain, table
 from gpuprof_nb._model.workers import titled
 
 ALONE = -1
+# Where PyTorch waits for a collective: in its own call, a backward pass, or DistributedDataParallel.
+_WAITING_FILE = r".*\b(distributed_c10d|c10d_logger|_functional_collectives|distributed|graph)\.py"
+_WAITING_CALL = r"(.*\.)?(wait\w*|(run_)?backward|dist(ributed)?\.\w+)"
 
 
 def _nearest(known: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -66,6 +69,18 @@ class Collectives:
         self.released = self.start.copy()
         self.released[met] = np.minimum(arrived[self.last][numbers[met]] + self.skew[met], self.end[met])
 
+    @cached_property
+    def held_from(self) -> np.ndarray:
+        """Its start, unless samples show that its thread worked on, as after a call with `async_op=True`."""
+        found, own = self.start.copy(), np.flatnonzero(self.on_host)
+        if len(own) and len(samples := HostSamples(self._recording, CallTree(self._recording))):
+            waits = samples.matching("file", _WAITING_FILE) | samples.matching("call", _WAITING_CALL)
+            working = np.flatnonzero(~waits & ~samples.is_blocked)
+            first, last = np.searchsorted(samples.at[working], self._on_axis(samples, self.start))
+            own, last = own[last - first > 1], last[last - first > 1]  # one may be a hook's
+            found[own] = np.minimum(samples.time[working[last - 1]] + samples.period_ns // 2, self.end[own])
+        return found
+
     def _match(self, rows: np.ndarray) -> None:
         rows = rows[np.lexsort((self.start[rows], self.party[rows]))]
         ours, *others = sorted(
@@ -109,18 +124,18 @@ class Collectives:
             else own & commands.where(commands.sites["device"].isin([first["device"]]))
         )
 
-    def _on_axis(self, samples: HostSamples) -> Intervals:
+    def _on_axis(self, samples: HostSamples, starts: np.ndarray) -> Intervals:
         own = self.on_host
-        return samples.of_threads(self.rows["thread"].to_numpy()[own], (self.start[own], self.end[own]))
+        return samples.of_threads(self.rows["thread"].to_numpy()[own], (starts[own], self.end[own]))
 
     def held(self, samples: HostSamples) -> Intervals:
         """On the samples' axis: when a thread waited in one."""
-        return union(*self._on_axis(samples))
+        return union(*self._on_axis(samples, self.held_from))
 
     def waiting_at(self, tree: CallTree) -> np.ndarray:
         """For each on the host, the node that called it, or else where its thread was last seen during it."""
         rows, samples = self.rows[self.on_host], HostSamples(self._recording, tree)
-        starts, ends = self._on_axis(samples)
+        starts, ends = self._on_axis(samples, self.held_from)
         first, last = np.searchsorted(samples.at, starts), np.searchsorted(samples.at, ends)
         seen, called = (
             np.append(samples.node, NONE)[np.where(last > first, last - 1, NONE)],
@@ -140,7 +155,7 @@ class Collectives:
         for party in range(len(self._firsts)):
             own, kernels = self.party == party, computes & self.commands_of(party)
             ledger = Ledger(
-                without(union(self.start[own], self.end[own]), union(starts[kernels], ends[kernels]))
+                without(union(self.held_from[own], self.end[own]), union(starts[kernels], ends[kernels]))
             )
             waiting[own] = ledger.claim(self.start[own], self.released[own])
             moving[own] = ledger.claim(self.released[own], self.end[own])

@@ -147,7 +147,7 @@ class Graph:
             return edges
         first, last = np.full((2, len(found.start)), NO_STEP)
         first[found.on_host], last[found.on_host] = (
-            self.steps.of[f"collective {e}"] for e in ("start", "end")
+            self.steps.of[f"collective {e}"] for e in ("call", "end")
         )
         on_device, on_host = found.met[~found.on_host[found.met]], found.met[last[found.met] != NO_STEP]
         nodes, meetings = self._node_of_step[last], self._of_steps.stop + found.meeting

@@ -17,8 +17,9 @@ from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, BEFORE_CALLS, Added, 
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.workers import STRIDE
 
+# Of subprocess, IPython's `!`, multiprocessing and joblib. A saved profile does not keep their folders.
 _WAITING_FILE = re.compile(
-    r"(subprocess|_process_posix|_process_win32|selectors)\.py$|\b(multiprocessing|joblib|concurrent)[/\\]"
+    r"\b(subprocess|_process_\w+|selectors|connection|popen_\w+|synchronize|queues|parallel)\.py$"
 )
 _WAITING_CALL = re.compile(r"os\.(system|wait\w*)")
 _LULL = 3  # periods without a sample of work

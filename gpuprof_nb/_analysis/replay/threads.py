@@ -20,9 +20,9 @@ _RETURN_NS = 100_000  # a call may take this long to return, once it has handed 
 
 def _calls(recording: Recording, collectives: Collectives | None, slow: SlowLaunches) -> Added:
     """The edges of the collectives and slow launches that held up a thread."""
-    held = np.empty((3, 0), np.int64)
-    if collectives is not None:
-        held = collectives.rows.loc[collectives.on_host, ["thread", "start", "end"]].to_numpy(np.int64).T
+    held = np.empty((4, 0), np.int64)
+    if (found := collectives) is not None:
+        held = np.array([found.rows["thread"], found.held_from, found.end, found.start])[:, found.on_host]
     threads, started = held[:2, :0]
     if len(slow.command):
         threads, started = (compact(recording)[column][slow.command] for column in ("thread", "start_ns"))
@@ -30,7 +30,8 @@ def _calls(recording: Recording, collectives: Collectives | None, slow: SlowLaun
         started >= np.maximum(slow.start, slow.end - _RETURN_NS), np.minimum(started, slow.end), MISSING
     )
     return {
-        "collective start": (held[0], held[1], AFTER_CALLS),
+        "collective call": (held[0], held[3], AFTER_CALLS),
+        "collective start": (held[0], held[1], np.where(held[1] < held[2], AFTER_CALLS, BEFORE_CALLS)),
         "collective end": (held[0], held[2], BEFORE_CALLS),
         "launched": (threads, handed, BEFORE_CALLS),
         "launch end": (threads, slow.end, BEFORE_CALLS),

@@ -11,6 +11,7 @@ from gpuprof_nb._analysis.replay.graph import Outcome
 from gpuprof_nb._analysis.replay.prediction import predict
 from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay, has_work
 from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target
+from gpuprof_nb._model.collectives import COMMUNICATION
 from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.spans import MODULE, PHASE, STEP_POINT
@@ -101,7 +102,8 @@ class WhatIf:
             if period_of(self._recording):
                 evidence += self._runner_up(LINE, lambda one: one.kind == LINE)
             evidence += self._runner_up("command", lambda one: one.is_command)
-        return FindingText(_TITLE, f"{self._name(target)} · {target.kind}", evidence, advice)
+        kind = f" · {target.kind}" * (target.kind != COMMUNICATION)
+        return FindingText(_TITLE, self._name(target) + kind, evidence, advice)
 
     def _steps_a_second(self, outcome: Callable[[], Outcome]) -> str:
         """Before and after, in brackets; or nothing without a loop."""

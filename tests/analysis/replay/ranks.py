@@ -80,7 +80,7 @@ class Job:
     def alone(self, rank, sampled=True):
         frame = {"file": "train.py", "is_users": True, "function": "<module>"}
         stacks = [frame | {"id": line, "line": line} for line in range(LOG + 1)]
-        stacks[STALL]["call"] = "time.sleep"
+        stacks[STALL]["call"], stacks[REDUCE]["call"] = "time.sleep", "work.wait"
         samples = [
             {"time_ns": tick, "thread": THREAD, "stack": line}
             for start, end, line in self._lines[rank] * sampled

@@ -1,5 +1,6 @@
 """Who came last in each step, what that cost, and what-if across ranks."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
@@ -149,3 +150,19 @@ def test_without_steps_the_thread_that_runs_the_users_code_is_the_one_that_waits
     assert "came last in 10 of 10 collectives" in finding(profile, "late rank").evidence
     assert gains(profile, f"train.py:{STALL}", [1]) == approx([14 / 56], abs=0.01)
     assert REDUCE not in [int(name[-1]) for name in profile.what_if().query("kind == 'line'")["target"]]
+
+
+@pytest.mark.parametrize(("worked_ms", "exposed_ms"), [(60, 20), (100, 0)])
+def test_a_thread_that_works_on_is_held_up_only_once_it_waits(worked_ms, exposed_ms):
+    made_up = MadeUp()
+    made_up.span("collective", "gloo:all_reduce", 0, 80 * MS, thread=9)
+    for since, until, line, call in (0, worked_ms, 1, "torch.mm"), (worked_ms, 100, 2, "work.wait"):
+        times = range(since * MS + 5 * MS // 2, until * MS, 5 * MS)
+        made_up.host_samples(
+            list(times) or np.empty(0, int), made_up.stack(("<module>", "cell.py", line, call))
+        )
+    profile = made_up.profile(100 * MS)
+    assert profile.communication()["exposed_ns"].tolist() == [exposed_ms * MS]
+    assert profile.breakdown().query("kind == 'communication'")["line"].tolist() == [2] * (exposed_ms > 0)
+    assert gains(profile, "communication", [1]) == approx([exposed_ms / 100])
+    assert gains(profile, "cell.py:1", [0.1])[0] > 0

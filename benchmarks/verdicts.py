@@ -119,5 +119,9 @@ def _gate(bench: Bench) -> Iterator[Result]:
 
 def run() -> Iterator[Result]:
     bench = Bench(cl.get_platforms()[-1].get_devices()[0])
+    # On a busy machine, only the quickest launch tells how much work a millisecond is.
+    events = [bench.launch("a", 1) for _ in range(100)]
+    bench.queue.finish()
+    bench._rounds_per_ms *= 1e6 / min(event.profile.end - event.profile.start for event in events)
     yield from _gate(bench)
     yield from _benchmarks(bench)

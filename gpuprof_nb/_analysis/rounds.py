@@ -10,7 +10,7 @@ from gpuprof_nb._analysis.findings import throttling
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import holding
 from gpuprof_nb._analysis.selection import on_device
-from gpuprof_nb._analysis.verdicts import Estimate, median_of, warm_up_of
+from gpuprof_nb._analysis.verdicts import Estimate, median_of, quickest_of, warm_up_of
 from gpuprof_nb._model.missing import missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording
@@ -18,12 +18,12 @@ from gpuprof_nb._model.units import format_duration
 
 # An interval is tight within 1%, or within 3% of a large difference. Both are in logarithms.
 _TIGHT, _TIGHT_SHARE = 0.01, 0.03
-_TELLING_OVERHEAD, _TELLING_MEAN = 0.1, 1.25
+_TELLING_OVERHEAD, _TELLING_MEAN, _TELLING_CROWDED = 0.1, 1.25, 0.1
 _BATCHES = 8
 
 
 class Measured(NamedTuple):
-    """Each list but the last has an entry for each variant."""
+    """Each list but `notes` has an entry for each variant."""
 
     names: list[str]
     times: list[np.ndarray]  # of one call, in each round
@@ -33,6 +33,7 @@ class Measured(NamedTuple):
     commands: Recording | None
     clocks: Recording | None
     notes: list[str]
+    crowded: float = 0  # the share of the rounds' time that other processes took
 
 
 def settled(times: Sequence[np.ndarray]) -> np.ndarray:
@@ -42,20 +43,30 @@ def settled(times: Sequence[np.ndarray]) -> np.ndarray:
     return whole[:, max(map(warm_up_of, whole)) :]
 
 
-def _ratios(times: np.ndarray) -> list[Estimate]:
-    """Within each round, so that whatever slows a whole round cancels out."""
-    return [median_of(own / times[0]) for own in times[1:]]
+def _of_quickest(first: np.ndarray, other: np.ndarray) -> Estimate | None:
+    old, new = quickest_of(first), quickest_of(other)
+    return old and new and Estimate(new.value / old.value, new.low / old.high, new.high / old.low)
 
 
-def is_tight(times: Sequence[np.ndarray]) -> bool:
+def _ratios(times: np.ndarray, crowded: float) -> tuple[list[Estimate], bool]:
+    """Against the first row, and whether any is of the quickest calls."""
+    # Within each round, so that whatever slows a whole round cancels out.
+    typical = [median_of(own / times[0]) for own in times[1:]]
+    found = typical.copy()
+    # Other processes only ever add time, and may hit so many calls that no median can settle.
+    for row, usual in enumerate(typical if crowded >= _TELLING_CROWDED else ()):
+        quick = _of_quickest(times[0], times[row + 1])
+        if quick and quick.half_width < usual.half_width and usual.low <= quick.value <= usual.high:
+            found[row] = quick
+    return found, found != typical
+
+
+def is_tight(times: Sequence[np.ndarray], crowded: float = 0) -> bool:
     rounds = settled(times)
     if len(rounds) == 1:
-        _, low, high = median_of(rounds[0])
-        return math.log(high / low) / 2 <= _TIGHT
-    return all(
-        math.log(high / low) / 2 <= max(_TIGHT, _TIGHT_SHARE * abs(math.log(value)))
-        for value, low, high in _ratios(rounds)
-    )
+        return median_of(rounds[0]).half_width <= _TIGHT
+    ratios, _ = _ratios(rounds, crowded)
+    return all(one.half_width <= max(_TIGHT, _TIGHT_SHARE * abs(math.log(one.value))) for one in ratios)
 
 
 def _device_times(recording: Recording | None, traced: list[np.ndarray]) -> list[int | None]:
@@ -77,7 +88,7 @@ def rows(measured: Measured) -> list[tuple[Any, ...]]:
     """Of the table `benchmark`."""
     times, found = settled(measured.times), list[tuple[Any, ...]]()
     devices = _device_times(measured.commands, measured.traced)
-    ratios = [Estimate(1, 1, 1), *_ratios(times)] if times.size else []
+    ratios = [Estimate(1, 1, 1), *_ratios(times, measured.crowded)[0]] if times.size else []
     for row, (name, device_ns, same) in enumerate(
         zip(measured.names, devices, measured.same_results, strict=True)
     ):
@@ -109,6 +120,9 @@ def _hidden_by_medians(names: list[str], times: np.ndarray) -> Iterator[str]:
 def notes(measured: Measured) -> Iterator[str]:
     yield from measured.notes
     if (times := settled(measured.times)).size:
+        if measured.crowded >= _TELLING_CROWDED:
+            quickest = ", so ratios are of the quickest calls" * _ratios(times, measured.crowded)[1]
+            yield f"Other processes had the cores for about {measured.crowded:.0%} of the time{quickest}."
         yield from _hidden_by_medians(measured.names, times)
         for name, own, overhead_ns in zip(measured.names, times, measured.overheads_ns, strict=True):
             if overhead_ns > _TELLING_OVERHEAD * np.median(own):

@@ -9,10 +9,10 @@ FASTER, SLOWER, SAME, CANNOT_TELL = "faster", "slower", "same", "cannot tell"
 # Two copies of one program differ by this much, through where their memory happens to lie.
 _NEGLIGIBLE = 0.02
 _WIDEST_SAME = 0.1
-_Z = 2.576
+_Z, _Z_OF_TWO = 2.576, 2.0
 # Student's t at 99%, by degrees of freedom.
 _T = {4: 4.604, 5: 4.032, 6: 3.707, 7: 3.499, 8: 3.355, 9: 3.25, 10: 3.169}
-_FEWEST_RANKED, _BATCHES = 8, 10
+_FEWEST_RANKED, _FEWEST_FOR_QUICKEST, _BATCHES = 8, 12, 10
 # A few values may agree by chance, so they are pooled with this many made-up ones that scatter this much.
 _PRIOR_COUNT, _PRIOR_SCATTER = 4, 0.1
 
@@ -29,6 +29,10 @@ class Estimate(NamedTuple):
 
     def including(self, other: float) -> "Estimate":
         return Estimate(self.value, min(self.low, other), max(self.high, other))
+
+    @property
+    def half_width(self) -> float:
+        return math.log(self.high / self.low) / 2
 
     @property
     def margin(self) -> float:
@@ -67,6 +71,19 @@ def median_of(values: np.ndarray) -> Estimate:
     rank = max(0, math.floor((count - 1 - _Z * math.sqrt(count * spells)) / 2))
     low, high = np.sort(values)[[rank, -1 - rank]].tolist()
     return Estimate(min(max(math.exp(middle), low), high), low, high)
+
+
+def quickest_of(values: np.ndarray) -> Estimate | None:
+    """The fifth percentile, or the lowest quantile that so few values can bound.
+
+    The interval is narrower than 99%, since it is for the ratio of two of them.
+    """
+    if (count := len(values)) < _FEWEST_FOR_QUICKEST:
+        return None
+    middle = max(count / 20, _Z_OF_TWO**2)
+    reach = _Z_OF_TWO * math.sqrt(middle * (1 - middle / count))
+    ranks = [round(middle) - 1, max(0, math.floor(middle - reach) - 1), math.ceil(middle + reach) - 1]
+    return Estimate(*np.sort(values)[ranks].tolist())
 
 
 def warm_up_of(times: np.ndarray) -> int:

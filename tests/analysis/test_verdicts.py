@@ -78,3 +78,17 @@ def test_a_cost_in_every_fifth_call_is_told_and_one_stall_is_not():
     [note] = notes([steady, np.tile([1e6, 1e6, 1e6, 1e6, 11e6], 16)])
     assert note.startswith("Some calls of 'b' are much slower than the rest: its mean is 3 ms.")
     assert notes([steady, np.where(np.arange(80) == 30, 500e6, 1e6)]) == []
+
+
+@pytest.mark.parametrize("ratio", [1, 1.1])
+def test_where_other_processes_hit_most_calls_the_quickest_decide(ratio):
+    random = np.random.default_rng(0)
+
+    def row(crowded):
+        times = 2e6 * random.lognormal(0, 0.004, (2, 80)) * [[1], [ratio]]
+        times += (random.random((2, 80)) < 0.7) * random.gamma(2, 3e6, (2, 80))
+        measured = rounds.Measured([*"ab"], times, [[], []], [0, 0], [None] * 2, None, None, [], crowded)
+        return rounds.rows(measured)[1][8]
+
+    assert [row(0.6) for _ in range(50)].count("same" if ratio == 1 else "slower") >= 47
+    assert [row(0) for _ in range(50)].count("cannot tell") >= 40

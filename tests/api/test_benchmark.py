@@ -28,6 +28,8 @@ def spend(monkeypatch):
     for module in (trial, sys.modules["gpuprof_nb._api.benchmark"]):
         monkeypatch.setattr(module, "perf_counter_ns", lambda: now[0])
 
+    monkeypatch.setattr(trial, "crowded_share", lambda *_: None)
+
     def spend(ms):
         now[0] += round(ms * MS)
 

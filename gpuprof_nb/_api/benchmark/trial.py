@@ -15,10 +15,11 @@ from gpuprof_nb._analysis.selection import between
 from gpuprof_nb._api.benchmark import watching
 from gpuprof_nb._api.benchmark.results import Copy, copy_of, difference
 from gpuprof_nb._api.benchmark.waiting import Devices
+from gpuprof_nb._backends.host.crowding import crowded_share, turns
 from gpuprof_nb._session.running import Running
 
 # Shares of the budget. Clocks take some milliseconds to rise, and a moment says little of a noisy machine.
-_LEAST_WARM_UP, _MOST_WARM_UP, _LEAST_TIMED = 0.02, 0.2, 0.1
+_LEAST_WARM_UP, _MOST_WARM_UP, _LEAST_TIMED = 0.02, 0.1, 0.1
 _STEADY_ROUNDS, _GAIN = 5, 0.95
 _FEWEST_ROUNDS, _GROWTH = 20, 1.3
 _OVERHEADS = 100  # that one timing of code on the host should last
@@ -43,7 +44,7 @@ class Trial:
         self._shuffled = random.Random()  # not the user's generator, whose sequence must not change
         self._commands: Running | None = None
         self._clocks: Running | None = None
-        self._overhead_ns = 0.0
+        self._overhead_ns = self._crowded = 0.0
         self._notes: list[str] = []
         self.began_ns = 0
         self.calling: str | None = None
@@ -141,16 +142,16 @@ class Trial:
     def _time_rounds(self, deadline_ns: float, budget_ns: float, after_round: Callable[[], None]) -> None:
         """It stops for the interval's width alone. To stop at a difference would find one in the end."""
         __tracebackhide__ = True
-        began_ns, rounds, next_look = perf_counter_ns(), 0, float(_FEWEST_ROUNDS)
+        first_turns, began_ns, rounds, next_look = turns(), perf_counter_ns(), 0, float(_FEWEST_ROUNDS)
         while True:
             for variant in self._round():
                 self.calling = variant.name
                 variant.times.append(self._timed(variant.function, variant.calls))
-            self.calling, rounds, now_ns = None, rounds + 1, perf_counter_ns()
-            if now_ns + (now_ns - began_ns) / rounds / 2 > deadline_ns:
-                return
-            if rounds >= next_look and now_ns - began_ns >= _LEAST_TIMED * budget_ns:
-                if is_tight([np.array(variant.times) for variant in self._variants]):
+            self.calling, rounds, spent_ns = None, rounds + 1, perf_counter_ns() - began_ns
+            is_last = began_ns + spent_ns + spent_ns / rounds / 2 > deadline_ns
+            if is_last or (rounds >= next_look and spent_ns >= _LEAST_TIMED * budget_ns):
+                self._crowded = crowded_share(first_turns, turns(), spent_ns) or 0
+                if is_last or is_tight([np.array(one.times) for one in self._variants], self._crowded):
                     return
                 next_look = _GROWTH * rounds
             after_round()
@@ -171,4 +172,5 @@ class Trial:
             commands=None if self._commands is None else self._commands.recording(),
             clocks=clocks,
             notes=self._notes,
+            crowded=self._crowded,
         )

@@ -24,6 +24,6 @@ def test_it_waits_for_every_context_and_tells_throttling(profiled):
     )
     elapsed, device, notes = json.loads(ran.printed)
     assert (elapsed[0] >= 25 * MS, elapsed[1] >= 50 * MS, device) == (True, True, [25 * MS, 50 * MS])
-    assert [note[:44] for note in sorted(notes)] == [
+    assert [note[:44] for note in sorted(notes) if "Clocks" in note] == [
         f"Clocks throttled. nvidia:{n} was slowed by hea" for n in (0, 1)
     ]

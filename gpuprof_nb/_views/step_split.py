@@ -25,11 +25,12 @@ class Split(NamedTuple):
         return format_value(1e9 * own.sum() / max(1, self.ns[:, own].sum()), "")
 
     def heading(self, count: int) -> list[str]:
-        """With the rate of the commonest steps."""
+        """With the rate of the steps that took longest."""
         if not count:
             return []
-        labels, counts = np.unique(self.label, return_counts=True)
-        return [format_count(count, "step"), f"{self._rate(self.label == labels[counts.argmax()])} steps/s"]
+        _, codes = np.unique(self.label, return_inverse=True)
+        longest = np.bincount(codes, self.ns.sum(axis=0)).argmax()
+        return [format_count(count, "step"), f"{self._rate(codes == longest)} steps/s"]
 
     def rows(self) -> list[list[str]]:
         """The headings first."""

@@ -116,6 +116,10 @@ class Loop:
             found[steps] = np.where(self.end[steps] <= untimed_ns, busy, MISSING)
         return found
 
+    def longest_kind(self, chosen: np.ndarray) -> str:
+        """The kind that took the most time in those steps."""
+        return str(pd.Series(self.ns * chosen).groupby(self.kinds).sum().idxmax())
+
     def steady_spans(self, chosen: np.ndarray) -> np.ndarray:
         """The rows of those spans that lie in a step after the warm-up."""
         return np.flatnonzero(chosen & np.append(~self.is_warm_up, False)[self.of_spans])

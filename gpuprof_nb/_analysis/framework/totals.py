@@ -86,10 +86,12 @@ def by_operator(
     def total(values: np.ndarray, own: np.ndarray = codes) -> np.ndarray:
         return sums(own, values, len(keys))
 
-    def complete(values: np.ndarray) -> pd.arrays.IntegerArray:
-        """A sum that lacks some calls would give a wrong rate."""
+    def complete(values: np.ndarray, recorded: np.ndarray) -> pd.arrays.IntegerArray:
+        """A sum that lacks some calls would give a wrong rate. One within another's work lacks nothing."""
+        lacking = (values == MISSING) & (recorded == MISSING)
+        is_known = (total(lacking) == 0) & (total(values != MISSING) > 0)
         whole = np.bincount(codes + 1, np.maximum(values, 0), len(keys) + 1)[1:]
-        return _known(total(np.maximum(values, 0)), (total(values == MISSING) == 0) & (whole < 2.0**63))
+        return _known(total(np.maximum(values, 0)), is_known & (whole < 2.0**63))
 
     flops, moved = work(tree)
     is_timed = total(tree.commands["end_ns"] == MISSING, of_commands) == 0
@@ -99,8 +101,8 @@ def by_operator(
         "calls": total(chosen),
         "host_ns": total(tree.own_ns),
         "device_ns": _known(total(tree.device_ns, of_commands), is_timed & (len(tree.commands) > 0)),
-        "flops": complete(flops),
-        "bytes": complete(moved),
+        "flops": complete(flops, tree.spans["flops"]),
+        "bytes": complete(moved, tree.spans["bytes"]),
         "inclusive_ns": total(tree.ns * outermost(codes, tree.parents)),
         "launches": total(tree.commands.where(tree.commands.sites["kind"] == "kernel"), of_commands),
     }

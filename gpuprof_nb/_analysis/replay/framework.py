@@ -14,8 +14,9 @@ from gpuprof_nb._analysis.framework.totals import counted
 from gpuprof_nb._analysis.framework.tree import NONE, nearest, outermost, processes, sums
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import overlaps
-from gpuprof_nb._analysis.replay.graph import Graph, Work
-from gpuprof_nb._model.spans import MODULE, PHASE, PHASES
+from gpuprof_nb._analysis.replay.graph import Graph, Outcome, Work
+from gpuprof_nb._analysis.replay.steps import NO_STEP
+from gpuprof_nb._model.spans import MODULE, PHASE, PHASES, STEP_POINT
 from gpuprof_nb._model.tables import Recording, rows_of
 
 SAMPLED = "A module's share of each phase and kernel is taken from a sample of the steps."
@@ -92,6 +93,9 @@ class FrameworkTargets:
         modules, of_modules = self._modules(recording, timed[known], of_commands + width, len(phases))
         self.names = {PHASE: list(PHASES), MODULE: modules}
         self._shares = {PHASE: of_phases.astype(float), MODULE: of_modules}
+        places = loop.tree.sites[loop.tree.sites["kind"] == PHASE].drop_duplicates(["file", "line", "name"])
+        # The lines that run several phases, such as `trainer.train()`.
+        self.loop_lines = set(rows_of(places.loc[places.duplicated(["file", "line"]), ["file", "line"]]))
         self.is_sampled = bool(loop.is_sampled.any())
 
     def _modules(
@@ -142,3 +146,23 @@ class FrameworkTargets:
     def work(self, kind: str, code: int) -> Work:
         ns = (self._ns * self._shares[kind][code][self._class]).round()
         return Work(*np.split(sums(self._part, ns, sum(self._sizes)), [self._sizes[0]]))
+
+
+def steps_a_second(recording: Recording, graph: Graph, outcome: Outcome) -> tuple[float, float] | None:
+    """As recorded and as predicted: for one process, in the steady steps of the kind that took longest."""
+    loop, marks = loop_of(recording), recording.marks
+    if not len(loop):
+        return None
+    steady = ~loop.is_warm_up
+    steady &= loop.kinds == loop.longest_kind(steady)
+    ends = np.sort(graph.steps.of["mark"][(marks["name"] == STEP_POINT).to_numpy()])
+    ends = ends[ends != NO_STEP]
+    threads, times = graph.steps.thread[ends], graph.steps.time[ends]
+    step = loop.of_spans[found := loop.tree.around(threads, times - 1)]
+    series = np.where((found == NONE) | (step == NONE), NONE, loop.series[step])
+    pairs = (series[1:] != NONE) & (series[1:] == series[:-1]) & (np.diff(threads) == 0) & steady[step[1:]]
+    span_ns, saved_ns = np.diff(times)[pairs].sum(), np.diff(outcome.steps[ends])[pairs].sum()
+    if min(span_ns - saved_ns, loop.ns[steady].sum()) < 1:
+        return None
+    rate = 1e9 / loop.ns[steady].mean()
+    return rate, rate * span_ns / (span_ns - saved_ns)

@@ -150,6 +150,8 @@ class Targets:
         found = {one for one in self.all if one.kind == LINE and own_ns[one.code] < self.total_ns[one] / 2}
         if self.framework:
             found |= {one for one in self.all if one.kind == MODULE and one.code in self.framework.outer}
+            lines = self.framework.loop_lines
+            found |= {one for one in self.all if one.kind == LINE and self._places[one.code] in lines}
         on_device = self.time_on(Work(np.ones(len(graph.timed), bool), none))
         whole_ns, device_ns = profiled_ns(self._recording), max(1, graph.since_ready_ns.sum())
         outer = set(self._region_codes[self._parents[self._parents >= 0]].tolist())

@@ -44,7 +44,7 @@ def sheets(recording: Recording, range_ns: Range = None) -> dict[str, Sheet]:
     if len((split := _split(recording, range_ns)).number):
         found["Steps"] = {"rows": split.rows(), "words": 1, "chart": split.chart(), "note": ""}
         if loop.is_sampled.any():  # a mean over steps of several kinds would describe none of them
-            kind = str(pd.Series(loop.ns * within(loop.end, range_ns)).groupby(loop.kinds).sum().idxmax())
+            kind = loop.longest_kind(within(loop.end, range_ns))
     tables = (
         ("Modules", by_module(recording, kind, range_ns), _module_rows, 2, "by_module()"),
         ("Operators", by_operator(recording, False, kind, range_ns), _operator_rows, 1, "by_operator()"),

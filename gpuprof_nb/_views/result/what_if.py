@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.host import period_of
+from gpuprof_nb._analysis.replay.framework import steps_a_second
 from gpuprof_nb._analysis.replay.goals import LATENCY, THROUGHPUT, Goal
 from gpuprof_nb._analysis.replay.graph import Outcome
 from gpuprof_nb._analysis.replay.prediction import predict
@@ -14,7 +14,7 @@ from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target
 from gpuprof_nb._model.collectives import COMMUNICATION
 from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.names import shorten
-from gpuprof_nb._model.spans import MODULE, PHASE, STEP_POINT
+from gpuprof_nb._model.spans import MODULE, PHASE
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration, format_value
 from gpuprof_nb._views import labels
@@ -30,7 +30,6 @@ _CURVES, _MOST_POINTS = 6, 30
 _SPEEDUPS = (0.0, *SPEEDUPS)
 _LEAST_GAIN, _SURE = 0.005, 0.05
 _TITLE = "Best target"
-_FEWEST_STEPS = 3
 
 
 def _percent(gain: float) -> str:
@@ -107,14 +106,9 @@ class WhatIf:
 
     def _steps_a_second(self, outcome: Callable[[], Outcome]) -> str:
         """Before and after, in brackets; or nothing without a loop."""
-        if (self._recording.marks["name"] == STEP_POINT).sum() < _FEWEST_STEPS:
-            return ""
-        goal = self._replay.goals.named(STEP_POINT)[0]
-        before, after = goal.rate(0), goal.rate(goal.gain(outcome()))
-        if not (before and after):
-            return ""
-        count = len(set(loop_of(self._recording).process.tolist())) or 1  # every rank marks each step
-        return f" ({format_value(before / count, '')} → {format_value(after / count, '')} steps a second)"
+        replay = self._replay
+        rates = replay.targets.framework and steps_a_second(self._recording, replay.graph, outcome())
+        return f" ({' → '.join(format_value(rate, '') for rate in rates)} steps a second)" if rates else ""
 
     def _range(self, target: Target, speedup: float, gain: float) -> str:
         """One figure only where the recording supports it."""

@@ -86,6 +86,15 @@ def test_work_is_counted_once_and_where_the_time_is():
     assert by_name(table.dropna(subset="flops"), "flops", "bytes") == {"aten::cudnn_convolution": (500, 50)}
 
 
+def test_an_operator_that_calls_its_other_overload_keeps_its_work():
+    made = MadeUp()
+    outer = made.span("operator", "aten::mul", *ms(0, 4), work=(5, 40))
+    made.span("operator", "aten::mul", *ms(1, 2), outer, work=(5, 48))
+    assert rows_of(made.profile(4 * MS).by_operator()[["flops", "bytes", "inclusive_ns"]]) == [
+        (5, 40, 4 * MS)
+    ]
+
+
 def test_a_module_that_calls_itself_counts_once():
     made = MadeUp()
     made.span("module", "cell", *ms(1, 2), made.span("module", "cell", *ms(0, 4)))

@@ -6,6 +6,7 @@ from gpuprof_nb._model.spans import STEP_POINT
 from gpuprof_nb._model.tables import rows_of
 from tests.analysis.framework.loops import ms, profile_of
 from tests.made_up import MS, MadeUp
+from tests.stacked import ticks
 
 
 def rates(profile, *targets):
@@ -75,3 +76,19 @@ def test_backward_work_on_autograds_thread_counts_for_its_phase_and_module():
     assert dict(rows_of(table[["target", "gain"]])) == pytest.approx(
         {"backward": 0.4, "head": 3.5 / 20}, abs=0.02
     )
+
+
+def test_a_line_that_runs_the_whole_loop_is_no_best_target_and_the_rate_is_the_headings():
+    made = MadeUp()
+    for start in range(0, 200, 20):
+        made.step(
+            *ms(start, start + 20),
+            forward=(*ms(start, start + 8), 1),
+            backward=(*ms(start + 8, start + 20), 1),
+        )
+    for start in range(200, 260, 2):
+        made.step(*ms(start, start + 2), "generate")
+    made.host_samples(ticks(0, 200), made.stack(("<module>", "cell.py", 1)))
+    text = " ".join(repr(made.profile(260 * MS)).split())
+    assert "40 steps · 50 steps/s" in text
+    assert "Best target: backward · phase" in text and "(50 → 71.4 steps a second)" in text

@@ -14,4 +14,5 @@ def gain(recording: Recording, saved_ns: float, fix: str) -> str:
     if (left_ns := steady_ns.sum() - count * saved_ns) <= 0 or saved_ns <= 0:
         return ""
     before, after = (format_value(1e9 * len(steady_ns) / ns, "") for ns in (steady_ns.sum(), left_ns))
-    return f" {fix}, the loop would go from {before} to at most {after} steps a second."
+    mixed = ", counting every kind of step" * (len(set(loop.kinds.tolist())) > 1)
+    return f" {fix}, the loop would go from {before} to at most {after} steps a second{mixed}."

@@ -35,4 +35,4 @@ def test_torch_may_be_imported_inside_the_profile():
         steps, calls = spans.query("kind == 'step'")["name"], (spans["name"] == "aten::linear").sum()
         print(*steps, calls, session.profile.notes)
         """
-    assert python(script) == "eval eval eval 3 []"
+    assert python(script) == "eval eval eval 2 []"

@@ -18,21 +18,8 @@ _DTYPES = (
     "float8_e5m2fnuz float8_e4m3fnuz uint16 uint32 uint64"
 )
 _TYPES = dict(enumerate(_DTYPES.split())) | {-2: "Scalar", -3: "ScalarList", -4: "TensorList"}
-ROW = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            "thread",
-            "stack",
-            "key",
-            "start_ns",
-            "end_ns",
-            "sequence",
-            "own_thread",
-            "forward_thread",
-        )
-    ]
-)
+_COLUMNS = "thread stack key start_ns end_ns sequence own_thread forward_thread is_collective"
+ROW = np.dtype([(name, np.int64) for name in _COLUMNS.split()])
 
 
 class Operators:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
 
@@ -18,21 +18,14 @@ from gpuprof_nb._store.batch import Batch, Catalog
 Window = tuple[int, int]
 
 
-class _Span(NamedTuple):
-    """They sort so that each comes before those within it."""
-
-    thread: int
-    start_ns: int
-    negative_end_ns: int
-    level: int  # tells a phase from a module that fills it
-    id: int
-    site: int
-    forward: int = MISSING
-    flops: int = MISSING
-    bytes: int = MISSING
-
-
+# A span before it has a parent. Of two with the same times, that of the lower level is around the other.
+_FIELDS = ("id", "site", "thread", "start_ns", "end_ns", "level")
+_SPAN = np.dtype([(name, np.int64) for name in _FIELDS])
 _STEP, _PHASE, _MODULE, _OPERATOR = range(4)
+
+
+def _spans(flat: list[int]) -> np.ndarray:
+    return np.array(flat, np.int64).view(_SPAN)
 
 
 def phases(step: Step) -> Iterator[tuple[str, int, int, int]]:
@@ -62,79 +55,84 @@ class Rows:
         self._operator_site = cache(self._make_operator_site)
         self._logged: list[np.ndarray] = []
         self._modules: list[ModuleCall] = []
-        self._outer: list[_Span] = []  # steps and phases, for as long as spans within them may come
+        self._outer: list[np.ndarray] = []  # steps and phases, for as long as spans within them may come
 
     def add_steps(self, batch: Batch, steps: list[Step], keep_since_ns: float) -> None:
-        spans = []
+        flat: list[int] = []
+        ids, site = self._ids, self._site
         for step in steps:
             thread, first = step.thread, step.calls[0]
-            site = self._site(thread, first.stack, STEP, step.name)
-            spans.append(_Span(thread, first.start_ns, -step.end_ns, _STEP, next(self._ids), site))
+            flat += (
+                next(ids),
+                site(thread, first.stack, STEP, step.name),
+                thread,
+                first.start_ns,
+                step.end_ns,
+                _STEP,
+            )
             for name, stack, start_ns, end_ns in phases(step):
-                site = self._site(thread, stack, PHASE, name)
-                spans.append(_Span(thread, start_ns, -end_ns, _PHASE, next(self._ids), site))
-            batch.marks.add(step.end_ns, self._catalog.points.code(STEP_POINT), thread, 1)
-        _write(batch, spans, _STEP)
-        self._outer += [span for span in spans if -span.negative_end_ns > keep_since_ns]
+                flat += next(ids), site(thread, stack, PHASE, name), thread, start_ns, end_ns, _PHASE
+        if steps:
+            spans, point = _spans(flat), self._catalog.points.code(STEP_POINT)
+            ends = spans[spans["level"] == _STEP]
+            batch.marks.extend(ends["end_ns"], [point] * len(steps), ends["thread"], [1] * len(steps))
+            _write(batch, spans, _parents(spans), np.full((3, len(spans)), MISSING))
+            if len(kept := spans[spans["end_ns"] > keep_since_ns]):
+                self._outer.append(kept)
 
     def take(self, batch: Batch, modules: list[ModuleCall]) -> None:
         """Collectives are written at once. The rest waits for its steps."""
         self._modules += modules
         if self._operators is None or not len(rows := self._operators.take()):
             return
-        described = self._operators.described
-        keys = [key for key in np.unique(rows["key"]).tolist() if _is_collective(described(key)[0])]
-        is_collective = np.isin(rows["key"], keys)
-        self._logged.append(rows[~is_collective])
+        is_collective = rows["is_collective"] != 0
+        self._logged += [rows[~is_collective]] * (not is_collective.all())
         for thread, stack, key, start_ns, end_ns, *_ in rows[is_collective].tolist():
-            site = self._site(thread, stack, COLLECTIVE, described(key)[0])
+            site = self._site(thread, stack, COLLECTIVE, self._operators.described(key)[0])
             batch.spans.add(next(self._ids), site, MISSING, start_ns, end_ns, MISSING, MISSING, MISSING)
 
     def add_details(self, batch: Batch, window: Window, keep_since_ns: float) -> None:
-        """Of a time whose steps have all been added. A step that it covers only in part gets none."""
-        spans = [*self._module_spans(window[1]), *self._operator_spans(window[1])]
-        spans = [span for span in spans if span.start_ns >= window[0]]
-        steps = [span for span in self._outer if span.level == _STEP]
-        looping = {step.thread for step in steps}
-        for thread, start_ns, negative_end_ns, *_ in steps:
-            if any(start_ns < edge_ns < -negative_end_ns for edge_ns in window):
-                others, time = looping - {thread}, range(start_ns, -negative_end_ns)
-                spans = [span for span in spans if span.start_ns not in time or span.thread in others]
-        _write(batch, spans + self._outer, _MODULE)
-        self._outer = [span for span in self._outer if -span.negative_end_ns > keep_since_ns]
+        """Of a time whose steps have all been added."""
+        logged, outer = (
+            np.concatenate([np.empty(0, ROW), *self._logged]),
+            np.concatenate([_spans([]), *self._outer]),
+        )
+        is_due = logged["start_ns"] <= window[1]
+        self._logged, self._outer = [logged[~is_due]], [outer[outer["end_ns"] > keep_since_ns]]
+        logged, modules = logged[is_due], self._module_spans(window[1])
+        logged, modules = (rows[_in_whole_steps(rows, outer, window)] for rows in (logged, modules))
+        operators, flops, moved, is_engine = self._operator_spans(logged)
+        spans, count = np.concatenate([operators, modules, outer]), len(operators) + len(modules)
+        parents, figures = _parents(spans), np.full((3, count), MISSING)
+        forward = np.append(operators["id"], MISSING)[_forward_rows(logged)]
+        # The engine's span around a node also sums that node's gradients.
+        nodes = np.flatnonzero(forward != MISSING)
+        nodes = nodes[np.isin(parents[nodes], np.flatnonzero(is_engine))]
+        forward[parents[nodes]] = forward[nodes]
+        figures[:, : len(operators)] = forward, flops, moved
+        _write(batch, spans, parents, figures)
 
-    def _module_spans(self, until_ns: int) -> Iterator[_Span]:
-        count = bisect_right(self._modules, until_ns, key=lambda call: call.start_ns)
-        taken, self._modules = self._modules[:count], self._modules[count:]
-        for call in taken:
+    def _module_spans(self, until_ns: int) -> np.ndarray:
+        count, flat = bisect_right(self._modules, until_ns, key=lambda call: call.start_ns), []
+        for call in self._modules[:count]:
             if end_ns := (call.outermost or call).end_ns:
                 site = self._site(call.thread, call.stack, MODULE, call.known.name, call.known.type)
-                yield _Span(call.thread, call.start_ns, -end_ns, _MODULE, next(self._ids), site)
+                flat += [next(self._ids), site, call.thread, call.start_ns, end_ns, _MODULE]
+        del self._modules[:count]
+        return _spans(flat)
 
-    def _operator_spans(self, until_ns: int) -> list[_Span]:
-        """Of the operators that saw one number of autograd's sequence, the last made the node."""
-        rows = np.concatenate([np.empty(0, ROW), *self._logged])
-        is_due = rows["start_ns"] <= until_ns
-        self._logged, rows = [rows[~is_due]], rows[is_due]
-        spans: list[_Span] = []
-        made_by: dict[tuple[int, int], int] = {}
-        evaluating: dict[
-            int, int
-        ] = {}  # by thread: the engine's span around a node, which also sums gradients
-        for row in rows[np.argsort(rows["start_ns"], kind="stable")].tolist():
-            thread, stack, key, start_ns, end_ns, sequence, own_thread, forward_thread = row
-            site, flops, moved, is_engine = self._operator_site(thread, stack, key)
-            own, forward = next(self._ids), MISSING
-            if is_engine:
-                evaluating[thread] = len(spans)
-            elif forward_thread:
-                forward = made_by.get((forward_thread, sequence), MISSING)
-                if (at := evaluating.pop(thread, None)) is not None:
-                    spans[at] = spans[at]._replace(forward=forward)
-            elif sequence >= 0:
-                made_by[own_thread, sequence] = own
-            spans.append(_Span(thread, start_ns, -end_ns, _OPERATOR, own, site, forward, flops, moved))
-        return spans
+    def _operator_spans(self, logged: np.ndarray) -> tuple[np.ndarray, ...]:
+        """With their FLOPs, their bytes, and which are the engine's."""
+        threads = np.unique(logged["thread"], return_inverse=True)[1]
+        codes = (threads << 42) | (logged["stack"] << 21) | logged["key"]  # each is below `MOST_KEYS`
+        _, firsts, inverse = np.unique(codes, return_index=True, return_inverse=True)
+        distinct = [self._operator_site(*row[:3]) for row in logged[firsts].tolist()]
+        site, *rest = np.array(distinct, np.int64).reshape(-1, 4)[inverse].T
+        spans = np.empty(len(logged), _SPAN)
+        spans["id"], spans["site"], spans["level"] = list(islice(self._ids, len(spans))), site, _OPERATOR
+        for name in ("thread", "start_ns", "end_ns"):
+            spans[name] = logged[name]
+        return spans, *rest
 
     def _make_site(self, thread: int, stack: int, kind: str, name: str, type: str | None = None) -> int:
         return self._catalog.sites.code(self.stacks[stack].site(thread, name, kind, type=type))
@@ -146,20 +144,43 @@ class Rows:
         return self._catalog.sites.code(site), work.flops, work.bytes, name.startswith("autograd::engine::")
 
 
-def _is_collective(name: str) -> bool:
-    return name.startswith(("gloo:", "mpi:"))
+def _in_whole_steps(rows: np.ndarray, outer: np.ndarray, window: Window) -> np.ndarray:
+    """A step that the window covers only in part gets none. A thread with no steps may work for any."""
+    steps, starts = outer[outer["level"] == _STEP], rows["start_ns"]
+    kept = starts >= window[0]
+    for edge_ns in window:
+        for step in steps[(steps["start_ns"] < edge_ns) & (edge_ns < steps["end_ns"])]:
+            is_its = (rows["thread"] == step["thread"]) | ~np.isin(rows["thread"], steps["thread"])
+            kept &= ~(is_its & (step["start_ns"] <= starts) & (starts < step["end_ns"]))
+    return np.asarray(kept)
 
 
-def _write(batch: Batch, spans: list[_Span], first_level: int) -> None:
-    """Those above that level are there only to be parents."""
-    rows: list[int] = []
-    around: list[tuple[int, int, int]] = []
-    for thread, start_ns, negative_end_ns, level, own, site, forward, flops, moved in sorted(spans):
-        while around and (around[-1][0] != thread or around[-1][1] > negative_end_ns):
-            around.pop()
-        if level >= first_level:
-            parent = around[-1][2] if around else MISSING
-            rows += (own, site, parent, start_ns, -negative_end_ns, forward, flops, moved)
-        around.append((thread, negative_end_ns, own))
-    if rows:
-        batch.spans.extend(*np.array(rows, np.int64).reshape(-1, 8).T)
+def _forward_rows(logged: np.ndarray) -> np.ndarray:
+    """For each of autograd's nodes, the operator that made it: the last that saw its number. Otherwise -1."""
+    is_node, sequence = logged["forward_thread"] != 0, logged["sequence"]
+    numbers = (np.where(is_node, logged["forward_thread"], logged["own_thread"]) << 44) | sequence
+    makers = np.flatnonzero(~is_node & (sequence >= 0))
+    makers = makers[np.lexsort((logged["start_ns"][makers], numbers[makers]))]
+    found = np.append(makers, -1)[np.searchsorted(numbers[makers], numbers, "right") - 1]
+    return np.where(is_node & (numbers[found] == numbers), found, -1)
+
+
+def _parents(spans: np.ndarray) -> np.ndarray:
+    """The row of the innermost span around each, or -1."""
+    order = np.lexsort((spans["level"], -spans["end_ns"], spans["start_ns"], spans["thread"]))
+    threads, ends = spans["thread"][order], spans["end_ns"][order]
+    above, open_rows = np.arange(-1, len(order) - 1), np.arange(len(order))
+    above[threads != np.roll(threads, 1)] = -1
+    while len(open_rows := open_rows[(above[open_rows] >= 0) & (ends[above[open_rows]] < ends[open_rows])]):
+        above[open_rows] = above[above[open_rows]]
+    found = np.empty_like(order)
+    found[order] = np.append(order, -1)[above]
+    return found
+
+
+def _write(batch: Batch, spans: np.ndarray, parents: np.ndarray, figures: np.ndarray) -> None:
+    """`figures` has forward, FLOPs and bytes for the first spans. The rest are there only to be parents."""
+    own = spans[: figures.shape[1]]
+    parent_ids = np.append(spans["id"], MISSING)[parents[: len(own)]]
+    if len(own):
+        batch.spans.extend(own["id"], own["site"], parent_ids, own["start_ns"], own["end_ns"], *figures)

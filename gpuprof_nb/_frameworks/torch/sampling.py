@@ -7,17 +7,8 @@ from gpuprof_nb._frameworks.torch.operators import Operators
 from gpuprof_nb._frameworks.torch.watch import hear_inner_calls
 
 MOST_OPERATORS = 300_000  # in one step, or before the first
-
-
-def _sampled_steps() -> frozenset[int]:
-    """Ever further apart, and mostly not multiples of ten, on which loops log and save."""
-    numbers = [0]
-    while numbers[-1] < 10**12:
-        numbers.append(numbers[-1] * 9 // 5 + 1)
-    return frozenset(numbers)
-
-
-SAMPLED_STEPS = _sampled_steps()
+# Ever further apart, and none is an even one, on which loops log and save.
+SAMPLED_STEPS = frozenset({0, *(3**power for power in range(30))})
 
 
 class Sampling:

@@ -40,6 +40,7 @@ struct row {
     int64_t thread, stack, key, start_ns, end_ns;
     /* Autograd numbers each thread's nodes in sequence. Backward work names the thread that made its node. */
     int64_t sequence, own_thread, forward_thread;
+    int64_t is_collective;
 };
 
 EXPORT struct keys torch_keys;
@@ -113,20 +114,23 @@ static void **begin_collective(void **context, char *call) {
 }
 
 /* A collective may end on another thread than it began on. */
-static void end(char *call, void *context) {
-    (void)context;
+static void end(char *call, bool is_collective) {
     int64_t end_ns = now_ns();
     core_lock();
     struct entry *entry = map_find(&open_calls, call);
     if (entry) {
         struct row row = {(intptr_t)entry->pointer, entry->numbers[0], entry->numbers[1], entry->numbers[2], end_ns,
                           NUMBER(call, torch.call_sequence), NUMBER(call, torch.call_thread),
-                          NUMBER(call, torch.call_forward_thread)};
+                          NUMBER(call, torch.call_forward_thread), is_collective};
         ADD(rows, row);
         map_remove(&open_calls, entry);
     }
     core_unlock();
 }
+
+static void end_operator(char *call, void *context) { (void)context, end(call, false); }
+
+static void end_collective(char *call, void *context) { (void)context, end(call, true); }
 
 /* It also forgets all that was recorded. */
 EXPORT void torch_know_layout(const struct torch *known) {
@@ -141,7 +145,8 @@ EXPORT void torch_know_layout(const struct torch *known) {
 
 /* It gives a handle for `torch_unobserve`. */
 EXPORT uint64_t torch_observe(bool operators) {
-    struct callback callback = {operators ? begin_operator : begin_collective, end, 1, {0}, operators, {0}};
+    struct callback callback = {operators ? begin_operator : begin_collective,
+                                operators ? end_operator : end_collective, 1, {0}, operators, {0}};
     callback.scopes[FUNCTION] = callback.scopes[BACKWARD_FUNCTION] = operators;
     callback.scopes[USER_SCOPE] = !operators;
     return torch.add(callback);

@@ -95,9 +95,9 @@ def test_an_operator_has_the_line_that_called_it_and_backward_work_its_forward_o
 
 def test_a_sample_of_whole_steps_is_recorded():
     profile = profiled(train, *trainable(), 60)
-    assert sampled(profile) == [0, 1, 2, 4, 8, 15, 28, 51]
-    assert set(of_kind(profile, "module")["name"].value_counts().loc[lambda calls: calls > 0]) == {8}
-    assert (profile.spans["name"] == "aten::addmm").sum() == 16
+    assert sampled(profile) == [0, 1, 3, 9, 27]
+    assert set(of_kind(profile, "module")["name"].value_counts().loc[lambda calls: calls > 0]) == {5}
+    assert (profile.spans["name"] == "aten::addmm").sum() == 10
 
 
 def test_code_with_no_steps_has_its_operators():
@@ -115,10 +115,10 @@ def test_too_many_operators_are_left_out_with_a_note_and_no_step_has_only_some(m
         for _ in range(200):
             given.neg()
     with session() as uneven, torch.no_grad():
-        for count in (0, 200, 0):
+        for count in (0, 200, 0, 0):
             model(given)
             [given.neg() for _ in range(count)]
-    assert (len(endless.profile.spans), sampled(uneven.profile)) == (100, [0, 2])
+    assert (len(endless.profile.spans), sampled(uneven.profile)) == (100, [0, 3])
     assert all("at a stretch" in one.profile.notes[0] for one in (endless, uneven))
 
 

@@ -196,7 +196,7 @@ def test_each_thread_has_its_own_steps():
     assert outline(profile) == ["train OFBO"] * 50
     assert sorted(of_kind(profile, "step")["thread"].value_counts()) == [20, 30]
     calls = of_kind(profile, "operator").query("name == 'aten::addmm'").groupby("thread").size()
-    assert (calls % 2 == 0).all() and (calls >= 12).all()
+    assert (calls % 2 == 0).all() and (calls >= 8).all()
 
 
 def test_steps_arrive_while_the_loop_runs():
@@ -211,7 +211,7 @@ def test_a_profile_inside_another_has_only_its_own_steps_and_a_sample_of_its_own
         for _ in range(2):
             inner = profiled(train, model, optimizer, 4)
     assert (len(outline(outer.profile)), len(outline(inner)), len(inner.marks)) == (8, 4, 4)
-    assert sampled(inner) == [0, 1, 2]
+    assert sampled(inner) == [0, 1, 3]
 
 
 def test_under_the_dashboard_no_step_spans_two_cells():

@@ -153,7 +153,7 @@ def test_the_users_own_profiler_works_inside_around_and_across():
     assert without == inside and inside["aten::addmm"] == 4
     with torch.profiler.profile(with_stack=True) as around:
         ours = profiled(train, model, optimizer, 3)
-    assert (counted(around)["aten::addmm"], sampled(ours)) == (6, [0, 1, 2])
+    assert (counted(around)["aten::addmm"], sampled(ours)) == (6, [0, 1])
     with session() as ours:
         (across := torch.profiler.profile()).start()
         train(model, optimizer, 1)

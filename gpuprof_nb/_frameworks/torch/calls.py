@@ -1,22 +1,26 @@
-"""On the user's threads: from PyTorch's calls to each thread's loop."""
+"""On the user's threads: hearing of PyTorch's calls, and saying what each is.
+
+All of this runs in every step, so it does as little as it can for a call that it has seen before.
+"""
 
 import sys
-import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
+from threading import get_ident
 from time import perf_counter_ns
-from types import CodeType, FrameType
 from typing import Any
 
-from gpuprof_nb._capture import callsite, sources
-from gpuprof_nb._capture.stacks import Stacks, current_stack
-from gpuprof_nb._frameworks.torch.loop import BACKWARD, DATA, FORWARD, OPTIMIZER, Call, Loop, Step
+from gpuprof_nb._capture import callsite
+from gpuprof_nb._capture.stacks import Stacks
+from gpuprof_nb._frameworks.torch.loop import BACKWARD, DATA, FORWARD, OPTIMIZER, Call
 from gpuprof_nb._frameworks.torch.modules import Known, Modules
-from gpuprof_nb._frameworks.torch.sampling import Sampling
+from gpuprof_nb._frameworks.torch.threads import Threads
 from gpuprof_nb._frameworks.torch.watch import Listener, Watches
 from gpuprof_nb._store.batch import Catalog
+
+_LOADER_SETTINGS = ("num_workers", "pin_memory", "persistent_workers", "batch_size")
 
 
 @dataclass(slots=True)
@@ -30,188 +34,102 @@ class ModuleCall:
     has_failed: bool = False
 
 
-@dataclass(slots=True)
-class _Thread:
-    loop: Loop
-    open: list[Call] = field(default_factory=list)  # the innermost is last; some may have ended
-    # For those whose end the C does not see: the code that each runs in, and what will note the end.
-    blocks: dict[Call, tuple[CodeType, object]] = field(default_factory=dict)
-    compiled: Call | None = None
-    sequence: int = 0  # autograd's count of nodes, as that began
-
-    def settle(self, now_ns: int) -> None:
-        """Forgets the calls that have ended. Ctrl-C can make one of the blocks miss its end."""
-        while self.open:
-            if not (call := self.open[-1]).end_ns:
-                if call not in self.blocks or _is_running(self.blocks[call][0]):
-                    return
-                call.end_ns = now_ns
-            self.blocks.pop(self.open.pop(), None)
-
-
-def _is_running(code: CodeType) -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code is not code:
-        frame = frame.f_back
-    return frame is not None
-
-
 class Calls:
-    """Its lists are for the consumer, which holds `lock` to take from them."""
-
     def __init__(
-        self, torch: Any, catalog: Catalog, sampling: Sampling, fail: Callable[[Exception], None]
+        self, torch: Any, catalog: Catalog, threads: Threads, fail: Callable[[Exception], None]
     ) -> None:
-        self._torch, self._sampling, self._fail = torch, sampling, fail
+        self._torch, self._threads, self._sampling, self._fail = torch, threads, threads.sampling, fail
         self._frames, self._stacks = catalog.frames.values, Stacks(catalog.frames)
-        self._generates = cache(self._is_in_generate)
-        self._current_stack, self._modules = current_stack(), Modules()
-        self._threads: dict[int, _Thread] = {}
-        self._shell, self._cell = sources.running_shell(), None
-        self._has_seen_optimizer = False
-        self.lock = threading.RLock()
-        self.compiling: int | None = None  # the thread whose calls are torch.compile's, on unreal tensors
-        self.steps: list[Step] = []
+        self._generates, self._modules = cache(self._is_in_generate), Modules()
+        self._compiled: dict[
+            int, tuple[Call, int]
+        ] = {}  # by thread, with autograd's count of nodes before it
         self.modules: list[ModuleCall] = []
-        self.loaders: dict[int, dict[str, Any]] = {}  # by the stack that iterates
+        self.loaders: dict[int, dict[str, int | None]] = {}  # by the stack that iterates
 
     def watch(self, watches: Watches) -> None:
         torch, loading = self._torch, self._torch.utils.data.dataloader
         call = vars(torch.nn.Module)["_wrapped_call_impl"]
-        watches.special_method(call, self.listener(self._module), is_outermost_only=True)
-        watches.special_method(loading.DataLoader.__iter__, self.listener(self._loader))
-        watches.special_method(loading._BaseDataLoaderIter.__next__, self.listener(self._batch))
-        watches.special_method(torch.autograd.profiler.record_function.__enter__, self.listener(self._range))
-        watches.function(torch.autograd, "_engine_run_backward", self.listener(self._backward))
+        watches.special_method(call, self.safely(self._module), is_outermost_only=True)
+        watches.special_method(loading.DataLoader.__iter__, self.safely(self._loader))
+        watches.special_method(loading._BaseDataLoaderIter.__next__, self.safely(self._batch))
+        watches.special_method(torch.autograd.profiler.record_function.__enter__, self.safely(self._block))
+        watches.function(torch.autograd, "_engine_run_backward", self.safely(self._backward))
 
-    def listener(self, handle: Callable[[_Thread, Any, int, int], object]) -> Listener:
-        """`handle` gets the thread, the call's first argument, its stack and the time."""
-
-        def listen(argument: Any) -> object:
-            now_ns, ident = perf_counter_ns(), threading.get_ident()
+    def safely(self, listener: Listener) -> Listener:
+        def listen(argument: Any, stack: int, now_ns: int) -> object:
             try:
-                with self.lock:
-                    if (thread := self._threads.get(ident)) is None:
-                        loop = Loop(ident, self.steps.append, self._has_optimizer)
-                        thread = self._threads[ident] = _Thread(loop)
-                    if ident == self.compiling:
-                        return None
-                    thread.settle(now_ns)
-                    return handle(thread, argument, self._current_stack(), now_ns)
+                return listener(argument, stack, now_ns)
             except BaseException as error:
-                self._threads.pop(ident, None)  # it may be half changed
-                if _is_the_users(error):
+                self._threads.forget_this_one()
+                if not isinstance(error, Exception) or _is_from_a_signal_handler(error):
                     raise
-                assert isinstance(error, Exception)
                 self._fail(error)
                 return None
 
         return listen
 
-    def flush(self, only_if_over: bool = False) -> None:
-        """A thread's loop is over once the thread or its cell has ended."""
-        cell = self._shell and self._shell.execution_count
-        alive = sys._current_frames().keys() if only_if_over and cell == self._cell else ()
-        self._cell = cell
-        for ident, thread in list(self._threads.items()):
-            if ident not in alive:
-                thread.loop.flush()
-                self._sampling.end_step(ident, perf_counter_ns())
-                if all(call.end_ns for call in thread.open):
-                    del self._threads[ident]
-
-    def pending_since_ns(self) -> int | None:
-        return min(
-            filter(None, (one.loop.pending_since_ns() for one in self._threads.values())), default=None
-        )
-
-    def _begin(self, thread: _Thread, call: Call) -> Call | None:
-        """None if it is part of another call, as a transform is of loading."""
-        if opened := thread.open:
-            if opened[-1].phase in (DATA, BACKWARD, call.phase):
+    def _module(self, module: Any, stack: int, now_ns: int) -> object:
+        threads, is_sampled = self._threads, self._sampling.since_ns is not None
+        if (known := self._modules.get(module)) is None:
+            if threads.is_compiling() or "_is_replica" in vars(module):  # as DataParallel makes in each step
                 return None
-            call.is_nested = True
-        elif self._torch._C._current_graph_task_id() != -1:  # one of autograd's threads
-            return None
-        elif self._shell is not None and self._shell.execution_count != self._cell:
-            opened.append(call)  # which keeps the thread
-            self.flush()
-            opened.pop()
-        if thread.loop.add(call):
-            self._sampling.begin_step(threading.get_ident(), call.stack, call.start_ns)
-        opened.append(call)
-        return call
-
-    def _module(self, thread: _Thread, module: Any, stack: int, now_ns: int) -> object:
-        if "_is_replica" in vars(module):
-            return None
-        is_inner = any(call.phase != OPTIMIZER for call in thread.open)
-        if is_inner and self._sampling.since_ns is None:
-            return None
-        known = self._modules.get(module) or self._modules.learn(module, self._called(stack), not is_inner)
-        call = None
-        if not is_inner:
-            call = Call(FORWARD, stack, now_ns)
-            if known.is_model:
-                call.owner, call.is_training = id(module), getattr(module, "training", False)
-                call.has_gradients, call.generates = self._torch.is_grad_enabled(), self._generates(stack)
-            call = self._begin(thread, call)
-        if self._sampling.since_ns is None:
+            if (is_inner := threads.is_inside_a_call()) and not is_sampled:
+                return None
+            known = self._modules.learn(module, self._called(stack), is_outermost=not is_inner)
+        if known.is_model:
+            modes = getattr(module, "training", False), self._torch.is_grad_enabled(), self._generates(stack)
+            call = threads.begin(Call(FORWARD, stack, now_ns, id(module), *modes))
+        else:
+            call = threads.begin(Call(FORWARD, stack, now_ns))
+        if self._sampling.since_ns is None or threads.is_compiling():
             return call
-        self.modules.append(record := ModuleCall(known, threading.get_ident(), stack, now_ns, call))
+        self.modules.append(record := ModuleCall(known, get_ident(), stack, now_ns, call))
         return call or record
 
-    def _loader(self, thread: _Thread, loader: Any, stack: int, now_ns: int) -> object:
-        names = ("num_workers", "pin_memory", "persistent_workers", "batch_size")
-        given = {name: vars(loader).get(name) for name in names}
+    def _loader(self, loader: Any, stack: int, now_ns: int) -> object:
+        given = {name: vars(loader).get(name) for name in _LOADER_SETTINGS}
         self.loaders[stack] = {name: one if isinstance(one, int) else None for name, one in given.items()}
-        return self._begin(thread, Call(DATA, stack, now_ns))
+        return self._batch(loader, stack, now_ns)
 
-    def _batch(self, thread: _Thread, _: Any, stack: int, now_ns: int) -> object:
-        return self._begin(thread, Call(DATA, stack, now_ns))
+    def _batch(self, _: Any, stack: int, now_ns: int) -> object:
+        return self._threads.begin(Call(DATA, stack, now_ns))
 
-    def _backward(self, thread: _Thread, _: Any, stack: int, now_ns: int) -> object:
-        return self._begin(thread, Call(BACKWARD, stack, now_ns))
+    def _backward(self, _: Any, stack: int, now_ns: int) -> object:
+        return self._threads.begin(Call(BACKWARD, stack, now_ns))
 
-    def _range(self, thread: _Thread, block: Any, stack: int, now_ns: int) -> None:
+    def _block(self, block: Any, stack: int, now_ns: int) -> None:
         """An optimiser puts its work in a `record_function` block, which is freed as the block ends."""
-        if not (isinstance(block.name, str) and block.name.startswith("Optimizer.")):
-            return
-        call, caller = Call(OPTIMIZER, stack, now_ns), sys._getframe(2)
-        if block.name.startswith("Optimizer.step#"):
-            call.owner = id(caller.f_locals.get("self"))
-        if self._begin(thread, call):
+        if isinstance(name := block.name, str) and name.startswith("Optimizer."):
+            caller = sys._getframe(2)
+            owner = id(caller.f_locals.get("self")) if name.startswith("Optimizer.step#") else None
+            call = Call(OPTIMIZER, stack, now_ns, owner, runs_in=caller.f_code)
             # All in C, since Ctrl-C would be lost in a finaliser of Python's.
             stamp = partial(next, map(partial(setattr, call, "end_ns"), iter(perf_counter_ns, None)))
-            thread.blocks[call] = caller.f_code, weakref.ref(block, stamp)
+            call.finaliser = weakref.ref(block, stamp)
+            self._threads.begin(call)
 
-    def compiled_function(self, thread: _Thread, compiler: Any, stack: int, now_ns: int) -> None:
+    def compiled_function(self, compiler: Any, stack: int, now_ns: int) -> None:
         """torch.compile turns itself on as a compiled function begins, and off as it ends."""
-        if compiler is not None and all(call.phase == OPTIMIZER for call in thread.open):
-            has_gradients = self._torch.is_grad_enabled()
+        has_gradients, nodes = self._torch.is_grad_enabled(), self._torch.autograd._get_sequence_nr()
+        if compiler is not None:
             call = Call(FORWARD, stack, now_ns, stack, has_gradients, has_gradients, self._generates(stack))
-            if self._begin(thread, call):
-                thread.compiled, thread.sequence = call, self._torch.autograd._get_sequence_nr()
-                thread.blocks[call] = sys._getframe(3).f_code, None
-        elif compiler is None and thread.open[-1:] == [thread.compiled]:
-            (call := thread.open[-1]).end_ns = now_ns
-            if call.has_gradients and thread.sequence == self._torch.autograd._get_sequence_nr():
-                thread.loop.may_be_optimizer(call)
-
-    def _has_optimizer(self) -> bool:
-        """Whether any has been made: that marks its class's `step`."""
-        kinds = [] if self._has_seen_optimizer else [self._torch.optim.Optimizer]
-        for kind in kinds:
-            kinds += type.__subclasses__(kind)
-            self._has_seen_optimizer |= hasattr(kind.step, "hooked")
-        return self._has_seen_optimizer
+            call.runs_in = sys._getframe(3).f_code
+            if self._threads.begin(call):
+                self._compiled[get_ident()] = call, nodes
+        elif (begun := self._compiled.get(get_ident())) and self._threads.is_innermost(begun[0]):
+            begun[0].end_ns = now_ns
+            if has_gradients and begun[1] == nodes:
+                self._threads.may_be_optimizer(begun[0])
+            del self._compiled[get_ident()]
 
     def _called(self, stack: int) -> str | None:
+        """The name by which a module was called, above any `__call__` of a library's subclass."""
         code = self._stacks[stack].stack
-        while code is not None and self._frames[code].function.endswith("__call__"):
-            if self._frames[code].is_users:
+        while code is not None and (frame := self._frames[code]).function.endswith("__call__"):
+            if frame.is_users:
                 break
-            code = self._frames[code].parent
+            code = frame.parent
         return None if code is None else self._frames[code].call
 
     def _is_in_generate(self, stack: int) -> bool:
@@ -221,10 +139,8 @@ class Calls:
         return code is not None
 
 
-def _is_the_users(error: BaseException) -> bool:
-    """Ctrl-C, or what a signal handler of theirs raised."""
+def _is_from_a_signal_handler(error: BaseException) -> bool:
     traceback = error.__traceback__
     while traceback is not None and traceback.tb_next is not None:
         traceback = traceback.tb_next
-    file = "" if traceback is None else traceback.tb_frame.f_code.co_filename
-    return not isinstance(error, Exception) or callsite.is_users_file(file)
+    return traceback is not None and callsite.is_users_file(traceback.tb_frame.f_code.co_filename)

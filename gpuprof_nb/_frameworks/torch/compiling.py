@@ -5,12 +5,10 @@ import sys
 import threading
 from collections import Counter
 from contextlib import suppress
-from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from gpuprof_nb._capture.stacks import current_stack
 from gpuprof_nb._frameworks.torch.calls import Calls
-from gpuprof_nb._frameworks.torch.sampling import Sampling
+from gpuprof_nb._frameworks.torch.threads import Threads
 from gpuprof_nb._frameworks.torch.watch import Watches
 
 _MOST_REASONS = 20
@@ -26,10 +24,10 @@ class Compilation(NamedTuple):
 
 
 class Compiling:
-    def __init__(self, dynamo: Any, watches: Watches, calls: Calls, sampling: Sampling) -> None:
-        self._dynamo, self._calls, self._sampling = dynamo, calls, sampling
+    def __init__(self, dynamo: Any, watches: Watches, calls: Calls, threads: Threads) -> None:
+        self._dynamo, self._threads = dynamo, threads
         self._begun: Compilation | None = None
-        self._switched = calls.listener(calls.compiled_function)
+        self._switched = calls.safely(calls.compiled_function)
         self.finished: list[Compilation] = []
         self.reasons: Counter[str] = Counter()
         # Not as callbacks of its own, which `torch.compiler.reset()` would remove.
@@ -37,19 +35,19 @@ class Compiling:
         watches.function(dynamo.callback_handler, "run_end_callbacks", self._end)
         watches.function(dynamo.eval_frame, "_maybe_set_eval_frame", self._switch)
 
-    def _switch(self, compiler: Any) -> None:
+    def _switch(self, compiler: Any, stack: int, now_ns: int) -> None:
         """What only turns the compiler off for a while, as each optimiser does, has another name."""
         if sys._getframe(1).f_code.co_name == "compile_wrapper":
-            self._switched(compiler)
+            self._switched(compiler, stack, now_ns)
 
-    def _begin(self, _: Any) -> None:
-        self._begun = Compilation(threading.get_ident(), current_stack()(), perf_counter_ns(), 0)
+    def _begin(self, _: Any, stack: int, now_ns: int) -> None:
+        self._begun = Compilation(threading.get_ident(), stack, now_ns, 0)
         self._pause(self._begun.thread)
 
-    def _end(self, _: Any) -> None:
+    def _end(self, _: Any, stack: int, now_ns: int) -> None:
         self._pause(None)
         if self._begun is not None:
-            self.finished.append(self._begun._replace(end_ns=perf_counter_ns()))
+            self.finished.append(self._begun._replace(end_ns=now_ns))
             self._begun = None
             with suppress(AttributeError, KeyError, TypeError):  # where there is none
                 reason = self._dynamo.utils.get_metrics_context()._metrics["recompile_reason"]
@@ -58,6 +56,6 @@ class Compiling:
                     self.reasons[reason] += 1
 
     def _pause(self, thread: int | None) -> None:
-        with self._calls.lock:
-            self._calls.compiling = thread
-            self._sampling.pause(thread is not None)
+        with self._threads.lock:
+            self._threads.compiling = thread
+            self._threads.sampling.pause(thread is not None)

@@ -7,6 +7,7 @@ Other passes are held until an optimiser has stepped, and then until the loop co
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import chain
+from types import CodeType
 from typing import NamedTuple
 
 from gpuprof_nb._model.spans import PHASES
@@ -29,6 +30,9 @@ class Call:
     is_nested: bool = False  # in another call, as with an optimiser's closure
     end_ns: int = 0  # 0 until it ends
     has_failed: bool = False
+    # Where the C does not see its end: the code that it runs in, and what will note the end.
+    runs_in: CodeType | None = None
+    finaliser: object = None
 
 
 class Step(NamedTuple):

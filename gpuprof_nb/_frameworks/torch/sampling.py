@@ -1,5 +1,6 @@
 """Which steps have their modules and operators recorded."""
 
+from bisect import bisect_left
 from collections import Counter
 from time import perf_counter_ns
 
@@ -8,7 +9,7 @@ from gpuprof_nb._frameworks.torch.watch import hear_inner_calls
 
 MOST_OPERATORS = 300_000  # in one step, or before the first
 # Ever further apart, and none is an even one, on which loops log and save.
-SAMPLED_STEPS = frozenset({0, *(3**power for power in range(30))})
+SAMPLED_STEPS = (0, *(3**power for power in range(40)))
 
 
 class Sampling:
@@ -27,16 +28,23 @@ class Sampling:
         self._counts.clear()
         self._begin(None, perf_counter_ns())
 
-    def begin_step(self, thread: int, stack: int, now_ns: int) -> None:
-        """Each loop, which its stack tells from others, has a sample of its own."""
+    def begin_step(self, thread: int, stack: int, now_ns: int | None) -> int:
+        """Each loop, which its stack tells from others, has a sample of its own.
+
+        It gives how many of the next steps are not in it. With no time, the step is past and cannot be.
+        """
         number = self._counts[thread, stack]
+        following = SAMPLED_STEPS[bisect_left(SAMPLED_STEPS, number)]
+        if number == following and now_ns is None:
+            return 0
         self._counts[thread, stack] = number + 1
-        if number in SAMPLED_STEPS:
-            self._begin(thread, now_ns)
+        if now_ns is not None:
+            if number == following:
+                self._begin(thread, now_ns)
             self._threads.discard(None)
-        elif self._threads:
-            self._threads.discard(None)
-            self.end_step(thread, now_ns)
+            if number < following:
+                self.end_step(thread, now_ns)
+        return max(0, following - number - 1)
 
     def end_step(self, thread: int, now_ns: int) -> None:
         self._threads.discard(thread)

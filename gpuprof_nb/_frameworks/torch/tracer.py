@@ -15,6 +15,7 @@ from gpuprof_nb._frameworks.torch.compiling import Compiling
 from gpuprof_nb._frameworks.torch.operators import Operators
 from gpuprof_nb._frameworks.torch.rows import Rows
 from gpuprof_nb._frameworks.torch.sampling import MOST_OPERATORS, Sampling
+from gpuprof_nb._frameworks.torch.threads import Threads
 from gpuprof_nb._frameworks.torch.watch import Watches
 from gpuprof_nb._store.batch import Batch, Catalog, Record
 
@@ -41,7 +42,7 @@ class TorchTracer(AttachingTracer):
             self._attach(sys.modules["torch"])
         if module == "torch._dynamo" and self._watches is not None and self._calls is not None:
             try:
-                self._compiling = Compiling(sys.modules[module], self._watches, self._calls, self._sampling)
+                self._compiling = Compiling(sys.modules[module], self._watches, self._calls, self._threads)
             except AttributeError:
                 self._notes.append(
                     "This PyTorch's compilations are not known, and may show as forward passes."
@@ -56,7 +57,8 @@ class TorchTracer(AttachingTracer):
             self._notes.append(f"PyTorch's operators were not recorded: {explain(error)}")
         self._sampling, self._rows = Sampling(self._operators), Rows(self.catalog, self._operators)
         self._watches = Watches(torch._C._dynamo.eval_frame.set_eval_frame)
-        self._calls = Calls(torch, self.catalog, self._sampling, self._fail)
+        self._threads = Threads(torch, self._sampling)
+        self._calls = Calls(torch, self.catalog, self._threads, self._fail)
         self._calls.watch(self._watches)
         self._sampling.restart()
 
@@ -73,15 +75,15 @@ class TorchTracer(AttachingTracer):
             self._operators.stop()
 
     def open(self) -> None:
-        if (calls := self._calls) is not None:
-            with calls.lock:
-                calls.flush()
+        if self._calls is not None:
+            with self._threads.lock:
+                self._threads.flush()
                 self._sampling.restart()
 
     def close(self) -> None:
-        if (calls := self._calls) is not None:
-            with calls.lock:
-                calls.flush()
+        if self._calls is not None:
+            with self._threads.lock:
+                self._threads.flush()
                 self._sampling.stop(perf_counter_ns())
 
     def poll(self, closing: bool) -> Batch:
@@ -94,16 +96,16 @@ class TorchTracer(AttachingTracer):
         return batch
 
     def _read(self, calls: Calls, batch: Batch) -> None:
-        sampling, rows = self._sampling, self._rows
-        with calls.lock:
-            calls.flush(only_if_over=True)
+        sampling, rows, threads = self._sampling, self._rows, self._threads
+        with threads.lock:
+            threads.flush(only_if_over=True)
             sampling.stop_if_full()
             steps, modules, pending_ns = (
-                calls.steps[:],
+                threads.steps[:],
                 calls.modules[:],
-                calls.pending_since_ns() or math.inf,
+                threads.pending_since_ns() or math.inf,
             )
-            del calls.steps[:], calls.modules[:]
+            del threads.steps[:], calls.modules[: len(modules)]
             windows = [window for window in sampling.windows if window[1] <= pending_ns]
             del sampling.windows[: len(windows)]
             starts = [

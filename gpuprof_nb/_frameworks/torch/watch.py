@@ -12,8 +12,9 @@ from typing import Any
 from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._native import function
 
-# It gets the call's first argument. If it returns an object, that gets `end_ns`, and perhaps `has_failed`.
-Listener = Callable[[Any], object]
+# It gets the call's first argument, the number of its stack, and the time.
+# If it returns an object, that gets `end_ns` as the call ends, and perhaps `has_failed`.
+Listener = Callable[[Any, int, int], object]
 
 _FUNCTIONS = (
     *("PyObject_Vectorcall", "Py_IncRef", "Py_DecRef", "PyLong_FromLongLong", "PyObject_SetAttr"),

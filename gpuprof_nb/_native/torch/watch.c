@@ -38,7 +38,10 @@ static void *tell(void *listener, void *argument) {
     void *compiler = python.call(python.set_compiler, &python.none, 1, NULL), *error[3];
     if (!compiler) return NULL;
     python.retain(listener); /* another thread may end the watch meanwhile */
-    void *record = python.call(listener, &argument, 1, NULL);
+    void *told[] = {argument, python.integer(stack_of(python_thread())), python.integer(now_ns())};
+    void *record = told[1] && told[2] ? python.call(listener, told, 3, NULL) : NULL;
+    python.release(told[1]);
+    python.release(told[2]);
     python.release(listener);
     if (compiler != python.none) {
         python.take_error(error, error + 1, error + 2);

@@ -11,7 +11,7 @@ from gpuprof_nb._holders import tensors
 from gpuprof_nb._holders.graph import Graph
 from gpuprof_nb._holders.paths import Paths
 from gpuprof_nb._holders.roots import IN_LIBRARY, Root, roots, users_modules
-from gpuprof_nb._model.holders import CACHE, INSIDE, UNNAMED, Holder
+from gpuprof_nb._model.holders import CACHE, INSIDE, LAST_TRACEBACK, UNNAMED, Holder
 from gpuprof_nb._model.units import format_names, format_value
 
 
@@ -64,7 +64,7 @@ def _rows(error: BaseException | None) -> Iterator[Holder]:
         for key in memory.arrays:
             bits |= owners.get(key, 0)
             own = (paths.best[key], *paths.others.get(key, ()))
-            others += [one.name for one in own if one.owner == best.owner and one.is_open]
+            others += [one.name for one in own if one.owner == best.owner != LAST_TRACEBACK and one.is_open]
         while bits:
             others.append(bit_names[(lowest := bits & -bits).bit_length() - 1])
             bits ^= lowest

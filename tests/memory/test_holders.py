@@ -146,8 +146,12 @@ def test_a_cells_output_is_named_and_the_advice_frees_it(notebook):
 
 
 def test_the_last_tracebacks_variables_are_named_and_the_advice_frees_them(notebook):
-    notebook.attempt("def train():\n    batch = block(900)\n    raise ValueError\ntrain()")
-    assert notebook.held() == {"last traceback, train(): batch": 900}
+    notebook.attempt(
+        "def train():\n    batch = block(900)\n    nn.Linear(1, 1, device='meta')(batch)\ntrain()"
+    )
+    assert notebook.rows("gp.memory()", "holder", "bytes", "also_held_by") == [
+        ("last traceback, train(): batch", 900, "")
+    ]
     assert "traceback.clear_frames(sys.last_traceback)" in notebook.get("repr(gp.memory())")
     notebook.run("traceback.clear_frames(sys.last_traceback)")
     assert notebook.held() == {}

@@ -49,6 +49,7 @@ class _Listener:
     metrics: list[Metric]
     period_ns: int
     stats: dict[str, object]
+    is_open: bool = False
     told: dict[str, _Told] = field(default_factory=dict)
 
 
@@ -59,48 +60,49 @@ class TensorMemory:
         self._catalog = catalog
         self._import = OnImport("torch", self._attach)
         self._wanted: dict[Store, _Listener] = {}
-        self._open: list[Store] = []
+        self._changing = threading.RLock()  # sessions start and stop on any thread
         self._stacks: Stacks | None = None  # once it listens
-        self._notes: list[str] = []
+        self._is_unknown = False
         self._sites: dict[tuple[str, int | str], int] = {}
 
     def subscribe(
         self, store: Store, metrics: list[Metric], interval_ns: int, stats: dict[str, object]
     ) -> None:
-        self._wanted[store] = _Listener(metrics, max(interval_ns, _SAMPLE_NS), stats)
-        self._import.cancel()
-        self._import.start()
+        with self._changing:
+            self._wanted[store] = _Listener(metrics, max(interval_ns, _SAMPLE_NS), stats)
+            if len(self._wanted) == 1:
+                self._import.start()
 
     def unsubscribe(self, store: Store) -> None:
-        self._wanted.pop(store, None)
-        if not self._wanted:
-            self.abandon()
-            if self._stacks is not None:
-                self._stacks = None
-                function("tensors_stop", None)()
+        with self._changing:
+            self._wanted.pop(store, None)
+            if not self._wanted:
+                self.abandon()
+                if self._stacks is not None:
+                    self._stacks = None
+                    function("tensors_stop", None)()
 
     def abandon(self) -> None:
         self._import.cancel()
 
     def _attach(self) -> None:
-        if self._stacks is None:
-            is_readable()
-            if function("tensors_start", ctypes.c_bool)():
-                self._stacks = Stacks(self._catalog.frames)
-            else:
-                self._notes = [_UNKNOWN]
+        with self._changing:
+            if self._wanted and self._stacks is None:
+                is_readable()
+                self._is_unknown = not function("tensors_start", ctypes.c_bool)()
+                self._stacks = None if self._is_unknown else Stacks(self._catalog.frames)
 
     def open(self, store: Store) -> None:
-        """What came before is no part of its peak."""
-        self.deliver(is_whole=True)
-        self._open.append(store)
+        if listener := self._wanted.get(store):
+            self.deliver(is_whole=True)  # what came before is no part of its peak
+            listener.is_open = True
 
     def close(self, store: Store) -> None:
-        self.deliver(is_whole=True, closing=store)
-        if store in self._open:
-            self._open.remove(store)
-        for note in self._notes if store in self._wanted else ():
-            store.note(note)
+        if listener := self._wanted.get(store):
+            self.deliver(is_whole=True, closing=store)
+            listener.is_open = False
+            if self._is_unknown:
+                store.note(_UNKNOWN)
 
     def deliver(self, is_whole: bool = False, closing: Store | None = None) -> None:
         if (stacks := self._stacks) is None:
@@ -114,10 +116,8 @@ class TensorMemory:
             device = device_label(_DEVICE_TYPES.get(kind, f"device{kind}") if kind else "cpu", index)
             own = rows[rows[:, 1] == number]
             samples, peaks, ends, held = (own[own[:, 0] == row, 2:] for row in (_SAMPLE, _PEAK, _NOW, _STACK))
-            for store in self._open:
-                if (listener := self._wanted.get(store)) is None or not (
-                    len(peaks) or device in listener.told
-                ):
+            for store, listener in self._wanted.copy().items():
+                if not listener.is_open or not (len(peaks) or device in listener.told):
                     continue
                 told = listener.told.setdefault(device, _Told())
                 if _GAP in own[:, 0]:

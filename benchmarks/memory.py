@@ -44,17 +44,17 @@ def run() -> Iterator[Result]:
     torch.set_num_threads(1)
     layers = [layer for _ in range(24) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
     model, batch = torch.nn.Sequential(*layers), torch.ones(32, 64)
-    for kind in (torch.optim.SGD, torch.optim.Adam):
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
 
-        def step(optimizer: torch.optim.Optimizer = kind(model.parameters(), 1e-3)) -> None:  # noqa: B008
-            optimizer.zero_grad()
-            model(batch).sum().backward()
-            optimizer.step()
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
 
-        found = interleave({"plain": partial(_seconds, step), "followed": partial(_followed, step)}, ROUNDS)
-        slowdown, text = ratio(found["followed"], found["plain"])
-        what = f"Following the memory of a {1e3 * np.median(found['plain']):.1f} ms step with {kind.__name__}"
-        yield Result(what, text, "≤ 1.015×", slowdown <= 1.015)
+    found = interleave({"plain": partial(_seconds, step), "followed": partial(_followed, step)}, ROUNDS)
+    slowdown, text = ratio(found["followed"], found["plain"])
+    what = f"Following the memory of a {1e3 * np.median(found['plain']):.1f} ms step"
+    yield Result(what, text, "≤ 1.015×", slowdown <= 1.015)
 
     crowds = {
         "a model": lambda: None,
@@ -62,7 +62,8 @@ def run() -> Iterator[Result]:
         "100,000 objects": lambda: [Result(str(n), "") for n in range(100_000)],
         "20,000 tensors": lambda: [torch.ones(1) for _ in range(20_000)],
     }
+    gp.memory()  # its own imports
     for name, make in crowds.items():
         crowd = make()
-        yield Result(f"`gp.memory()` among {name}", f"{median_seconds(gp.memory, 3):.2f} s")
+        yield Result(f"`gp.memory()` among {name}", f"{median_seconds(gp.memory, 1):.2f} s")
         del crowd

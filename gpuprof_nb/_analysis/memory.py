@@ -1,12 +1,13 @@
 """Which lines allocated what was alive at each device's peak."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.call_tree import CallTree
+from gpuprof_nb._analysis.call_tree import NONE, CallTree
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import order_of
 from gpuprof_nb._model.chunks import chunks
@@ -15,6 +16,7 @@ from gpuprof_nb._model.tables import Recording, rows_of, table_of_rows
 from gpuprof_nb._model.workers import STRIDE, of_worker
 
 _BUFFER = "buffer"  # the kind of an allocation that is not PyTorch's
+_MOST_FUNCTIONS = 3
 
 
 class _Peak(NamedTuple):
@@ -57,22 +59,42 @@ def _peaks(recording: Recording) -> Iterator[_Peak]:
         yield _Peak(device, int(time_ns), np.maximum(alive, 0) * (devices == device))
 
 
+def _within(tree: CallTree, nodes: list[int], sizes: list[int]) -> str | None:
+    """The libraries' functions that allocated most, since one line may be a whole `trainer.train()`."""
+    by_function = Counter[str]()
+    for node, size in zip(nodes, sizes, strict=True):
+        if node != NONE and not tree.is_users[node]:
+            name = tree.stacks["function"].array[node].rpartition("<locals>.")[2]
+            by_function["backward" if name == "_engine_run_backward" else name] += size
+    shares = ((name, size / sum(sizes)) for name, size in by_function.most_common(_MOST_FUNCTIONS))
+    return ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.05) or None
+
+
+def _by_line(tree: CallTree, sizes: np.ndarray, inclusive: bool) -> Iterator[tuple[Any, ...]]:
+    """From each site's bytes: a place, its bytes, what it called, and its heaviest stack."""
+    (leaves,), sites = tree.leaves, defaultdict(list)
+    for site in np.argsort(-sizes)[: np.count_nonzero(sizes)]:
+        sites[tree.line[leaves[site]]].append(site)
+    totals = tree.totals(leaves, sizes, inclusive)
+    for at in totals.nonzero()[0]:
+        nodes = tree.parents[leaves[sites[at]]].tolist()
+        stack = tree.stacks["id"].array[nodes[0]] if nodes and nodes[0] != NONE else None
+        yield tree.places[at], totals[at], _within(tree, nodes, sizes[sites[at]].tolist()), stack
+
+
 def at_peak(recording: Recording, inclusive: bool = False) -> pd.DataFrame:
     sites, rows = compact(recording, "allocations").sites, []
-    kinds, stacks = sites["kind"].astype("string").fillna(_BUFFER), sites["stack"].tolist()
-    tree = CallTree(recording, sites)
-    (leaves,) = tree.leaves
+    kinds, tree = sites["kind"].astype("string").fillna(_BUFFER), CallTree(recording, sites)
     for peak in sorted(_peaks(recording), key=lambda one: -one.bytes.sum()):
-        found: list[tuple[Any, ...]] = []
-        for kind in kinds[peak.bytes > 0].unique():
-            own = peak.bytes * (kinds == kind).to_numpy(bool)
-            heaviest = {tree.line[leaves[at]]: stacks[at] for at in np.argsort(own) if own[at]}
-            totals = tree.totals(leaves, own, inclusive)
-            found += [(kind, tree.places[at], totals[at], heaviest.get(at)) for at in totals.nonzero()[0]]
+        found = [
+            (kind, *row)
+            for kind in kinds[peak.bytes > 0].unique()
+            for row in _by_line(tree, peak.bytes * (kinds == kind).to_numpy(bool), inclusive)
+        ]
         found.sort(key=lambda one: (one[0] == CACHED, -one[2]))
         codes = recording.code_at(place for _, place, *_ in found)
         rows += [
-            (peak.device, kind, file, recording.label_of(file), line, code, size, stack, peak.time_ns)
-            for (kind, (file, line), size, stack), code in zip(found, codes, strict=True)
+            (peak.device, kind, file, recording.label_of(file), line, code, *figures, peak.time_ns)
+            for (kind, (file, line), *figures), code in zip(found, codes, strict=True)
         ]
     return table_of_rows("peak_memory", rows)

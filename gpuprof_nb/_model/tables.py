@@ -69,6 +69,7 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "line": "Int64",
         "code": "string",
         "bytes": "int64",
+        "within": "string",
         "stack": "Int64",
         "time_ns": "int64",
     },

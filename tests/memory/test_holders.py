@@ -146,9 +146,7 @@ def test_a_cells_output_is_named_and_the_advice_frees_it(notebook):
 
 
 def test_the_last_tracebacks_variables_are_named_and_the_advice_frees_them(notebook):
-    notebook.attempt(
-        "def train():\n    batch = block(900)\n    nn.Linear(1, 1, device='meta')(batch)\ntrain()"
-    )
+    notebook.attempt("def train():\n    batch = block(900)\n    nn.Flatten(5)(batch)\ntrain()")
     assert notebook.rows("gp.memory()", "holder", "bytes", "also_held_by") == [
         ("last traceback, train(): batch", 900, "")
     ]

@@ -50,6 +50,17 @@ def test_the_peak_has_the_lines_of_what_was_alive_then_in_the_table_the_result_a
         assert "Peak memory on cpu: 8 MB allocated" in text and "passing = torch.empty(size" in text
 
 
+def test_a_line_that_calls_a_library_says_which_of_its_functions_allocated(notebook):
+    notebook.run("""
+        model, batch = nn.Sequential(nn.Linear(1, 300), nn.ReLU()), torch.ones(100, 1)
+        with gp.Session(metrics="none") as session:
+            kept = model(batch), model[0](batch), model[0](batch), torch.empty(30_000)
+    """)
+    assert notebook.rows("session.profile.peak_memory()", "bytes", "within") == [
+        (480_000, "Linear.forward 50%, relu 25%")
+    ]
+
+
 def test_a_session_inside_another_has_its_own_peak(notebook):
     notebook.run("""
         with gp.Session(metrics="none") as outer:

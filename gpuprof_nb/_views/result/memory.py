@@ -65,11 +65,11 @@ def holders_section(holders: Sequence[Holder], title: str, most: int = _MOST_ROW
 
 
 def _peak_section(recording: Recording, device: str, peak: pd.DataFrame) -> Section:
-    alive = rows_of(peak.loc[peak["kind"] != CACHED, ["kind", "file", "line", "bytes"]])
+    alive = rows_of(peak.loc[peak["kind"] != CACHED, ["kind", "file", "line", "within", "bytes"]])
     total, reserved = sum(size for *_, size in alive), int(peak["bytes"].sum())
     title = f"Peak memory on {device}: {_size(total)} allocated"
     title += f" of {_size(reserved)} reserved" * (reserved > total)
-    places = [(file, line) for _, file, line, _ in alive[:_MOST_ROWS]]
+    places = [(file, line) for _, file, line, *_ in alive[:_MOST_ROWS]]
     # A notebook saves this, so like any file for others it has no strings or comments.
     sources = {
         file: excerpt(recording.source_of(file), {line for own, line in places if own == file and line})
@@ -80,10 +80,11 @@ def _peak_section(recording: Recording, device: str, peak: pd.DataFrame) -> Sect
             recording.place_text(file, line)
             or ("before the profile" if kind == EARLIER else "no line of yours"),
             (code or "")[:_LONGEST_CODE],
+            within or "",
             _size(size),
             f"{size / total:.0%}",
         )
-        for (kind, file, line, size), code in zip(
+        for (kind, file, line, within, size), code in zip(
             alive, replace(recording, sources=sources).code_at(places), strict=False
         )
     ]
@@ -93,9 +94,9 @@ def _peak_section(recording: Recording, device: str, peak: pd.DataFrame) -> Sect
         remarks += [_SAMPLED] * bool(recording.stats.get(SMALL_SAMPLED))
     return Section(
         f"{title}, at {format_duration(peak['time_ns'].iloc[0])}",
-        ("allocated at", "code", "size", "share"),
+        ("allocated at", "code", "within", "size", "share"),
         rows,
-        2,
+        3,
         remarks,
         total >= _LEAST_BYTES or recording.holders is not None,
     )

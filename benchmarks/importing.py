@@ -1,30 +1,47 @@
-"""Loading a large torch.profiler trace, in a process of its own."""
+"""Loading large torch.profiler traces, each in a process of its own, and exporting real ones as pages."""
 
 import json
+import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.measure import Result
+import numpy as np
 
-TRACE_BYTES = 500 * 10**6
-_LOAD = """
+import gpuprof_nb as gp
+from benchmarks.measure import Result, interleave
+
+TRACE_BYTES, COMPARED_BYTES = 500 * 10**6, 50 * 10**6
+_MEASURE = """
 import json, sys, time
 from pathlib import Path
-import gpuprof_nb._api.profile
-from gpuprof_nb._api.readers import read_trace
+{}
 
 def status(key):
     # ru_maxrss would start from the parent's peak.
     return 1024 * int(Path("/proc/self/status").read_text().split(key + ":")[1].split()[0])
 
-before, began = status("VmRSS"), time.perf_counter()
-recording = read_trace(Path(sys.argv[1]))
-print(json.dumps([time.perf_counter() - began, status("VmHWM") - before, len(recording.commands)]))
+path, before, began = Path(sys.argv[1]), status("VmRSS"), time.perf_counter()
+{}
+print(json.dumps([time.perf_counter() - began, status("VmHWM") - before, int(kernels)]))
 """
+_OURS = _MEASURE.format(
+    "import gpuprof_nb._importers; from gpuprof_nb import load", "kernels = len(load(path).commands)"
+)
+_HTA = _MEASURE.format(
+    "from hta.common.trace import Trace",
+    "trace = Trace({0: str(path)}, str(path.parent))\n"
+    "trace.load_traces(include_last_profiler_step=True, use_multiprocessing=False)\n"
+    "kernels = (trace.get_trace(0)['cat'] == trace.symbol_table.sym_index['kernel']).sum()",
+)
 
 
 def _span(category: str, name: str, lane: int, start_ns: int, duration_ns: int, arguments: str) -> str:
@@ -88,26 +105,63 @@ def write_trace(path: Path, size: int, with_stack: bool) -> int:
     return count
 
 
-def timed_load(path: Path, kernels: int) -> tuple[float, int]:
-    """The seconds, and the bytes added at the peak."""
-    child = subprocess.run([sys.executable, "-c", _LOAD, path], check=True, stdout=subprocess.PIPE)
-    seconds, added, loaded = json.loads(child.stdout)
+def timed_load(path: Path, kernels: int, script: str = _OURS) -> tuple[float, int]:
+    """Seconds, and the bytes added at the peak."""
+    child = subprocess.run([sys.executable, "-c", script, path], check=True, capture_output=True)
+    seconds, added, loaded = json.loads(child.stdout.splitlines()[-1])
     if loaded != kernels:
         raise RuntimeError(f"{loaded:,} of {kernels:,} kernels were loaded")
     return seconds, added
 
 
-def run() -> Iterator[Result]:
+def _perfetto(program: str, path: Path) -> float:
+    (query := path.with_suffix(".sql")).write_text("select count(*) from slice")
+    began = time.perf_counter()
+    subprocess.run([program, "-q", query, path], check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def large(path: Path) -> Iterator[Result]:
     for with_stack in (False, True):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "trace.json")
-            count = write_trace(path, TRACE_BYTES, with_stack)
-            size = path.stat().st_size
-            seconds, added = timed_load(path, count)
+        count = write_trace(path, TRACE_BYTES, with_stack)
+        size, (seconds, added) = path.stat().st_size, timed_load(path, count)
         yield Result(
             f"Loading a {size / 1e6:.0f} MB torch trace of {count:,} kernels, "
             f"{'with' if with_stack else 'without'} Python stacks",
             f"{seconds:.1f} s, {added / 1e6:.0f} MB added at the peak",
-            "less memory than its size",
-            added < size,
+            "5 s, and less memory than its size",
+            seconds <= 5 and added < size,
         )
+
+
+def beside_peers(path: Path) -> Iterator[Result]:
+    """Those that are installed: the package HolisticTraceAnalysis, and `trace_processor_shell`."""
+    count = write_trace(path, COMPARED_BYTES, with_stack=False)
+    peers = {"Holistic Trace Analysis": lambda: timed_load(path, count, _HTA)[0]} if find_spec("hta") else {}
+    if program := shutil.which("trace_processor_shell"):
+        peers["Perfetto's trace processor"] = partial(_perfetto, program, path)
+    times = interleave({"ours": lambda: timed_load(path, count)[0], **peers}, rounds=3) if peers else {}
+    for name in peers:
+        ours, theirs, ratio = map(np.median, (times["ours"], times[name], times[name] / times["ours"]))
+        yield Result(f"{name} loading 50 MB", f"{theirs:.2f} s, {ratio:.1f}× our {ours:.2f} s")
+
+
+def pages(folder: Path) -> Iterator[Result]:
+    """Of the real traces under GPUPROF_TRACES."""
+    times = {}
+    for path in sorted(Path(root).glob("*/*")) if (root := os.environ.get("GPUPROF_TRACES")) else ():
+        with suppress(ValueError):  # a licence, or a table of results
+            profile, began = gp.load(path), time.perf_counter()
+            profile.export(folder / "page.html")
+            times[path.name] = time.perf_counter() - began
+    if times:
+        slowest = max(times, key=times.__getitem__)
+        measured = f"median {np.median(list(times.values())):.2f} s; {times[slowest]:.2f} s for {slowest}"
+        yield Result(f"Exporting {len(times)} real traces as HTML", measured, "1 s each", times[slowest] <= 1)
+
+
+def run() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from large(Path(folder, "trace.json"))
+        yield from beside_peers(Path(folder, "trace.json"))
+        yield from pages(Path(folder))

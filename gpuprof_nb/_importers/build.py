@@ -56,10 +56,10 @@ class _Builder:
         self._impossible = forget_impossible_times(self._work, self._calls)
         mark_hidden_waits(self._work, self._calls)
         self._number()
-        self._spans = self._columns(trace.spans)
-        self._spans["kind"][:] = self._moved[self._spans["kind"]]
+        self._spans, changes = (self._columns(rows, "kind") for rows in (trace.spans, trace.allocations))
+        self._changes = take(changes, np.argsort(changes["start"], kind="stable"))
         sort_spans(self._spans, self._values)
-        parts = (self._work, self._calls, self._regions, self._memory, self._spans)
+        parts = (self._work, self._calls, self._regions, self._memory, self._spans, self._changes)
         known = chain(
             (c[c != MISSING] for part in parts for name, c in part.items() if name in ("start", "end")),
             (one.times for one in trace.sampled),
@@ -71,9 +71,9 @@ class _Builder:
         self._origin = min(ends, default=0)
         self._duration = max(1, max(ends, default=0) - self._origin)
 
-    def _columns(self, rows: Rows) -> Columns:
+    def _columns(self, rows: Rows, *also_coded: str) -> Columns:
         columns = rows.columns()
-        for name in columns.keys() & CODED:
+        for name in columns.keys() & {*CODED, *also_coded}:
             columns[name][:] = self._moved[columns[name]]
         return columns
 
@@ -110,7 +110,8 @@ class _Builder:
         ordering.follow(self._work, self._calls, self._syncs)
         calls = (self._work["thread"], self._work["enqueued"]), (self._waits["thread"], self._waits["start"])
         spans = self._spans["thread"], self._spans["start"]
-        stacks, places = stacks_around(self._frames, self._values, *calls, spans)
+        made = self._changes["thread"], self._changes["made"]
+        stacks, places = stacks_around(self._frames, self._values, *calls, spans, made)
         commands, waits = self._commands(places[0]), self._waits_table(places[1])
         readings, counters = self._counters()
         memory = self._levels()
@@ -133,6 +134,7 @@ class _Builder:
                 regions=self._regions_table(),
                 command_counters=readings,
                 **span_tables(self._spans, places[2], self._origin, self._text),
+                allocations=self._allocations(places[3]),
                 slow_launches=self._slow_launches(),
             ),
             duration_ns=self._duration,
@@ -212,6 +214,12 @@ class _Builder:
         waits = self._waits
         times = {f"{name}_ns": self._time(waits[name]) for name in ("start", "end")}
         return table("waits", {"id": waits["id"], "thread": nullable(waits["thread"]), **times, **places})
+
+    def _allocations(self, places: dict[str, Any]) -> pd.DataFrame:
+        changes = self._changes
+        columns = {name: self._text(changes[name]) for name in ("device", "kind")} | places
+        columns |= {"time_ns": self._time(changes["start"]), "bytes": changes["bytes"]}
+        return table("allocations", columns | {"thread": nullable(changes["thread"])})
 
     def _slow_launches(self) -> pd.DataFrame:
         """A call that waited for its own copy is a wait, and not one of these."""

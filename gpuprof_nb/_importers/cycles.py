@@ -33,6 +33,8 @@ def join_cycles(traces: dict[Path, Trace]) -> dict[Path, Trace]:
         if any(not 0 < since <= until for since, until in pauses):  # they are not one process's after all
             joined |= {path: traces[path] for *_, path in files}
             continue
+        for (*_, path), (since, _) in zip(files, pauses, strict=False):
+            _release(traces[path].allocations, since)
         whole = joined[files[0][2]] = traces[files[0][2]]
         for number, (*_, path) in enumerate(files[1:], 1):
             _append(whole, traces.pop(path), number)
@@ -45,6 +47,12 @@ def join_cycles(traces: dict[Path, Trace]) -> dict[Path, Trace]:
     return dict(sorted(joined.items()))
 
 
+def _release(allocations: Rows, when: int) -> None:
+    """The next cycle begins with its own count of what is alive."""
+    made = {name: column.copy() for name, column in allocations.columns().items()}
+    allocations.extend(**made | {"start": np.maximum(made["start"], when), "bytes": -made["bytes"]})
+
+
 def _append(whole: Trace, cycle: Trace, number: int) -> None:
     values, moved = cycle.codes.settle()
     codes = whole.codes.of(values)[moved]
@@ -53,7 +61,7 @@ def _append(whole: Trace, cycle: Trace, number: int) -> None:
     for name in (one.name for one in fields(Trace) if isinstance(getattr(whole, one.name), Rows)):
         columns = getattr(cycle, name).columns()
         for key, column in columns.items():
-            if key in CODED or (name, key) == ("spans", "kind"):
+            if key in CODED or (key == "kind" and name in ("spans", "allocations")):
                 columns[key] = codes[column]
             elif key in offsets:
                 columns[key] = np.where(column == MISSING, MISSING, column + offsets[key])

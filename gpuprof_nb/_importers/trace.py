@@ -146,6 +146,8 @@ class Trace:
     spans: Rows = field(default_factory=lambda: Rows(_SPANS))
     frames: Rows = field(default_factory=lambda: Rows("frame thread start end"))
     memory: Rows = field(default_factory=lambda: Rows("device start bytes"))
+    # Each change in live bytes. `kind` is a code. `thread` and `made` are of the call that made the block.
+    allocations: Rows = field(default_factory=lambda: Rows("device kind thread made start bytes"))
     sampled: list[Sampled] = field(default_factory=list)  # counters that were read in time
     extent: tuple[int, ...] = ()  # times of other events that belong on the timeline
     pauses: list[tuple[int, int]] = field(default_factory=list)  # when the recorder was off

@@ -19,6 +19,7 @@ from tests.importers.written_traces import (
     load,
     noted,
     span,
+    torch_text,
     torch_trace,
 )
 
@@ -283,3 +284,27 @@ def test_a_correlated_range_joins_its_kernel(tmp_path):
 def test_whose_frame(frame, place):
     found = read_frame(frame)
     assert ((found.file, found.line) if found and found.is_users else None) == place
+
+
+@pytest.mark.parametrize("cycles", [1, 2])
+def test_the_peak_of_memory_has_the_lines_that_made_what_was_alive(tmp_path, cycles):
+    def change(ts, address, size, total):
+        args = {"Addr": 2**63 + address, "Bytes": size, "Total Reserved": 4000}
+        return (event := memory(ts, total)) | {"tid": HOST, "args": event["args"] | args}
+
+    for at in range(0, 1000 * cycles, 1000):
+        events = [
+            call("cudaMalloc", 1, at + 1, 99),
+            span("python_function", "net.py(5): first", at + 10, 10),
+            span("python_function", "net.py(9): second", at + 30, 30),
+            *(change(at + 11, 1, 100, 1100), change(at + 12, 2, 200, 1300)),
+            *(change(at + 31, 1, -100, 1200), change(at + 32, 7, -50, 1150), change(at + 33, 1, 400, 1550)),
+            change(at + 70, 1, -400, 1150),
+        ]
+        (tmp_path / f"{at}.json").write_text(torch_text(events))
+    assert set(cells(load(tmp_path).peak_memory(), "device", "kind", "line", "bytes")) == {
+        ("cuda:0", "earlier", None, 950),
+        ("cuda:0", "tensor", 9, 400),
+        ("cuda:0", "tensor", 5, 200),
+        ("cuda:0", "cached", None, 2450),
+    }

@@ -19,12 +19,14 @@ def recorded(tmp_path_factory):
     """The object, its profile before it was exported, and the file."""
     model = torch.nn.Sequential(torch.nn.Linear(8, 3), torch.nn.ReLU())
     optimizer = torch.optim.SGD(model.parameters())
-    with torch.profiler.profile(with_stack=True, record_shapes=True, profile_memory=True) as result:
-        for batch in torch.utils.data.DataLoader(torch.ones(12, 8), 4):
-            with torch.profiler.record_function('read "train" split'):
-                loss = model(batch).sum()
-            loss.backward()
-            optimizer.step()
+    # The first pass makes the imports: torch reads the names of their frames after they have been freed.
+    for with_stack in (False, True):
+        with torch.profiler.profile(with_stack=with_stack, record_shapes=True, profile_memory=True) as result:
+            for batch in torch.utils.data.DataLoader(torch.ones(12, 8), 4):
+                with torch.profiler.record_function('read "train" split'):
+                    loss = model(batch).sum()
+                loss.backward()
+                optimizer.step()
     profile, path = gp.load(result), tmp_path_factory.mktemp("torch") / "trace.json"
     result.export_chrome_trace(str(path))
     return result, profile, path
@@ -35,7 +37,7 @@ def test_the_object_gives_what_its_file_does_before_and_after_the_export(recorde
     for other in (gp.load(path), gp.load(result)):
         pd.testing.assert_frame_equal(profile.spans[COMPARED], other.spans[COMPARED])
         assert list(other.regions["name"]).count('read "train" split') == 3
-    assert sum(one.count for one in result.key_averages() if one.key == "aten::addmm") == 3
+        assert list(other.allocations["bytes"]) == list(profile.allocations["bytes"]) != []
 
 
 def test_a_real_loop_has_its_steps_and_links(recorded):
@@ -55,6 +57,21 @@ def test_older_releases_are_read_through_their_events(recorded):
     both = _importers.read_torch_profile(older).spans, profile.spans
     ours, exact = (cells(one.query("name not in ['aten::stack', 'aten::cat']"), *COMPARED) for one in both)
     assert ours == exact
+
+
+def test_stray_bytes_in_a_name_do_not_spoil_the_load(recorded):
+    class Spoilt:
+        def __getattr__(self, name):
+            return getattr(product, name)
+
+        def name(self):
+            return b"aten::\x8f".decode()
+
+    activities = recorded[0].profiler.kineto_results.trace_activities()
+    product = next(one for one in activities if one.type() == "cpu_op")
+    results = SimpleNamespace(trace_activities=lambda: [Spoilt()])
+    spans = _importers.read_torch_profile(SimpleNamespace(kineto_results=results)).spans
+    assert list(spans["name"]) == ["aten::\ufffd"]
 
 
 def test_a_profile_that_has_not_run_is_refused():

@@ -16,7 +16,6 @@ from gpuprof_nb._model.records import MISSING
 
 # These two take a grid in work items, and Kineto writes it down as it came.
 _GRID_IN_ITEMS = {"hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel"}
-_HOST_MEMORY = 0  # among torch's types of device
 # What an accelerator's own word for an activity means. One that only waits or marks a place is no work.
 _NO_WORK = re.compile("wait|record|notify|place_holder|profiling|^event$", re.IGNORECASE)
 _ACTIVITIES = {COPY: re.compile("dma|memcpy", re.IGNORECASE), FILL: re.compile("memset", re.IGNORECASE)}
@@ -97,12 +96,6 @@ class DeviceReader:
     def syncs(self, events: Events) -> None:
         self._add_syncs(events, _streams(events, "stream"))
 
-    def memory(self, events: Events) -> None:
-        is_device = events.numbers("device_type") > _HOST_MEMORY
-        events = events.where(is_device & (events.numbers("allocated") != MISSING))
-        devices = self._labelled(events.numbers("device_id"))
-        self._trace.memory.extend(device=devices, start=events.times(), bytes=events.numbers("allocated"))
-
     def other_work(self, category: str | None, events: Events) -> int:
         """Takes what runs on a stream of another accelerator, and returns how many events that is."""
         if category:
@@ -165,13 +158,13 @@ class DeviceReader:
         # Ascend writes a file for each device, whose process number is not the device's.
         return f"{self.vendor}:{0 if device == MISSING or self.vendor == 'npu' else device}"
 
-    def _labelled(self, numbers: np.ndarray) -> np.ndarray:
+    def labelled(self, numbers: np.ndarray) -> np.ndarray:
         distinct, rows = np.unique(numbers, return_inverse=True)
         return np.array([self._codes.later(self._label, one) for one in distinct.tolist()], np.int64)[rows]
 
     def _devices(self, events: Events) -> np.ndarray:
         numbers = events.numbers("device")
-        return self._labelled(_or(numbers, events.lanes("pid")) if MISSING in numbers else numbers)
+        return self.labelled(_or(numbers, events.lanes("pid")) if MISSING in numbers else numbers)
 
     def _sizes(self, events: Events) -> np.ndarray:
         if set(grids := events.texts("grid")) <= {b"null"}:

@@ -62,6 +62,8 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
     call_stack: Any = msgspec.field(name="Call stack", default=None)
     device_type: Any = msgspec.field(name="Device Type", default=MISSING)
     device_id: Any = msgspec.field(name="Device Id", default=MISSING)
+    address: Any = msgspec.field(name="Addr", default=None)
+    change: Any = msgspec.field(name="Bytes", default=MISSING)
     allocated: Any = msgspec.field(name="Total Allocated", default=MISSING)
     reserved: Any = msgspec.field(name="Total Reserved", default=MISSING)
 
@@ -179,6 +181,11 @@ class Events:
             )
             self._numbers[field] = found
         return self._numbers[field]
+
+    def addresses(self) -> np.ndarray:
+        """They may use all 64 bits, and are only compared."""
+        found = (one.address for one in self.arguments)
+        return np.array([one % LARGEST if type(one) is int else MISSING for one in found], np.int64)
 
     def texts(self, field: str) -> list[bytes]:
         """Of an argument that is Raw. Joining and splitting takes a third of the time of `bytes` for each."""

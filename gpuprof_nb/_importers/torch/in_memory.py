@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -46,24 +46,32 @@ def read_profile(profile: Any) -> Trace:
     return trace
 
 
+def _text(get: Callable[[], str]) -> str:
+    """torch keeps some names of Python's functions past their life, and then has stray bytes in them."""
+    try:
+        return get()
+    except UnicodeDecodeError as error:
+        return bytes(error.object).decode(errors="replace")
+
+
 def _us(ns: int) -> Raw:
     return Raw(b"%d.%03d" % divmod(max(ns, 0), 1000))
 
 
 def _of_activity(one: Any) -> Iterator[Event]:
     """What the exported trace would hold."""
-    arguments = b"{%b}" % one.metadata_json().encode()
+    arguments = b"{%b}" % _text(one.metadata_json).encode()
     if parsed(arguments) is None and parsed(arguments := mended(arguments)) is None:
         arguments = b"null"
     place, start = (one.device_id(), abs(one.resource_id())), _us(one.timestamp())
-    yield Event("X", one.type(), one.name(), *place, None, start, _us(one.duration()), Raw(arguments))
+    yield Event("X", one.type(), _text(one.name), *place, None, start, _us(one.duration()), Raw(arguments))
     if one.flow_type() == _BACKWARD_FLOW and one.flow_id() > 0:
         yield Event("s" if one.flow_start() else "f", "fwdbwd", None, *place, one.flow_id(), start)
 
 
 def _of_event(one: Any) -> Iterator[Event]:
     """Releases without `trace_activities` do not say an event's category, so its other fields must."""
-    name, lane = one.name(), one.device_resource_id()
+    name, lane = _text(one.name), one.device_resource_id()
     arguments = {"correlation": one.correlation_id()}
     if one.is_user_annotation():
         category = "user_annotation" if one.device_type().name == "CPU" else "gpu_user_annotation"

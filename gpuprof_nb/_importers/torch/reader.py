@@ -12,6 +12,7 @@ from gpuprof_nb._importers.text import Fault, shown
 from gpuprof_nb._importers.torch.device import DeviceReader
 from gpuprof_nb._importers.torch.events import BadEvent, Event, Events, decode_events
 from gpuprof_nb._importers.torch.host import HostReader
+from gpuprof_nb._importers.torch.memory import MemoryReader
 from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, LARGEST, Trace
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.units import format_count, format_names
@@ -52,6 +53,7 @@ class TorchReader:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._device, self._host = device, host = DeviceReader(trace), HostReader(trace)
+        self._memory = MemoryReader(trace, device.labelled)
         self._count = 0
         self._fault: Fault | None = None
         self._left_out = Counter[str]()
@@ -118,7 +120,7 @@ class TorchReader:
             and category in ("cpu_instant_event", "Memory", None, "")
             and (len(memory := events.where([event.name == "[memory]" for event in events.events])))
         ):
-            self._device.memory(memory)
+            self._memory.read(memory)
         elif phase == "X" and category not in _PASSED_OVER:
             timed = events.where([bytes(event.dur) != b"null" for event in events.events])
             left = len(events) - self._device.other_work(category, timed)
@@ -143,6 +145,7 @@ class TorchReader:
         trace.process |= {"host": host} if isinstance(host := header.get("host_name"), str) else {}
         self._device.finish(header.get("deviceProperties"))
         self._host.finish()
+        self._memory.finish()
         trace.recorder, trace.backend, trace.cures = "torch.profiler", "torch", _cures(self._device.vendor)
         if left_out := +self._left_out:
             kinds = format_names(list(map(shown, left_out)))

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from gpuprof_nb._backends.opencl.runtime import _variable, cpu_runtime
+from gpuprof_nb._session.joined import JoinedRunning
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +28,8 @@ elif cpu_runtime() is not None:
 os.environ["JUPYTER_PLATFORM_DIRS"] = "1"
 # From Python 3.12 a fork beside any thread warns, and scripts that the tests run must print no warning.
 os.environ["PYTHONWARNINGS"] = "ignore:This process (pid=:DeprecationWarning"
+# Other tests' servers, kernels and clusters are this process's children, and may be busy at any time.
+JoinedRunning._watches_earlier_children = False
 
 RUNTIMES = {"pocl": "Portable Computing Language"}
 if platform.machine() == "x86_64":

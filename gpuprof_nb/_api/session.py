@@ -27,6 +27,7 @@ from gpuprof_nb._model.text import encodable
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._processes.dask.client import check_client
 from gpuprof_nb._session.choosing import choose, offered_rows
+from gpuprof_nb._session.joined import JoinedRunning
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._session.running import INTERRUPTED_TIMEOUT_S, Running, own_time
 from gpuprof_nb._store.spill import memory_budget
@@ -52,6 +53,7 @@ class Session:
     `save` names a file that the profile is written to when the session stops. Until then a journal beside
     it lets `load` recover from a crash. `cluster` is a `distributed.Client`, whose workers are profiled too.
     With `sources`, the file and the journal carry the whole text of your code, as in `Profile.save`.
+    With `children`, the Python processes that the work starts are recorded too.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Session:
         cluster: Any = None,
         *,
         sources: bool = False,
+        children: bool = True,
     ) -> None:
         # Absolute, so that a change of folder during the session does not move the file.
         self._save_path = None if save is None else expanded(save).absolute()
@@ -80,7 +83,7 @@ class Session:
         named = {"metrics": metrics, "backends": backends}
         self._named = {key: None if names is None else split_names(names) for key, names in named.items()}
         self._metrics, self._backends = choose(**self._named)
-        self._cluster = cluster
+        self._cluster, self._children = cluster, children
         if cluster is not None:
             check_client(cluster)
         self._lock = threading.RLock()
@@ -130,13 +133,14 @@ class Session:
         self._tell(note)
 
     def _new_running(self) -> Running:
+        asked = {**self._named, "drain_s": IN_FLIGHT_TIMEOUT_S}
+        arguments = self._interval_ns, self._metrics, self._backends, asked, self._children
         if self._cluster is None:
-            return Running(self._interval_ns, self._metrics, self._backends)
+            return JoinedRunning(*arguments)
         from gpuprof_nb._session.cluster import ClusterRunning
 
         check_client(self._cluster)
-        asked = {**self._named, "drain_s": IN_FLIGHT_TIMEOUT_S}
-        return ClusterRunning(self._interval_ns, self._metrics, self._backends, self._cluster, asked)
+        return ClusterRunning(self._cluster, *arguments)
 
     def _undo_start(self, running: Running) -> None:
         with Held(), self._lock:

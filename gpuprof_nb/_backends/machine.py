@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -35,10 +36,10 @@ def device_identity(label: str) -> str:
     return device_keys.digest(label)
 
 
-def rank() -> dict[str, Any]:
+def rank(variables: Mapping[str, str] = os.environ) -> dict[str, Any]:
     """For `about`: nothing, unless a launcher has numbered this process."""
     for variable, of_size in _RANK_VARIABLES.items():
-        if (text := os.environ.get(variable, "")).isdecimal():
-            size = os.environ.get(of_size, "")
+        if (text := variables.get(variable, "")).isdecimal():
+            size = variables.get(of_size, "")
             return {"rank": int(text[:9])} | ({"world_size": int(size[:9])} if size.isdecimal() else {})
     return {}

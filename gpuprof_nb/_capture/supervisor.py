@@ -17,6 +17,8 @@ import time
 
 REPORTS, LIFELINE = 3, 4
 _PR_SET_PDEATHSIG = 1
+_CHILDREN_FOLDER = "gpuprof-children"  # as `_processes/children/folder.py` names it
+_TRIES = 50  # to see the owner gone, which it is only once its parent has waited for it
 
 
 def _become(command: list[str]) -> None:
@@ -51,6 +53,30 @@ def _end_without_owner(program: int, grace_s: float) -> None:
         _end(program)
 
 
+def _is_alone() -> bool:
+    try:
+        fcntl.lockf(LIFELINE, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def _tidy_up_after(owner: int) -> None:
+    """If it has crashed during a profile, nothing else may be left to remove its children's folder."""
+    import shutil
+    import tempfile
+    from pathlib import Path
+
+    folders = list(Path(tempfile.gettempdir()).glob(f"{_CHILDREN_FOLDER}-*-{owner}-*"))
+    try:
+        for _ in range(_TRIES if folders else 0):
+            os.kill(owner, 0)
+            time.sleep(0.1)
+    except ProcessLookupError:
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 def main(owner: int, grace_s: float, command: list[str]) -> None:
     if os.getppid() == owner and os.fork():
         return
@@ -65,7 +91,12 @@ def main(owner: int, grace_s: float, command: list[str]) -> None:
     _thread.start_new_thread(_end_without_owner, (program, grace_s))
     _, status = os.waitpid(program, 0)
     _end(program)
-    os.write(REPORTS, b"%d\n" % os.waitstatus_to_exitcode(status))
+    is_alone = _is_alone()
+    try:
+        os.write(REPORTS, b"%d\n" % os.waitstatus_to_exitcode(status))
+    finally:
+        if is_alone:
+            _tidy_up_after(owner)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ MIGRATIONS = {
             "spans",
             "slow_launches",
             *("allocations.stack", "allocations.thread", "allocations.kind"),
+            "loader_samples",
         ),
         earlier_unpack=_unpack_steps,
     ),

@@ -226,6 +226,14 @@ TABLES: dict[str, Table] = {
         is_in_time_order=True,
         cut=Cut.WHOLE,
     ),
+    # The same for each worker of a DataLoader, while it made a batch.
+    "loader_samples": Table(
+        {"time_ns": TIME, "stack": Column("int64", Role.STACK)},
+        when="time_ns",
+        is_in_time_order=True,
+        cut=Cut.INSTANTS,
+        has_worker=False,
+    ),
     # A counter's value from that time on.
     "levels": Table({"time_ns": TIME, "series": SERIES, "value": VALUE}, is_public=False),
     "samples": Table(

@@ -1,6 +1,7 @@
 """In the notebook: the messages of processes that are still running, on their way into the merge.
 
-A process says `hello`, then sends batches, of which one `is_last`. Each carries readings of its clock.
+A process says `hello`, then sends batches, of which one `is_last`. A Dask worker's messages carry
+readings of its clock, while a child shares ours.
 """
 
 import platform
@@ -44,6 +45,10 @@ class Aggregator:
         self._merge.store.note_unseen(sentence, "the connection to the cluster ended")
         self.give_up()
 
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._members)
+
     def count(self) -> tuple[int, int]:
         """How many workers are yet to send a first batch, and how many a last one."""
         with self._lock:
@@ -84,18 +89,29 @@ class Aggregator:
             for identity, name in names.items() if self._stop_ns is None else ():
                 self._member(identity, name)
             for identity, member in self._members.items():
-                if identity not in names and member.left_ns is None:
-                    member.left_ns = 0 if self._origin_ns is None else now_ns - self._origin_ns
-                    self._end(member)
+                if identity not in names and member.left_ns is None and not member.is_child:
+                    self.lose(identity, now_ns)
 
-    def take_message(self, message: dict[str, Any], arrived_ns: int) -> None:
-        """`arrived_ns` is no earlier than when it was sent."""
+    def lose(self, identity: str, left_ns: int | None) -> None:
+        """Nothing more will come from it. `left_ns` is when it was seen to be gone, if it is."""
+        with self._lock:
+            member = self._members[identity]
+            if left_ns is not None:
+                member.left_ns = 0 if self._origin_ns is None else left_ns - self._origin_ns
+            self._end(member)
+
+    def take_message(self, message: dict[str, Any], arrived_ns: int) -> bool:
+        """`arrived_ns` is no earlier than when it was sent. False if no more is wanted from its sender."""
         with self._lock:
             self._merge_early()
-            member = self._member(message["id"], message["name"])
+            member = self._member(message["id"], message["name"], message.get("is_child", False))
+            if member.name != message["name"] and member.decoder is not None:
+                member.name = message["name"]
+                self._merge.rename(member.decoder, member.name)
             if member.problem is None:
                 with self._reading(member):
                     self._read(member, message, arrived_ns)
+            return member.problem is None
 
     @contextmanager
     def _reading(self, member: Member) -> Iterator[None]:
@@ -104,9 +120,10 @@ class Aggregator:
         except Exception as error:
             self._fail(member, f"a batch could not be read, so it ends there ({cause(error)}).")
 
-    def _member(self, identity: str, name: str) -> Member:
+    def _member(self, identity: str, name: str, is_child: bool = False) -> Member:
         if identity not in self._members:
-            self._members[identity] = Member(name, is_late=self._origin_ns is not None)
+            is_late = self._origin_ns is not None and not is_child
+            self._members[identity] = Member(name, is_child=is_child, is_late=is_late)
         return self._members[identity]
 
     def _read(self, member: Member, message: dict[str, Any], arrived_ns: int) -> None:
@@ -120,8 +137,9 @@ class Aggregator:
             member.clock = WorkerClock(message["hello"]["machine"] == machine())
         else:
             assert member.clock is not None
-            asked_ns, heard_ns, sent_ns = message["clock"]
-            member.clock.observe(asked_ns, heard_ns, sent_ns, arrived_ns)
+            if not member.is_child:
+                asked_ns, heard_ns, sent_ns = message["clock"]
+                member.clock.observe(asked_ns, heard_ns, sent_ns, arrived_ns)
             if "batch" in message:
                 member.waiting.append((bytes(message["batch"]), message.get("texts", {})))
                 self._merge_waiting(member)

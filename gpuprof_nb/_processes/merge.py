@@ -37,6 +37,10 @@ class Merge:
         self._facts = None
         return self._processes[-1]
 
+    def rename(self, process: WorkerDecoder, name: str) -> None:
+        others = [other.worker.name for other in self._processes if other is not process]
+        process.worker, self._facts = process.worker._replace(name=unused(name, others)), None
+
     def take(
         self,
         process: WorkerDecoder,

@@ -29,6 +29,7 @@ class Member:
     # The batches that came before the notebook had begun, each with the texts of its modules.
     waiting: list[tuple[bytes, dict[str, str | None]]] = field(default_factory=list)
     problem: str | None = None
+    is_child: bool = False  # it comes and goes as the user's code says, which is no news
     is_late: bool = False
     is_done: bool = False  # nothing more is expected of it
     left_ns: int | None = None  # when the scheduler was seen to have lost it
@@ -98,7 +99,7 @@ def _events(member: Member, has_namesake: bool, stop_ns: int | None) -> Iterator
     name, start, end = titled(worker.name), format_duration(worker.start_ns), format_duration(worker.end_ns)
     if member.unseen_start is not None:
         yield "were recorded late", f"{name} is recorded from {start}, but {member.unseen_start}."
-    elif has_namesake:
+    elif has_namesake and not member.is_child:
         yield "restarted", f"{titled(member.name)} restarted at {start}, and goes on as {worker.name!r}."
     elif member.is_late:
         yield "joined", f"{name} joined at {start}."
@@ -106,9 +107,11 @@ def _events(member: Member, has_namesake: bool, stop_ns: int | None) -> Iterator
         return
     kept = f"What it had sent, up to {end}, is kept; what it did later is unknown."
     if member.has_closed:
-        if stop_ns is None or worker.end_ns < stop_ns - (worker.clock_uncertainty_ns or 0):
+        is_early = stop_ns is None or worker.end_ns < stop_ns - (worker.clock_uncertainty_ns or 0)
+        if is_early and not member.is_child:
             yield "closed", f"{name} closed at {end}, and sent all that it had."
     elif member.left_ns is not None:
-        yield "were lost", f"{name} died, or was cut off, by {format_duration(member.left_ns)}. {kept}"
+        how = "was killed, or crashed," if member.is_child else "died, or was cut off,"
+        yield "were lost", f"{name} {how} by {format_duration(member.left_ns)}. {kept}"
     else:
         yield "fell silent", f"{name} had not sent its last batch by the end. {kept}"

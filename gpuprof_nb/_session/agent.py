@@ -20,6 +20,7 @@ from gpuprof_nb._processes.batches import Batcher, TaskKeys
 from gpuprof_nb._processes.dask import tasks
 from gpuprof_nb._processes.sources import ModuleTexts
 from gpuprof_nb._sampler.process import shut_down
+from gpuprof_nb._session.children import agent as children
 from gpuprof_nb._session.choosing import choose
 from gpuprof_nb._session.pipeline import shared_pipeline
 from gpuprof_nb._session.running import Running
@@ -84,6 +85,7 @@ class Agent:
         return await asyncio.get_running_loop().run_in_executor(self._thread, action)
 
     def _open(self) -> None:
+        children.leave(self._settings["children"])
         memory_budget()  # a bad one becomes a note
         metrics, backends = choose(self._settings["metrics"], self._settings["backends"])
         if _descends_from(self._settings["notebook"]):  # whose own CPU and memory include this process's

@@ -27,6 +27,9 @@ FLUSH_TIMEOUT_S = 30.0
 
 
 class Pipeline:
+    # True in a fork of a running profile, where checking the texts of files again could copy the whole heap.
+    knows_sources = False
+
     def __init__(self) -> None:
         self.catalog = Catalog()
         self.ring: ConsumerRing[Record] = ConsumerRing(
@@ -43,7 +46,9 @@ class Pipeline:
         self._in_order = self.catalog.handlers.code(Handler(lambda run: [action() for _, action in run]))
 
     def start(self) -> None:
-        sources.begin()
+        if not Pipeline.knows_sources:
+            sources.begin()
+        Pipeline.knows_sources = False
         self.host.start()
         self.ring.start()
         self._points.start()
@@ -192,6 +197,7 @@ def _forget_after_fork() -> None:
     global _shared
     pipeline, _shared = _shared.running, Collector(Pipeline)
     if pipeline is not None:
+        Pipeline.knows_sources = True
         pipeline._points.stop()
         pipeline.tensors.abandon()
         for collector in pipeline._tracers.values():

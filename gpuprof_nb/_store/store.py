@@ -18,6 +18,7 @@ from gpuprof_nb._store.spill import BUDGET_VARIABLE, BlockStore, machine_memory
 from gpuprof_nb._store.table import Frozen, Table
 
 UNTRACED = "some work was not traced"
+_STACK_SAMPLES = ("host_samples", "loader_samples")
 _TOO_MANY_HOST_SAMPLES = (
     "The samples of the host's stacks used up their share of memory, so later host time has no lines. "
     "Use one session for each part of the work."
@@ -72,7 +73,7 @@ class Store:
 
     def __init__(self, catalog: Catalog) -> None:
         self.origin_ns = time.perf_counter_ns()
-        self._catalog = catalog
+        self._catalog, self.frames = catalog, catalog.frames
         self._lock = threading.RLock()
         self._block_store = BlockStore()
         self._tables = {name: Table(dtypes, self._block_store) for name, dtypes in LAYOUT.items()}
@@ -162,15 +163,16 @@ class Store:
 
     def add_host_samples(self, rows: Columns) -> None:
         if self.host_period_ns is not None and not self._closed:
-            times = rows["time_ns"] - self.origin_ns
-            with self._lock:
-                self._keep(
-                    {
-                        "host_samples": take(
-                            rows | {"time_ns": times}, (times >= 0) & (times <= self.host_until_ns)
-                        )
-                    }
-                )
+            self._add_stack_samples("host_samples", rows)
+
+    def add_loader_samples(self, rows: Columns) -> None:
+        """They come from other processes, and so also after the close."""
+        self._add_stack_samples("loader_samples", rows)
+
+    def _add_stack_samples(self, name: str, rows: Columns) -> None:
+        times = rows["time_ns"] - self.origin_ns
+        with self._lock:
+            self._keep({name: take(rows | {"time_ns": times}, (times >= 0) & (times <= self.host_until_ns))})
 
     def reach(self, as_of_ns: int) -> None:
         """All that was reported before this time of the host's clock is here."""
@@ -267,7 +269,7 @@ class Store:
             return
         for name, rows in tables.items():
             # Many threads must not use up the room of the commands.
-            if name == "host_samples" and self._tables[name].size >= self._most_host_samples:
+            if name in _STACK_SAMPLES and self._tables[name].size >= self._most_host_samples:
                 self._notes[_TOO_MANY_HOST_SAMPLES] = None
                 continue
             self._tables[name].append(rows)

@@ -14,7 +14,6 @@ from tests.helpers import eventually, values
 def square(number):
     with gp.region("in a worker"):
         gp.progress("squared")
-    assert not (left := leftovers()), left
     return number**2
 
 

@@ -95,7 +95,7 @@ class _Ranks:
         if not len(excess := tree.totals(samples.node, ns)) or excess.max() < self._least_ns:
             return None
         line = int(excess.argmax())
-        where = doing(self._recording, tree, samples, line, np.maximum(ns, 0))
+        where = doing(self._recording, tree, samples.node, line, np.maximum(ns, 0))
         return Cause(
             tree.places[line], f" It spent {format_duration(excess[line])} longer {where}.", _ON_HOST
         )

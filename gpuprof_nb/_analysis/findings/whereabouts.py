@@ -51,18 +51,18 @@ class Whereabouts:
         return Seen(tree.places[line], text)
 
     def _at(self, line: int, weights: np.ndarray) -> str:
-        return doing(self._recording, self._tree, self._samples, line, weights)
+        return doing(self._recording, self._tree, self._samples.node, line, weights)
 
 
-def doing(recording: Recording, tree: CallTree, samples: HostSamples, line: int, weights: np.ndarray) -> str:
+def doing(recording: Recording, tree: CallTree, nodes: np.ndarray, line: int, weights: np.ndarray) -> str:
     """Such as `in np.load at In[2] line 3 (load), called from In[4] line 7`."""
 
     def frame(node: int) -> str:
         place, name = tree.places[tree.line[node]], tree.function_names[node]
         return recording.place_text(*place) + (f" ({shorten(name)})" if name else "")
 
-    here = tree.users_line[samples.node] == line
-    node = int(np.bincount(tree.users_node[samples.node][here], weights[here]).argmax())
+    here = tree.users_line[nodes] == line
+    node = int(np.bincount(tree.users_node[nodes][here], weights[here]).argmax())
     # A recursion, or a comprehension within its line, names a place once.
     first, *callers = islice(
         {tree.line[one]: one for one in tree.users_frames(node)}.values(), _MOST_CALLERS + 2

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuprof_nb._backends.nvidia.cupti import CUDA_12_6
+from gpuprof_nb._backends.nvidia.libraries import DRIVER, device_uuids, loaded
 
 KEEP = "GPUPROF_KEEP_CUPTI"
 
@@ -17,6 +18,8 @@ class Past:
     has_graphs: bool = False
     has_other_profiler: bool = False
     has_our_clock: bool = False
+    held: tuple[int, Any] | None = None  # the process that subscribed, and its handle
+    forked_with_cuda: bool = False  # a fork of a process that has initialised CUDA cannot use it
 
     def see_other_profiler(self) -> None:
         """It may set a clock of its own."""
@@ -34,6 +37,22 @@ class Past:
 
 
 PAST = Past()
+_had_cuda = False
+
+
+def _before_fork() -> None:
+    global _had_cuda
+    _had_cuda = (
+        PAST.held is not None and (driver := loaded(DRIVER)) is not None and bool(device_uuids(driver))
+    )
+
+
+def _in_fork() -> None:
+    PAST.forked_with_cuda |= _had_cuda
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_child=_in_fork)
 
 
 def torch_profilers() -> list[Any]:

@@ -1,6 +1,7 @@
 """Holding CUPTI, which serves one profiler at a time, and letting go of it."""
 
 import ctypes
+import os
 import time
 from functools import cache
 
@@ -75,6 +76,9 @@ class Subscription:
         PAST.has_other_profiler |= bool(others)
         if any(other.get("kineto_results") is None for other in others):
             raise UnavailableError("torch.profiler is running, and CUPTI serves one profiler at a time.")
+        if PAST.held is not None and PAST.held[0] != os.getpid():  # a fork has its parent's subscription
+            self.cupti.attempt("cuptiUnsubscribe", PAST.held[1])
+            PAST.held = None
         holder = ctypes.create_string_buffer(64)
         function, arguments = (
             "cuptiSubscribe",
@@ -90,7 +94,7 @@ class Subscription:
                 raise UnavailableError(f"another profiler has CUPTI, which serves one at a time: {name}.")
         if status:
             raise CuptiError(function, status, self.cupti.status_name(status))
-        PAST.subscriptions += 1
+        PAST.subscriptions, PAST.held = PAST.subscriptions + 1, (os.getpid(), self._handle)
 
     def now_ns(self) -> int:
         """On the clock of the records."""
@@ -131,6 +135,7 @@ class Subscription:
                 else:
                     self.cupti.attempt("cuptiUnsubscribe", self._handle)
         finally:
+            PAST.held = None
             self.collector.stop()
 
     def _detach(self) -> None:

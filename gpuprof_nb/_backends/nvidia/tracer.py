@@ -31,7 +31,8 @@ class CudaTracer(AttachingTracer):
         super().__init__(ring, catalog, _FRAMEWORKS)
         self._conflicts = OnOtherProfiler((TORCH_PROFILER, JAX_PROFILER, PROTON), self._yield_to)
         self._attached: tuple[Subscription, Recorder] | None = None
-        self._is_started = self._has_tried = self._winding_up = self._began_late = self._is_blind = False
+        self._is_started = self._winding_up = self._began_late = self._is_blind = False
+        self._has_tried = PAST.forked_with_cuda
 
     @property
     def traces(self) -> str | None:
@@ -93,7 +94,7 @@ class CudaTracer(AttachingTracer):
         return batch
 
     def empty_reason(self) -> str:
-        return self.failure or "No CUDA command was seen; only this process is traced, not its children."
+        return self.failure or "No CUDA command was seen."
 
     def _yield_to(self, other: str) -> None:
         """The cell must get what it asks for, and a refused torch.profiler stays blind until a restart."""

@@ -35,7 +35,7 @@ class Journal:
         self._is_listed = False
         self._file: FileIO | None = None
         self._identity: os.stat_result | None = None
-        self._is_whole = False
+        self._is_whole = self._is_of_several = False
         self._rewind()
 
     def _rewind(self) -> None:
@@ -52,6 +52,7 @@ class Journal:
     def open(self, snapshot: Snapshot, run: Run) -> None:
         """It takes the place of no other file."""
         self._rewind()
+        self._is_of_several = isinstance(snapshot, ClusterSnapshot)
         start = FIRST_LINE + self._entry(snapshot, run, process=[os.getpid(), psutil.Process().create_time()])
         self.close()
         self._is_whole = self._is_listed = False
@@ -75,6 +76,8 @@ class Journal:
     def append(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> None:
         if not self._is_whole:  # nothing after a failed write could be read
             return
+        if isinstance(snapshot, ClusterSnapshot) != self._is_of_several:  # all rows have new ids and codes
+            self.discard()
         # The cell may have emptied the folder, or a session on another machine took this one for dead.
         if not self.is_in_place and self.path.parent.is_dir():
             self.open(snapshot, run)

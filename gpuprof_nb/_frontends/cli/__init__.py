@@ -47,6 +47,7 @@ def _parser() -> _Parser:
     add("--backends", metavar="LIST", help="back ends to use; by default, all that work here")
     add("--save", metavar="PATH", help="where to save; by default, a new file named after the script")
     add("--sources", action="store_true", help=_SOURCES)
+    add("--no-children", action="store_true", help="do not record the processes that the script starts")
     add("--quiet", action="store_true", help="print no summary")
     add("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     add("words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="all that follows it goes to the script")

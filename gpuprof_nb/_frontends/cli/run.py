@@ -32,7 +32,12 @@ def run(arguments: argparse.Namespace) -> None:
 
         path = f"{script.stem}.gpuprof" if arguments.save is None else arguments.save
         session = Session(
-            arguments.interval, arguments.metrics, arguments.backends, path, sources=arguments.sources
+            arguments.interval,
+            arguments.metrics,
+            arguments.backends,
+            path,
+            sources=arguments.sources,
+            children=not arguments.no_children,
         )
         outcomes: list[Path | Exception] = []
         session._tell, session._report_save = complain, outcomes.append

@@ -11,7 +11,7 @@ from gpuprof_nb._api.session import Session
 
 class Monitor:
     def __init__(self, interval: str, metrics: str) -> None:
-        self.session = Session(interval, metrics)
+        self.session = Session(interval, metrics, children=False)  # its lanes and cells are of one process
         # An external profiler shows nothing until the end, and would keep cells from using it.
         self.session._backends = [replace(backend, external=None) for backend in self.session._backends]
         self.session.start()

@@ -85,7 +85,13 @@ class _Profiling:
         self._name = flags.output
         client = None if flags.cluster is None else find_client(flags.cluster, local_ns or {}, shell.user_ns)
         self._session = Session(
-            flags.interval, flags.metrics, flags.backends, flags.save, client, sources=flags.sources
+            flags.interval,
+            flags.metrics,
+            flags.backends,
+            flags.save,
+            client,
+            sources=flags.sources,
+            children=not flags.no_children,
         )
         self._output = None if flags.quiet else Output()
         self._live = not flags.no_live
@@ -99,8 +105,7 @@ class _Profiling:
 
     def _follow(self, output: "Output | None", running: "Running") -> None:
         if output is not None:
-            of_cluster = self._session._cluster is not None
-            running.watch(output.follow(running.metrics, running.interval_ns, of_cluster))
+            running.watch(output.follow(running.metrics, running.interval_ns))
 
     def finish(self, interrupted: bool, error: BaseException | None) -> None:
         try:

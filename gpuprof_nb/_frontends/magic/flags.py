@@ -38,6 +38,7 @@ class Flags:
     sources: bool = False
     cluster: str | None = None
     repeat: int | None = None
+    no_children: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,6 +59,7 @@ def _parser() -> _Parser:
     add("--sources", action="store_true", help="save the whole text of cells and files, strings included")
     add("--cluster", metavar="CLIENT", help="the name of a distributed.Client, to profile its workers too")
     add("--repeat", type=int, metavar="N", help="run it N times, and give the time of one run")
+    add("--no-children", action="store_true", help="do not record the processes that the cell starts")
     return parser
 
 

@@ -44,12 +44,10 @@ class Output:
         self._clearing = ClearingWatch(self._shell.display_pub)
         return True
 
-    def follow(
-        self, metrics: list[Metric], interval_ns: int, of_cluster: bool
-    ) -> Callable[[Snapshot, int], None]:
+    def follow(self, metrics: list[Metric], interval_ns: int) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update. Call this on the cell's thread."""
         assert self._channel is not None
-        return self._channel.follow(metrics, interval_ns, of_cluster=of_cluster, thread=threading.get_ident())
+        return self._channel.follow(metrics, interval_ns, thread=threading.get_ident())
 
     def finish(self, recording: Recording | None) -> None:
         """Show the result. With None, as when the start was interrupted, only take the live view away."""

@@ -12,8 +12,10 @@ import anywidget
 import traitlets
 
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._store.cluster import ClusterSnapshot
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._views.live.bundle import bundle, script
+from gpuprof_nb._views.live.cluster_feed import ClusterFeed
 from gpuprof_nb._views.live.feed import Feed
 from gpuprof_nb._views.scene import Message
 
@@ -45,20 +47,16 @@ class Channel(anywidget.AnyWidget):
         metrics: list[Metric],
         interval_ns: int,
         device: str | None = None,
-        of_cluster: bool = False,
         thread: int | None = None,
     ) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update."""
-        feed = Feed(metrics, interval_ns, device, thread)
-        if of_cluster:
-            from gpuprof_nb._views.live.cluster_feed import ClusterFeed
-
-            feed = ClusterFeed(metrics, interval_ns)
-        self._feed = feed
+        self._feed = feed = Feed(metrics, interval_ns, device, thread)
         sent_ns = sent_cpu_ns = 0
 
         def send(snapshot: Snapshot, elapsed_ns: int) -> None:
-            nonlocal sent_ns, sent_cpu_ns
+            nonlocal feed, sent_ns, sent_cpu_ns
+            if isinstance(snapshot, ClusterSnapshot) and not isinstance(feed, ClusterFeed):
+                self._feed = feed = ClusterFeed(metrics, interval_ns)
             waited_ns, cpu_ns = elapsed_ns - sent_ns, time.process_time_ns()
             is_asleep = cpu_ns - sent_cpu_ns < _ASLEEP_CPU * waited_ns
             if not is_asleep or waited_ns >= _ASLEEP_PERIOD_NS or feed.has_news(snapshot):

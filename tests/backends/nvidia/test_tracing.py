@@ -267,6 +267,31 @@ def test_a_slow_start_is_not_taken_for_a_late_one(profiled):
     assert (len(ran.profile.commands), ran.noted("first commands may be missing")) == (1, False)
 
 
+def test_a_fork_from_before_cuda_was_initialised_takes_over_cupti(profiled):
+    """As accelerate's notebook launcher does. A later fork cannot use CUDA, and leaves CUPTI alone."""
+    ran = profiled("""
+        import types, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        ctypes.CDLL("libcuda.so.1")
+        sys.modules["cupy"] = types.ModuleType("cupy")
+        with gp.Session():
+            if not os.fork():
+                Cuda().spin(1000)
+                os._exit(0)
+            os.wait()
+            Cuda().spin(2000)
+            if not os.fork():
+                print(history().count("subscribe"), flush=True)
+                os._exit(0)
+            os.wait()
+        """)
+    assert ran.profile.commands[["worker", "duration_ns"]].to_numpy().tolist() == [
+        ["0", 1000],
+        ["notebook", 2000],
+    ]
+    assert (ran.printed, ran.profile.notes) == ("1", [])
+
+
 def test_a_forked_child_does_not_disturb_the_parent(profiled):
     ran = profiled("""
         import warnings

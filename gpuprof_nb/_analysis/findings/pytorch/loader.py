@@ -7,6 +7,7 @@ import numpy as np
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, least_stake_ns, share
 from gpuprof_nb._analysis.findings.idle import IdleTime
 from gpuprof_nb._analysis.findings.pytorch.gain import gain
+from gpuprof_nb._analysis.findings.pytorch.in_workers import in_workers
 from gpuprof_nb._analysis.findings.pytorch.settings import loader_workers
 from gpuprof_nb._analysis.findings.whereabouts import Whereabouts
 from gpuprof_nb._analysis.framework.steps import loop_of
@@ -54,14 +55,16 @@ def _finding(recording: Recording, rows: np.ndarray, total: int, cost: str) -> F
     inner = with_descendants(np.isin(np.arange(len(tree)), rows), tree.parents)
     placed = np.flatnonzero(inner & tree.spans.where(tree.sites["line"].notna()))
     place = heaviest_call(tree.spans, tree.ns[placed], placed) if len(placed) else (None, None)
+    workers_place, of_workers = in_workers(recording, waiting)
     return Finding(
         KIND,
         total,
-        *place,
+        *(workers_place or place),
         f"A step of {format_duration(steady_ns.mean())} waited "
         f"{format_duration(tree.ns[rows].sum() / len(steady_ns))} for its batch. "
         f"{cost}, {share(total, recording)} of the time."
         + (seen.sentences if seen and seen.place != place else "")
+        + of_workers
         + gain(recording, total, "With each batch ready in time"),
         _advice(loader_workers(recording, place[1])),
     )

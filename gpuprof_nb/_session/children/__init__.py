@@ -1,0 +1,1 @@
+"""Recording the Python processes that the profiled work starts."""

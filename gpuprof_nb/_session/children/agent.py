@@ -1,0 +1,135 @@
+"""In a child: an ordinary recording for each profile above it, and sending that however the process ends.
+
+It starts no process. The profile's own sampler polls the devices, and counts its children's CPU and memory.
+"""
+
+import atexit
+import ctypes
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from gpuprof_nb._backends.protocols import cause
+from gpuprof_nb._native import function
+from gpuprof_nb._session.children import hook, roles
+from gpuprof_nb._session.children.report import Report
+
+_PERIOD_NS = 100_000_000
+_EXIT_DRAIN_S = 0.5  # unprofiled, the process would not wait for its commands at all
+_LOCK_TIMEOUT_S = 10.0
+_NEVER_RETURN = ("_exit", "execv", "execve")
+
+_lock = threading.RLock()
+_reports: dict[str, Report] = {}  # by folder
+_originals: dict[str, tuple[object, object]] = {}
+
+
+def begin(folders: list[str]) -> None:
+    with _signals_blocked(), _lock:
+        is_first = not _reports
+        for folder in set(folders) - _reports.keys():
+            try:
+                _reports[folder] = Report(Path(folder))
+            except Exception as error:
+                hook.mark(folder, cause(error))
+        if is_first and _reports:
+            _catch_endings()
+            threading.Thread(target=_run, name="gpuprof-child", daemon=True).start()
+
+
+def leave(folder: str | None) -> None:
+    """For a process that reaches that profile in another way, as a Dask worker does."""
+    if folder in hook.folders:
+        hook.folders.remove(folder)
+    with _lock:
+        if (report := _reports.get(folder or "")) is not None:
+            report.is_wanted = False
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """Our threads inherit this, so signals still go to the user's."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _run() -> None:
+    is_terminated = function("core_sigterm_await", ctypes.c_bool, ctypes.c_int64)
+    while _reports:
+        if is_terminated(_PERIOD_NS):
+            _end(0)
+        with _lock:
+            for folder, report in list(_reports.items()):
+                if not report.advance():
+                    del _reports[folder]
+            if not _reports:
+                _release_endings()
+
+
+def _end(drain_s: float = _EXIT_DRAIN_S) -> None:
+    if _reports and _lock.acquire(timeout=_LOCK_TIMEOUT_S):
+        try:
+            function("core_sigterm_wind_up", None, is_quick=True)()
+            while _reports:
+                _reports.popitem()[1].finish(drain_s)
+        finally:
+            _release_endings()
+            _lock.release()
+
+
+def _ending_first(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def call(*arguments: Any, **named: Any) -> Any:
+        with suppress(BaseException):  # not even an interrupt may keep `os._exit` from exiting
+            for folder in _reports if name != "_exit" else ():
+                hook.mark(folder, "it called exec")
+            _end()
+        return original(*arguments, **named)
+
+    call.__module__ = "os"  # so that it can be pickled
+    return call
+
+
+def _catch_endings() -> None:
+    atexit.register(_end)
+    for name in _NEVER_RETURN:
+        original = getattr(os, name)
+        _originals[name] = original, (ours := _ending_first(name, original))
+        setattr(os, name, ours)
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        calls = (ctypes.pythonapi.Py_AddPendingCall, ctypes.pythonapi.PyEval_SaveThread)
+        addresses = (ctypes.c_void_p * 2)(*(ctypes.cast(call, ctypes.c_void_p) for call in calls))
+        function("core_sigterm_catch", None, ctypes.c_void_p, is_quick=True)(addresses)
+
+
+def _release_endings() -> None:
+    if _originals:
+        function("core_sigterm_release", None, is_quick=True)()
+    while _originals:
+        name, (original, ours) = _originals.popitem()
+        if getattr(os, name) is ours:
+            setattr(os, name, original)
+
+
+def _forget_after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _reports.clear()
+    _release_endings()
+    roles.note_fork()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_after_fork)

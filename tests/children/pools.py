@@ -49,8 +49,8 @@ def main():
         with gp.Session(backends="opencl") as session:
             processes = set(work())
         counts = launched(session.profile)
-        assert (len(counts), sum(counts.values()), leftovers()) == (len(processes), 20, {}), (name, counts)
         assert_whole(session.profile)
+        assert (len(counts), sum(counts.values()), leftovers()) == (len(processes), 20, {}), (name, counts)
         say(name)
 
 

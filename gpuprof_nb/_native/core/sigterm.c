@@ -12,8 +12,8 @@ struct python {
 EXPORT void core_sigterm_catch(const struct python *functions);
 /* Sleeps, and returns early with true if the signal has come. */
 EXPORT bool core_sigterm_await(int64_t nanoseconds);
-/* This thread is now sending the last records, so it gets more time and is not held still. */
-EXPORT void core_sigterm_wind_up(void);
+/* This thread is sending records until it next sleeps, so it gets more time and is not held still. */
+EXPORT void core_sigterm_sending(void);
 /* The process dies here if the signal has come. */
 EXPORT void core_sigterm_release(void);
 
@@ -83,11 +83,13 @@ void core_sigterm_catch(const struct python *functions) {
 
 bool core_sigterm_await(int64_t nanoseconds) {
     struct timespec longest = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+    int64_t self = this_thread();
+    if (!has_come) atomic_compare_exchange_strong(&sender, &self, 0);
     syscall(SYS_futex, &has_come, FUTEX_WAIT_PRIVATE, 0, &longest, NULL, 0);
     return has_come;
 }
 
-void core_sigterm_wind_up(void) { sender = this_thread(); }
+void core_sigterm_sending(void) { sender = this_thread(); }
 
 void core_sigterm_release(void) {
     struct sigaction now;
@@ -103,7 +105,7 @@ void core_sigterm_catch(const struct python *functions) { (void)functions; }
 
 bool core_sigterm_await(int64_t nanoseconds) { return sleep_ns(nanoseconds), false; }
 
-void core_sigterm_wind_up(void) {}
+void core_sigterm_sending(void) {}
 
 void core_sigterm_release(void) {}
 

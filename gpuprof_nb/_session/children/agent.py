@@ -71,6 +71,7 @@ def _run() -> None:
         if is_terminated(_PERIOD_NS):
             _end(0)
         with _lock:
+            function("core_sigterm_sending", None, is_quick=True)()
             for folder, report in list(_reports.items()):
                 if not report.advance():
                     del _reports[folder]
@@ -79,9 +80,9 @@ def _run() -> None:
 
 
 def _end(drain_s: float = _EXIT_DRAIN_S) -> None:
-    if _reports and _lock.acquire(timeout=_LOCK_TIMEOUT_S):
+    if _originals and _lock.acquire(timeout=_LOCK_TIMEOUT_S):
         try:
-            function("core_sigterm_wind_up", None, is_quick=True)()
+            function("core_sigterm_sending", None, is_quick=True)()
             while _reports:
                 _reports.popitem()[1].finish(drain_s)
         finally:

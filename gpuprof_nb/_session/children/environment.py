@@ -45,6 +45,7 @@ def announce(folder: Path) -> None:
             if (before := os.environ.get(name)) == "":
                 _were_empty.add(name)
             os.environ[name] = f"{entry}{os.pathsep}{before}" if before else entry
+        hook.owners[str(folder)] = os.getpid()
         hook.folders.append(str(folder))
         hook.follow_forks()
         _inherited_settings()["gpuprof"] = _Invitation()
@@ -56,6 +57,7 @@ def withdraw(folder: Path) -> None:
         if str(folder) not in hook.folders:
             return
         hook.folders.remove(str(folder))
+        del hook.owners[str(folder)]
         if not hook.folders:
             _inherited_settings().pop("gpuprof", None)
         for name, entry in _entries(folder).items():

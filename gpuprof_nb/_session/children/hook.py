@@ -22,6 +22,7 @@ _HELPER = "--gpuprof-helper"
 _FORK_TO_EXEC = ("subprocess", "pty")
 
 folders: list[str] = []
+owners: dict[str, int] = {}  # of those that this process made, or one that it is a fork of
 _first_path = list(sys.path)  # before Python puts the script's folder in front
 _modules_seen = 0
 _newest: list[object] = []  # of the handlers that we have given to forks, which cannot be taken back
@@ -90,7 +91,7 @@ def _record() -> None:
     try:
         from gpuprof_nb._session.children import agent
 
-        agent.begin(folders)
+        agent.begin([folder for folder in folders if owners.get(folder) != os.getpid()])
     except Exception as error:
         for folder in folders:
             mark(folder, f"{type(error).__name__}: {error}")

@@ -12,10 +12,10 @@ from gpuprof_nb._analysis.framework.backward import with_forward_lines
 from gpuprof_nb._analysis.nesting import enclosing
 from gpuprof_nb._importers import call_kinds
 from gpuprof_nb._importers.blocking import blocked_copies, mark_hidden_waits, memory_of
-from gpuprof_nb._importers.doubts import forget_bad_times, forget_impossible_times, unseen_launches
+from gpuprof_nb._importers.doubts import Unseen, forget_bad_times, forget_impossible_times, unseen_launches
 from gpuprof_nb._importers.frames import stacks_around
 from gpuprof_nb._importers.joining import forget_shared_ids, join_calls, join_counted, pick, take
-from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, notes_on
+from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, lacks_kernels, notes_on
 from gpuprof_nb._importers.ordering import Ordering
 from gpuprof_nb._importers.series import Levels, round_interval, series_tables, without_unknown
 from gpuprof_nb._importers.spans import sort_spans, span_tables
@@ -144,11 +144,16 @@ class _Builder:
             stats={
                 "duration_ns": self._duration,
                 "interval_ns": round_interval(self._duration, len(commands)),
-                **partial_stats([DROPPED] * trace.overflowed or [_UNSEEN] * unseen.leaves_holes, {}),
+                **partial_stats([DROPPED] * trace.overflowed or self._missing(unseen), {}),
                 **({OWN_SPANS: pauses} if pauses else {}),
             },
             sources={file: Source(PurePosixPath(file).name, None) for file in files},
             about=self._about(),
+        )
+
+    def _missing(self, unseen: Unseen) -> list[str]:
+        return [_UNSEEN] * unseen.leaves_holes + ["no kernels are listed"] * lacks_kernels(
+            self._trace, self._work
         )
 
     def _about(self) -> dict[str, Any]:

@@ -43,6 +43,11 @@ def notes_on(
     return list(dict.fromkeys(notes))
 
 
+def lacks_kernels(trace: Trace, work: Columns) -> bool:
+    """Whether it has only copies, from a recorder that traces kernels only if it is asked to."""
+    return "kernels" in trace.cures and len(work["kind"]) > 0 and bool((work["kind"] == COPY).all())
+
+
 def _on_losses(trace: Trace, gaps: Gaps) -> Iterator[str]:
     if trace.overflowed:
         yield OVERFLOWED
@@ -72,6 +77,8 @@ def _on_commands(trace: Trace, work: Columns, commands: pd.DataFrame) -> Iterato
     def some(rows: np.ndarray) -> str:
         return f"{int(rows.sum()):,} of {format_count(len(rows), 'command')}"
 
+    if lacks_kernels(trace, work):
+        yield f"The file lists only copies, so kernels may have run between them. {trace.cures['kernels']}"
     untimed, unqueued = work["start"] == MISSING, work["enqueued"] == MISSING
     if untimed.any():
         yield f"The file has no device times for {some(untimed)}."

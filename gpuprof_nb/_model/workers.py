@@ -1,5 +1,6 @@
 """How one profile holds several processes: their numbers, their names and the devices that they share."""
 
+import re
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
@@ -101,7 +102,8 @@ def listed(names: Sequence[str]) -> str:
 
 
 def capital(sentence: str) -> str:
-    return sentence[:1].upper() + sentence[1:]
+    """A device's label, such as `cuda:0`, stays as it is."""
+    return sentence if re.match(r"\S+:\d", sentence) else sentence[:1].upper() + sentence[1:]
 
 
 def attributed(notes: Sequence[tuple[str, Sequence[str]]]) -> list[str]:

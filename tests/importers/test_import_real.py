@@ -90,7 +90,9 @@ def test_cpu_only(traces):
 def test_rocprofv3_samples_from_unrelated_runs_load_only_apart(traces):
     folder = traces / "rocprofv3"
     assert "several runs" in refusal(folder)
-    assert list(load(folder / "memory_copy_trace.csv").commands["kind"]) == ["copy"] * 4
+    copies = load(folder / "memory_copy_trace.csv")
+    assert list(copies.commands["kind"]) == ["copy"] * 4
+    assert copies.stats["partial"] == ["no kernels are listed"] and copies.findings().empty
     assert list(load(folder / "counter_collection.csv").command_counters["value"]) == [16384] * 4
     assert len(load(folder / "marker_api_trace.csv").regions) == 5
 

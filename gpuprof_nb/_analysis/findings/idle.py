@@ -41,6 +41,10 @@ _LONG_GAP_NS = 500_000
 _MOVE_THE_WORK = (
     "Move the host's work there to the device, do it once ahead of time, or do it while a kernel runs."
 )
+_AT_THE_ENDS = (
+    "If that is start-up or shutdown, a longer run pays it only once. Record only the steady part, or select "
+    "it in the timeline, to see what limits that."
+)
 
 
 class IdleTime:
@@ -209,6 +213,8 @@ def _idle_behind_host(recording: Recording, gaps: IdleTime) -> Iterator[Finding]
         place, where = _between_commands(recording, gaps, rows, idle)
         times = gaps.since[rows], queued[late >= _LONG_GAP_NS]
         more, advice = in_operators(recording, times, total)
+        if not advice and 2 * idle[(gaps.before[rows] < 0) | (gaps.after[rows] < 0)].sum() > total:
+            advice = _AT_THE_ENDS
         where += region_sentence(recording, times, total) + more
     cause = "had nothing to run" if (commands["enqueued_ns"] == MISSING).all() else "waited for the host"
     yield Finding(

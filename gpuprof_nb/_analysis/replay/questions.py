@@ -186,7 +186,8 @@ class Replay:
         """What the whole profile would gain most from losing altogether, of what a person can change."""
 
         def worth(target: Target, gain: float) -> tuple[float, int]:
-            return round(gain * _WORTH.get(target.kind, 1), 9), -self.targets.number(target)
+            weight = _WORTH.get(target.kind, 1) * self.targets.lasting[target]
+            return round(gain * weight, 9), -self.targets.number(target)
 
         targets = (one for one in self.targets.all if allowed(one) and one not in self.targets.wrappers)
         best = None

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._analysis.call_tree import NONE, CallTree
+from gpuprof_nb._analysis.framework.steps import loop_of
+from gpuprof_nb._analysis.framework.tree import nearest
 from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.idle import profiled_ns, users_time
@@ -29,6 +31,7 @@ from gpuprof_nb._model.tables import Recording, plain, rows_of
 
 REGION, LINE, FUNCTION, LAUNCH = "region", "line", "function", "launch"
 _NEARLY_ALL = 0.9
+_FEWEST_STEPS, _SET_UP, _IMPORT = 3, 0.25, 0.02
 _PLACE = re.compile(r"(?:(.+?)\s*(?::|\bline\b)|line)\s*([0-9]{1,9})", re.IGNORECASE)
 
 
@@ -164,6 +167,35 @@ class Targets:
                 or (one.kind == REGION and one.code in outer)
             )
         }
+
+    @cached_property
+    def lasting(self) -> dict[Target, float]:
+        """How much of each target's gain is worth having: a rerun imports nothing, and a longer loop has no
+        more set-up."""
+        loop, tree = loop_of(self._recording), self._tree
+        graph, looping = self._graph, self.total_ns
+        if len(loop) >= _FEWEST_STEPS:
+            during, ends = (loop.start[[0]], loop.end.max(keepdims=True)), graph.steps.time
+            ended = plain(graph.timed["end_ns"])
+            on_host = covered(*during, ends - graph.host_ns, ends) / np.maximum(graph.host_ns, 1)
+            looping = self.time_on(Work(ended > during[0], on_host))
+        imports = np.zeros(len(tree.line), bool)
+        imports[: len(tree.stacks)] = tree.stacks["function"].isin(["_find_and_load"])
+        in_import = np.append(imports, False)[nearest(imports | (tree.line != NONE), tree.parents)]
+        importing = {
+            kind: self._below(kind, self._nodes, self._ns * in_import[self._nodes])
+            for kind in (LINE, FUNCTION)
+        }
+
+        def share(one: Target) -> float:
+            total, import_ns = (
+                self.total_ns[one],
+                importing[one.kind][one.code] if one.kind in importing else 0,
+            )
+            inside = min(looping[one], total - import_ns)
+            return float(inside + _SET_UP * (total - import_ns - inside) + _IMPORT * import_ns) / total
+
+        return {one: share(one) for one in self.all}
 
     def _below(self, kind: str, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
         codes = self._tree.line if kind == LINE else self._function_codes

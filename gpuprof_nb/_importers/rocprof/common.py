@@ -4,6 +4,7 @@ from gpuprof_nb._importers.trace import Trace
 
 _CURES = {
     "work": "Run rocprofv3 with --kernel-trace, and load the folder to get all its files.",
+    "kernels": "Run rocprofv3 with --kernel-trace too, and load the folder to get all its files.",
     "calls": "Run rocprofv3 with --hip-runtime-trace, and load the folder, the database or the JSON output.",
     "memory": "Run rocprofv3 with --memory-allocation-trace, and load the database.",
     "syncs": "rocprofv3 does not say which event a call waits for; its JSON output names the stream.",

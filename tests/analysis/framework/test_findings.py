@@ -110,10 +110,10 @@ def test_a_synchronisation_is_blamed_only_for_the_lead_that_the_host_had():
     assert sum(ms for ms, _ in found.values()) == pytest.approx(8, abs=0.011)
 
 
-def copying(name):
+def copying(name, size=6_000_000):
     def step(made, at, _):
         made.step(*at(0, 10), forward=(*at(6, 7), 4))
-        made.command(name, *at(0, 6), kind="copy", size=6_000_000, line=5)
+        made.command(name, *at(0, 6), kind="copy", size=size, line=5)
         made.command("k", *at(6, 10))
 
     return loop(step, 10)
@@ -123,6 +123,11 @@ def copying(name):
 def test_pageable_copies_replace_the_general_findings(name):
     assert stakes(copying(name)) == {"pageable copies": (6, 5)}
     assert "at 1 GB/s" in evidence(copying(name))
+
+
+def test_a_few_bytes_are_not_cured_by_pinning_a_batch():
+    (large,), (tiny,) = (copying("copy to device (pageable)", size).findings().advice for size in (10**6, 8))
+    assert "pin_memory" in large and "pin_memory" not in tiny and "torch.full" in tiny
 
 
 def test_pinned_copies_keep_the_general_findings():

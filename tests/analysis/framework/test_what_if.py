@@ -92,3 +92,20 @@ def test_a_line_that_runs_the_whole_loop_is_no_best_target_and_the_rate_is_the_h
     text = " ".join(repr(made.profile(260 * MS)).split())
     assert "40 steps · 50 steps/s" in text
     assert "Best target: backward · phase" in text and "(50 → 71.4 steps a second)" in text
+
+
+@pytest.mark.parametrize(
+    ("callee", "set_up_ms", "best"),
+    [
+        ("_find_and_load", 2000, "backward · phase"),
+        ("tokenize", 300, "backward · phase"),
+        ("tokenize", 2000, "cell.py line 1 · line"),
+    ],
+    ids=["an import", "a short set-up", "a long set-up"],
+)
+def test_what_is_done_once_is_the_best_target_only_if_it_dwarfs_the_loop(callee, set_up_ms, best):
+    made = MadeUp()
+    made.host_samples(ticks(0, set_up_ms), made.stack(("<module>", "cell.py", 1), (callee, "lib/any.py", 5)))
+    for start in range(set_up_ms, set_up_ms + 200, 20):
+        made.step(*ms(start, start + 20), forward=ms(start, start + 8), backward=ms(start + 8, start + 20))
+    assert f"Best target: {best}" in repr(made.profile((set_up_ms + 200) * MS))

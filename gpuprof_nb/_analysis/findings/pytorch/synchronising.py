@@ -24,6 +24,15 @@ from gpuprof_nb._model.tables import Compact, Recording
 from gpuprof_nb._model.units import format_count, format_duration, format_value
 
 PAGEABLE = "pageable copies"
+_TINY_BYTES = 1024
+_PIN = (
+    "Pass pin_memory=True to the DataLoader, and copy with .to(device, non_blocking=True). To overlap the "
+    "copy with kernels, make it on a second stream."
+)
+_MAKE_ON_DEVICE = (
+    "The cost is the wait for all queued work, which torch.tensor(value, device=...) has too. Make such a "
+    "tensor once before the loop, or on the device with torch.full, torch.zeros or torch.arange."
+)
 # By the outermost of these operators around the wait.
 _READS = {
     "aten::is_nonzero": "a tensor used as a condition",
@@ -133,7 +142,11 @@ def pageable(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:
         return
     total = alone_ns + (idle_ns := int(gaps.take(idle).sum()))
     sizes, moved = commands["bytes"][copies], ""
-    if (sizes != MISSING).all() and own_ns.any():
+    are_known = bool((sizes != MISSING).all())
+    are_tiny = are_known and sizes.max(initial=0) <= _TINY_BYTES
+    if are_tiny:
+        moved = f", with at most {format_value(sizes.max(initial=0), 'B')} each time"
+    elif are_known and own_ns.any():
         moved = f", at {format_value(1e9 * sizes.sum() / own_ns.sum(), 'B/s')}"
     yield Finding(
         PAGEABLE,
@@ -144,6 +157,5 @@ def pageable(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:
         + (f", or for {format_duration(idle_ns)} after the host had waited for it" if idle_ns else "")
         + f": {share(total, recording)} of the time."
         + gain(recording, total, "With the copies hidden behind kernels"),
-        "Pass pin_memory=True to the DataLoader, and copy with .to(device, non_blocking=True). To overlap "
-        "the copy with kernels, make it on a second stream. Create small tensors with device=.",
+        _MAKE_ON_DEVICE if are_tiny else _PIN,
     )

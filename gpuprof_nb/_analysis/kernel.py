@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis.grouping import codes_of, compact, first_rows
 from gpuprof_nb._analysis.intervals import covered, ranges, union
+from gpuprof_nb._analysis.occupancy import Launch, launches_of
 from gpuprof_nb._model.records import MISSING, Sizes
 from gpuprof_nb._model.tables import Recording, Sampled, plain, rows_of, table_of_rows
 from gpuprof_nb._model.units import format_duration
@@ -24,6 +25,7 @@ class Size(NamedTuple):
     bytes: int | None
     calls: int
     mean_ns: float | None
+    launch: Launch  # the first
 
 
 class CounterMean(NamedTuple):
@@ -136,6 +138,7 @@ class Kernels:
         self._devices = sites["device"].astype("string").to_numpy(object, na_value="")
         self._size_codes, firsts = codes_of(sites["global_size"], sites["local_size"])
         self._sizes = rows_of(sites[["global_size", "local_size"]].iloc[firsts])
+        self._launches, self._launch_codes = launches_of(sites)
         self._column = cache(self._commands.__getitem__)
         self._streams = list(_streams(recording.series()))
 
@@ -152,9 +155,12 @@ class Kernels:
         firsts, timed = first_rows(codes), (durations := self.durations(rows)) != MISSING
         totals, counts = (np.bincount(codes[timed], own, len(firsts)) for own in (durations[timed], None))
         found = [
-            Size(outer, inner, None if size == MISSING else size, int(calls), total / n if n else None)
-            for (outer, inner), size, calls, total, n in zip(
+            Size(
+                outer, inner, None if size == MISSING else size, int(calls), total / n if n else None, launch
+            )
+            for (outer, inner), launch, size, calls, total, n in zip(
                 [self._sizes[shape] for shape in shapes[firsts]],
+                [self._launches[code] for code in self._launch_codes[self._commands.site[rows[firsts]]]],
                 sizes[firsts].tolist(),
                 np.bincount(codes),
                 totals,

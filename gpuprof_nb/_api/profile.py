@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpuprof_nb._analysis import breakdown, cells, kernel, lines, memory, roofline, summaries
+from gpuprof_nb._analysis import breakdown, cells, kernel, lines, memory, occupancy, roofline, summaries
 from gpuprof_nb._analysis.cluster import busy
 from gpuprof_nb._analysis.collectives.meetings import communication
 from gpuprof_nb._analysis.declared import devices_of_declared_work
@@ -43,6 +43,7 @@ _ANALYSES = (
     *("findings", "timeseries", "progress", "what_if", "roofline", "steps", "by_module", "by_operator"),
     "communication",
     "peak_memory",
+    "occupancy",
 )
 
 
@@ -171,6 +172,10 @@ class Profile:
         """For each kernel, the mean of each counter over its launches, or over the samples that it filled."""
         names = None if metrics is None else set(self._described(metrics)["metric"])
         return kernel.by_kernel(self._recording, names)
+
+    def occupancy(self) -> pd.DataFrame:
+        """For each CUDA kernel and launch size: what it uses, and how many of its warps fit on the device."""
+        return occupancy.occupancy(self._recording)
 
     def by_worker(self) -> pd.DataFrame:
         """Tasks, busy time and clock uncertainty of each worker or rank; empty for one process."""

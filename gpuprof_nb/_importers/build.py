@@ -19,7 +19,7 @@ from gpuprof_nb._importers.notes import QUEUES_PER_PROCESS, Gaps, lacks_kernels,
 from gpuprof_nb._importers.ordering import Ordering
 from gpuprof_nb._importers.series import Levels, round_interval, series_tables, without_unknown
 from gpuprof_nb._importers.spans import sort_spans, span_tables
-from gpuprof_nb._importers.trace import CODED, LARGEST, NOTHING, Columns, Rows, Trace
+from gpuprof_nb._importers.trace import CODED, KERNEL, LARGEST, NOTHING, Columns, Rows, Trace
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.missing import DROPPED, OWN_SPANS, partial_stats
 from gpuprof_nb._model.records import KINDS, MISSING, Source
@@ -212,8 +212,22 @@ class _Builder:
             "global_size": sizes[0],
             "local_size": sizes[1],
             **places,
+            **self._resources(pairs, rows),
         }
         return table("commands", columns)
+
+    def _resources(self, sizes: list[Any], rows: np.ndarray) -> dict[str, Any]:
+        devices, of_device = self._distinct(self._work["device"])
+        uses = [one[2:] if one and one[2:] else (None, None) for one in sizes]
+        gpus = [*(self._trace.gpus.get(device, (None, None)) for device in devices), (None, None)]
+        of_device[self._work["kind"] != KERNEL] = len(devices)
+        used, architectures = np.unique(of_device, return_inverse=True)
+        return {
+            "registers": pd.array([one[0] for one in uses], "Int32")[rows],
+            "shared_bytes": pd.array([one[1] for one in uses], "Int32")[rows],
+            "architecture": categories([gpus[device][0] for device in used], architectures),
+            "multiprocessors": pd.array([one[1] for one in gpus], "Int32")[of_device],
+        }
 
     def _waits_table(self, places: dict[str, Any]) -> pd.DataFrame:
         waits = self._waits

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.occupancy import count_or_none
 from gpuprof_nb._model.records import KINDS, MISSING
 from gpuprof_nb._model.tables import Sampled
 
@@ -111,6 +112,12 @@ class Codes(Memo):
         return list(final), np.array(moved)
 
 
+def with_resources(sizes: tuple[Any, ...] | None, registers: object, shared_bytes: object) -> Hashable:
+    """ROCm's traces have no registers, and only the shared memory that the launch itself asked for."""
+    known = count_or_none(registers), count_or_none(shared_bytes)
+    return (*sizes, *known) if sizes and known[0] is not None else sizes
+
+
 def correlation_id(process: int, correlation: int) -> int:
     """What ties device work to its host call. Each process counts from 1; 0 means that there is no call."""
     return MISSING if correlation <= 0 else correlation ^ (process << 48)
@@ -121,8 +128,9 @@ def correlation_ids(process: ArrayLike, correlations: np.ndarray) -> np.ndarray:
     return np.where(correlations <= 0, MISSING, correlations ^ (np.asarray(process, np.int64) << 48))
 
 
-# `process` counts from 0. `sizes` is the code of (global, local). `dispatch` is the device's own count of
-# kernels. A copy's name says `Pageable` if one of its ends is, as in `Memcpy HtoD (Pageable -> Device)`.
+# `process` counts from 0. `sizes` is the code of (global, local), which a CUDA kernel's registers and shared
+# bytes may follow. `dispatch` is the device's own count of kernels. A copy's name says `Pageable` if one of
+# its ends is, as in `Memcpy HtoD (Pageable -> Device)`.
 _WORK = "process name kind device queue thread correlation dispatch start end bytes sizes"
 _SPANS = "kind name type thread start end forward shapes dtypes flops bytes"
 
@@ -154,6 +162,7 @@ class Trace:
     base_ns: int = 0  # to add to a time to get the recorder's clock
     overflowed: bool = False
     device_names: dict[str, str] = field(default_factory=dict)
+    gpus: dict[str, tuple[str | None, int | None]] = field(default_factory=dict)  # NVIDIA's, from `gpu_of`
     metrics: dict[str, Metric] = field(default_factory=dict)  # what the file says of counters and of memory
     versions: dict[str, str] = field(default_factory=dict)
     process: dict[str, Any] = field(default_factory=dict)  # its `rank`, `world_size` and `host`, if known

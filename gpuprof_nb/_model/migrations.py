@@ -36,6 +36,8 @@ MIGRATIONS = {
             "slow_launches",
             *("allocations.stack", "allocations.thread", "allocations.kind"),
             "loader_samples",
+            *("commands.registers", "commands.shared_bytes"),
+            *("commands.architecture", "commands.multiprocessors"),
         ),
         earlier_unpack=_unpack_steps,
     ),

@@ -65,6 +65,11 @@ class Site(NamedTuple):
     type: str | None = None
     shapes: str | None = None
     dtypes: str | None = None
+    # For a CUDA kernel: its `Resources`.
+    registers: int | None = None
+    shared_bytes: int | None = None
+    architecture: str | None = None
+    multiprocessors: int | None = None
 
 
 def read_site(fields: Iterable[Any]) -> Site:

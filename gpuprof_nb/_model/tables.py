@@ -183,6 +183,15 @@ SCHEMAS: dict[str, dict[str, str]] = {
         "share": "float64",
         "reason": "string",
     },
+    "occupancy": {
+        **dict.fromkeys(("name", "device"), "string"),
+        "calls": "int64",
+        **dict.fromkeys(("total_ns", "blocks", "threads", "registers", "shared_bytes"), "Int64"),
+        "occupancy": "Float64",
+        "limited_by": "string",
+        "waves": "Float64",
+        "reason": "string",
+    },
     "offered_metrics": dict.fromkeys(("backend", "set", "metric", "unit", "description", "reason"), "string"),
     "devices": {
         "backend": "string",

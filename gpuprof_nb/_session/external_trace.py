@@ -14,6 +14,7 @@ from gpuprof_nb import _importers
 from gpuprof_nb._analysis.duplicates import Seen, duplicates
 from gpuprof_nb._backends.protocols import Trace
 from gpuprof_nb._importers.notes import NO_KERNEL, OVERFLOWED
+from gpuprof_nb._model.occupancy import Resources
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.tables import plain, rows_of
 from gpuprof_nb._store.batch import Batch, Catalog, take
@@ -22,7 +23,7 @@ from gpuprof_nb._store.store import Store
 _CLOCK_SLACK_NS = 60 * 10**9  # the other profiler starts first, and can be slow to
 _KD = re.compile(r"( \[clone )?\.kd\]?$")  # a kernel's symbol may be that of its descriptor
 _GRAPH = re.compile(r"graph [0-9]+")  # what the HIP tracer calls one that it timed as a whole
-_SHAPE = ["name", "kind", "backend", "device", "queue", "global_size", "local_size"]
+_SHAPE = ["name", "kind", "backend", "device", "queue", "global_size", "local_size", *Resources._fields]
 
 
 def _unseen(store: Store, table: str, clock: str, times: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ CONTRACT = {
     "samples": "time_ns device metric value",
     "metrics": "device metric unit description resolution_ns available reason",
     "commands": "id name kind backend device queue thread region enqueued_ns start_ns end_ns duration_ns "
-    "bytes global_size local_size file line stack",
+    "bytes global_size local_size file line stack registers shared_bytes architecture multiprocessors",
     "waits": "id thread start_ns end_ns file line stack",
     "dependencies": "id after",
     "summary": "name kind device calls total_ns mean_ns min_ns p50_ns p99_ns max_ns share",

@@ -12,6 +12,7 @@ from gpuprof_nb._analysis.findings import (
     pytorch,
     throttling,
     transfers,
+    unfilled,
     workers,
 )
 from gpuprof_nb._analysis.findings.common import Finding, least_stake_ns
@@ -30,7 +31,7 @@ def _general(recording: Recording) -> list[Finding]:
 def findings(recording: Recording) -> list[Finding]:
     """The most time at stake first, and those with no time at stake last."""
     worthwhile = _general(recording) or each_device.on_the_worst(recording, _general)
-    worthwhile += _worthwhile(recording, [memory, throttling, workers])
+    worthwhile += _worthwhile(recording, [memory, throttling, unfilled, workers])
     worthwhile += communication.find(recording)  # it has a threshold of its own
     return sorted(worthwhile, key=lambda one: -(one.at_stake_ns or 0))
 

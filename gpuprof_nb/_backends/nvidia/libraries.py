@@ -10,8 +10,10 @@ from pathlib import Path
 from uuid import UUID
 
 from gpuprof_nb._backends.protocols import UnavailableError
+from gpuprof_nb._model.occupancy import gpu_of
 
 DRIVER, NVML = "libcuda.so.1", "libnvidia-ml.so.1"
+ATTRIBUTES = {"COMPUTE_CAPABILITY_MAJOR": 75, "COMPUTE_CAPABILITY_MINOR": 76, "MULTIPROCESSOR_COUNT": 16}
 _MAJORS = range(20, 11, -1)  # also those to come, which are tried
 _IN_WHEELS = ("nvidia/cu{}/lib", "nvidia/cuda_cupti/lib", "triton/backends/nvidia/lib/cupti")
 _IN_TOOLKITS = ("extras/CUPTI/lib64", "lib64", "lib")
@@ -51,6 +53,17 @@ def device_uuids(driver: ctypes.CDLL) -> list[str] | None:
             return None
         uuids.append(str(UUID(bytes=uuid.raw)))
     return uuids
+
+
+def describe_gpu(ordinal: int) -> tuple[str | None, int | None]:
+    """Its architecture and how many multiprocessors it has, in a process that has initialised CUDA."""
+    driver, device = ctypes.CDLL(DRIVER), ctypes.c_int()
+    values = [ctypes.c_int() for _ in ATTRIBUTES]
+    failed = driver.cuDeviceGet(ctypes.byref(device), ordinal) or any(
+        driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
+        for value, attribute in zip(values, ATTRIBUTES.values(), strict=True)
+    )
+    return (None, None) if failed else gpu_of(*(value.value for value in values))
 
 
 def _cupti_files(major: int) -> Iterator[str]:

@@ -8,7 +8,9 @@ from gpuprof_nb._backends.demangling import demangled
 from gpuprof_nb._backends.nvidia import subscription as kinds
 from gpuprof_nb._backends.nvidia.collector import KEY_BITS, NativeCollector, Shape
 from gpuprof_nb._backends.nvidia.inventory import identify
+from gpuprof_nb._backends.nvidia.libraries import describe_gpu
 from gpuprof_nb._capture.stacks import Stacks
+from gpuprof_nb._model.occupancy import Resources
 from gpuprof_nb._model.records import Site
 from gpuprof_nb._store.batch import Catalog
 
@@ -34,6 +36,7 @@ class Sites:
         self.caller = cache(self._caller)
         self.shape = cache(collector.shape)
         self.device = cache(identify)
+        self._gpu = cache(describe_gpu)
         self._code = cache(self._new_code)
         self._latest: list[int] = []  # each thread's last caller that had a line, oldest first
         self.has_inferred = False
@@ -90,7 +93,9 @@ class Sites:
         if shape.kind == kinds.KERNEL:
             items = tuple(groups * size for groups, size in zip(shape.grid, shape.block, strict=True))
             name = demangled(shape.name) or "unnamed kernel"
-            return site._replace(name=name, kind="kernel", global_size=items, local_size=shape.block)
+            site = site._replace(name=name, kind="kernel", global_size=items, local_size=shape.block)
+            resources = Resources(shape.registers, shape.shared_bytes, *self._gpu(shape.device))
+            return site._replace(**resources._asdict())
         if shape.kind == kinds.FILL:
             return site._replace(name="fill", kind="fill")
         name = _COPIES.get(shape.direction, "copy") + " (pageable)" * is_pageable(shape)

@@ -1,14 +1,18 @@
 """Nsight Compute's CSV: counters for each kernel, which it ran alone and which have no start."""
 
+import re
 from collections import defaultdict
+from collections.abc import Hashable
 from fractions import Fraction
+from typing import Any
 
 from gpuprof_nb._importers.csvtable import CsvTable
 from gpuprof_nb._importers.nsight import common
 from gpuprof_nb._importers.nsight.units import in_base_unit
-from gpuprof_nb._importers.trace import KERNEL, LARGEST, Trace
+from gpuprof_nb._importers.trace import KERNEL, LARGEST, Trace, with_resources
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.names import shorten
+from gpuprof_nb._model.occupancy import gpu_of
 from gpuprof_nb._model.records import MISSING
 
 _TIMELINE = "Nsight Compute records no timeline; for one, run nsys profile."
@@ -18,6 +22,13 @@ _CURES = {
 }
 _DURATIONS = ("duration", "gpu__time_duration.sum")
 _MOST_RULES = 3
+# By the names of the details page, and of the raw one.
+*_, _MULTIPROCESSORS = _LAUNCH = (
+    ("Registers Per Thread", "launch__registers_per_thread"),
+    ("Static Shared Memory Per Block", "launch__shared_mem_per_block_static"),
+    ("Dynamic Shared Memory Per Block", "launch__shared_mem_per_block_dynamic"),
+    ("# SMs", "launch__sm_count"),
+)
 
 
 class ComputeReader:
@@ -30,6 +41,8 @@ class ComputeReader:
         self._names: dict[tuple[str, str, str], str] = {}
         self._readings: dict[tuple[int, str], float] = {}
         self._durations: dict[int, int] = {}
+        self._launches: dict[tuple[int, tuple[str, str]], int] = {}  # by kernel and metric
+        self._capabilities: dict[int, tuple[str, list[int]]] = {}  # by kernel, with its device
         self._rules: list[tuple[int, str, str, float, str]] = []
 
     def read(self, table: CsvTable) -> None:
@@ -40,6 +53,9 @@ class ComputeReader:
             trace.add_reading(kernel, self._codes[name], value)
         for kernel in self._kernels.values():
             trace.durations.add((kernel, self._durations.get(kernel, MISSING)))
+        for kernel, (device, (major, minor)) in self._capabilities.items():
+            if (count := self._launches.get((kernel, _MULTIPROCESSORS))) or device not in trace.gpus:
+                trace.gpus[device] = gpu_of(major, minor, count)
         trace.extent = 0, min(sum(self._durations.values()), LARGEST)
         trace.notes += self._advice()
         trace.notes.append(
@@ -61,13 +77,19 @@ class ComputeReader:
             device = f"cuda:{table.whole('device')}" if table.is_number("device") else "cuda"
             if name := table.text_or_none("device__attribute_display_name"):
                 self._trace.device_names[device] = name
+            if found := re.fullmatch(r"([0-9]{1,3})\.([0-9])", table.text_or_none("cc") or ""):
+                self._capabilities[row] = device, list(map(int, found.groups()))
             queue = table.whole("stream") if table.is_number("stream") else MISSING
             what = self._codes[table.text("kernel_name")], KERNEL, self._codes[device], queue
             # With no end, the start only gives the order.
-            self._trace.counted.add(
-                (process, *what, MISSING, MISSING, MISSING, row, MISSING, MISSING, self._codes[sizes])
-            )
+            code = self._codes.later(self._with_resources, row, sizes)
+            self._trace.counted.add((process, *what, MISSING, MISSING, MISSING, row, MISSING, MISSING, code))
         return self._kernels[key]
+
+    def _with_resources(self, kernel: int, sizes: tuple[Any, ...] | None) -> Hashable:
+        registers, static, dynamic, _ = (self._launches.get((kernel, one)) for one in _LAUNCH)
+        shared_bytes = None if static is None or dynamic is None else static + dynamic
+        return with_resources(sizes, registers, shared_bytes)
 
     def _read_details(self, table: CsvTable) -> None:
         for _ in table.rows(last="metric_value"):
@@ -106,6 +128,10 @@ class ComputeReader:
         if abs(value := Fraction(table.decimal(column)) * scale) > 10**100:
             raise table.bad(column, "which is too large")
         self._readings[kernel, self._name(section, name, unit)] = float(value)
+        if of_launch := next((names for names in _LAUNCH if name in names), None):
+            # 32,768 bytes are written as 32.77 Kbyte, and two bytes more could halve the occupancy.
+            is_rounded = scale > 1 and abs(value - 128 * round(value / 128)) <= scale / 200
+            self._launches[kernel, of_launch] = 128 * round(value / 128) if is_rounded else round(value)
         if name.lower() in _DURATIONS and unit == "ns" and 0 <= value < LARGEST:
             self._durations[kernel] = round(value)
 

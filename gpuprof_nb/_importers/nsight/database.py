@@ -1,6 +1,7 @@
 """The SQLite file that `nsys export` writes. Releases differ in their tables and columns."""
 
 import re
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,16 @@ import pandas as pd
 from gpuprof_nb._importers.database import TIMED, Database, text
 from gpuprof_nb._importers.nsight import common, levels, nvtx
 from gpuprof_nb._importers.nsight.identities import PROCESS, Identities
-from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, NOTHING, Columns, Trace, correlation_ids
+from gpuprof_nb._importers.trace import (
+    COPY,
+    FILL,
+    KERNEL,
+    NOTHING,
+    Columns,
+    Trace,
+    correlation_ids,
+    with_resources,
+)
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.units import format_count
 
@@ -48,9 +58,10 @@ def _describe(database: Database, trace: Trace) -> None:
         trace.notes.append(f'Nsight Systems warned: "{doubt}." It often says so of a whole recording too.')
 
 
-def _sizes(grid_x: int, grid_yz: int, block: int) -> tuple[tuple[int, ...], ...] | None:
+def _sizes(grid_x: int, grid_yz: int, block: int, registers: int, shared_bytes: int) -> Hashable:
     grid, local = (grid_x, *divmod(grid_yz, 2**20)), (block >> 40, *divmod(block % 2**40, 2**20))
-    return None if min(grid + local) <= 0 else (tuple(map(int.__mul__, grid, local)), local)
+    sizes = None if min(grid + local) <= 0 else (tuple(map(int.__mul__, grid, local)), local)
+    return with_resources(sizes, registers, shared_bytes)
 
 
 def _copy_name(kind: int, source: int, destination: int) -> str:
@@ -101,6 +112,8 @@ class _Reader:
                 "yz": "(gridY << 20) | gridZ",
                 "block": "(blockX << 40) | (blockY << 20) | blockZ",
             }
+        shared = (database.either(_KERNELS, f"{kind}SharedMemory") for kind in ("static", "dynamic"))
+        sizes |= {"registers": database.either(_KERNELS, "registersPerThread"), "shared": " + ".join(shared)}
         rows = self._commands(
             _KERNELS, name=database.either(_KERNELS, "demangledName", "shortName", "mangledName"), **sizes
         )

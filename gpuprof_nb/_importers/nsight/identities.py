@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuprof_nb._importers.database import Database, text
 from gpuprof_nb._importers.trace import Later, Trace
+from gpuprof_nb._model.occupancy import gpu_of
 from gpuprof_nb._model.records import MISSING
 
 # A global id holds the machine and the process, and then 24 bits for the thread.
@@ -27,6 +28,8 @@ class Identities:
         self._of_process = {(pid, number): gpu for pid, number, gpu in rows if gpu != MISSING}
         columns = (database.either(_GPUS, column) for column in ("id", "cuDevice"))
         self._gpus = database.rows(_GPUS, *columns, text(database.either(_GPUS, "name")))
+        columns = (database.either(_GPUS, one) for one in ("id", "computeMajor", "computeMinor", "smCount"))
+        self._described = {gpu: gpu_of(*facts) for gpu, *facts in database.rows(_GPUS, *columns)}
 
     def strings(self, ids: np.ndarray) -> dict[int, str]:
         """Only those asked for: others hold command lines and the like."""
@@ -64,6 +67,8 @@ class Identities:
         label = self._labels.get(gpu, f"gpu:{gpu}")
         if name := next((name for own, _, name in self._gpus if own == gpu), None):
             self._trace.device_names[label] = name
+        if gpu in self._described:
+            self._trace.gpus[label] = self._described[gpu]
         return label
 
     @cached_property

@@ -1,6 +1,7 @@
 """The events of a device and of the calls to it: CUDA's, ROCm's and other accelerators'."""
 
 import re
+from collections.abc import Hashable
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -11,7 +12,19 @@ from gpuprof_nb._importers.call_kinds import LAUNCH, role_of
 from gpuprof_nb._importers.fields import real
 from gpuprof_nb._importers.joining import pick, rows_of
 from gpuprof_nb._importers.torch.events import Events, parsed
-from gpuprof_nb._importers.trace import COPY, FILL, KERNEL, NOTHING, OTHER, Memo, Rows, Trace, correlation_ids
+from gpuprof_nb._importers.trace import (
+    COPY,
+    FILL,
+    KERNEL,
+    NOTHING,
+    OTHER,
+    Memo,
+    Rows,
+    Trace,
+    correlation_ids,
+    with_resources,
+)
+from gpuprof_nb._model.occupancy import WARP, gpu_of
 from gpuprof_nb._model.records import MISSING
 
 # These two take a grid in work items, and Kineto writes it down as it came.
@@ -24,14 +37,15 @@ _MTIA_CALLS = ("enqueueCommand", "runFunction", "recordEvent", "synchronizeStrea
 _DIRECTIONS = {"HOST_TO_DEVICE": " HtoD", "DEVICE_TO_HOST": " DtoH"}
 
 
-def _sizes(grid_text: bytes, block_text: bytes, in_items: bool) -> tuple[tuple[int, ...], ...] | None:
+def _sizes(grid_text: bytes, block_text: bytes, registers: bytes, shared: bytes, in_items: bool) -> Hashable:
     grid, block = parsed(grid_text), parsed(block_text)
     if type(grid) is not list or type(block) is not list or len(grid) != len(block):
         return None
     if not all(type(count) in (int, Decimal) and 0 < count < 2**32 for count in grid + block):
         return None
     grid, block = list(map(int, grid)), list(map(int, block))
-    return tuple(grid if in_items else map(int.__mul__, grid, block)), tuple(block)
+    sizes = tuple(grid if in_items else map(int.__mul__, grid, block)), tuple(block)
+    return with_resources(sizes, parsed(registers), parsed(shared))
 
 
 @lru_cache(4096)
@@ -144,6 +158,11 @@ class DeviceReader:
         if self.vendor == "gpu" and (sign := re.search("(AMD|hip_|roctracer)|NVIDIA|Tesla|cupti", signs)):
             self.vendor = "hip" if sign[1] else "cuda"
         self._trace.device_names = {f"{self.vendor}:{number}": name for number, name in names.items()}
+        self._trace.gpus = {
+            f"cuda:{one.get('id')}": gpu_of(*map(one.get, ("computeMajor", "computeMinor", "numSms")))
+            for one in described
+            if isinstance(one, dict) and one.get("warpSize") == WARP and "AMD" not in str(one.get("name"))
+        }
         if len(self._trace.counted):
             self._pair_ranges()
         if len(self._flow_ends):
@@ -170,7 +189,7 @@ class DeviceReader:
         if set(grids := events.texts("grid")) <= {b"null"}:
             return np.full(len(events), NOTHING)
         in_items = map(_GRID_IN_ITEMS.__contains__, events.names)
-        keys = zip(grids, events.texts("block"), in_items, strict=True)
+        keys = zip(grids, *map(events.texts, ("block", "registers", "shared_bytes")), in_items, strict=True)
         return self._size_codes.of(keys)
 
     def _add_syncs(self, events: Events, streams: np.ndarray) -> None:

@@ -51,6 +51,8 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
     direction: Any = None
     grid: Raw = _NULL
     block: Raw = _NULL
+    registers: Raw = msgspec.field(name="registers per thread", default=_NULL)
+    shared_bytes: Raw = msgspec.field(name="shared memory", default=_NULL)
     wait_on_stream: Any = MISSING
     wait_on_cuda_event_record_corr_id: Any = MISSING
     task_type: Any = msgspec.field(name="Task Type", default=None)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpuprof_nb._analysis import kernel
 from gpuprof_nb._analysis.cluster.busy import by_worker
+from gpuprof_nb._analysis.occupancy import Launch
 from gpuprof_nb._analysis.progress import tally
 from gpuprof_nb._model.names import place_text, shorten
 from gpuprof_nb._model.records import MISSING
@@ -103,6 +104,16 @@ def _counter_row(counter: kernel.CounterMean, is_shared: bool) -> tuple[str, str
     return label, "NA" if counter.mean is None else format_value(counter.mean, counter.unit), basis
 
 
+def _uses(launch: Launch) -> str:
+    registers, shared_bytes, *_ = launch.resources
+    if registers is None or shared_bytes is None:
+        return ""
+    text = f" · {format_count(registers, 'register')}, {format_value(shared_bytes, 'B')} shared"
+    if fit := launch.fit:
+        text += f" · occupancy up to {fit.occupancy:.0%}" + f" ({fit.limited_by})" * bool(fit.limited_by)
+    return text
+
+
 def kernel_details(kernels: kernel.Kernels, name: str) -> dict[str, Any]:
     launches = kernels.rows(name)
     durations = kernels.durations(launches)
@@ -122,11 +133,12 @@ def kernel_details(kernels: kernel.Kernels, name: str) -> dict[str, Any]:
         "bins": bins,
         "sizes": [
             (
-                sizes_text(outer, inner) or ("not recorded" if pd.isna(size) else format_value(size, "B")),
+                sizes_text(outer, inner) + _uses(launch)
+                or ("not recorded" if pd.isna(size) else format_value(size, "B")),
                 f"{calls:,}",
                 duration_text(mean_ns),
             )
-            for outer, inner, size, calls, mean_ns in sizes[:_MOST_SIZES]
+            for outer, inner, size, calls, mean_ns, launch in sizes[:_MOST_SIZES]
         ],
         "moreSizes": max(0, len(sizes) - _MOST_SIZES),
         "counters": [_counter_row(one, devices[one.metric] > 1) for one in counters[:_MOST_COUNTERS]],

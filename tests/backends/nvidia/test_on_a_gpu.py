@@ -196,3 +196,22 @@ def test_a_framework_imported_inside_the_profile_is_traced_with_lines(measured, 
         needs=framework,
     )
     assert (backends, placed) == (["nvidia"], True)
+
+
+def test_registers_and_occupancy_equal_the_drivers_own(measured):
+    ours, theirs = measured("""
+        cuda, theirs, value = Cuda(), [], ctypes.c_uint64(1000)
+        arguments, number = (ctypes.c_void_p * 1)(ctypes.addressof(value)), {"kind": ctypes.c_int}
+        registers = cuda.make("cuFuncGetAttribute", 4, cuda.kernel, **number).value
+        most = cuda.make("cuDeviceGetAttribute", 39, 0, **number).value  # threads on a multiprocessor
+        with gp.Session() as session:
+            for threads, shared in (32, 0), (64, 3000), (256, 40_000), (1024, 0):
+                sizes = 1, 1, 1, threads, 1, 1, shared
+                cuda.call("cuLaunchKernel", cuda.kernel, *sizes, None, arguments, None)
+                asked = cuda.kernel, threads, ctypes.c_size_t(shared)
+                blocks = cuda.make("cuOccupancyMaxActiveBlocksPerMultiprocessor", *asked, **number).value
+                theirs.append([threads, registers, shared, blocks * threads / most])
+        table = session.profile.occupancy().sort_values("threads")
+        result = [table[["threads", "registers", "shared_bytes", "occupancy"]].values.tolist(), theirs]
+        """)
+    assert ours == theirs

@@ -305,3 +305,22 @@ def test_a_forked_child_does_not_disturb_the_parent(profiled):
             cuda.spin(2000)
         """)
     assert (ran.printed, ran.profile.commands["duration_ns"].tolist()) == ("0", [1000, 2000])
+
+
+@pytest.mark.parametrize("refused", [0, 1])
+def test_a_kernel_has_its_resources_and_occupancy(profiled, refused):
+    script = """
+        cuda, arguments = Cuda(), (ctypes.c_void_p * 1)()
+        arguments[0] = ctypes.addressof(duration := ctypes.c_uint64(20 * MS))
+        with gp.Session():
+            cuda.call("cuLaunchKernel", cuda.kernel, 14, 1, 1, 256, 1, 1, 40_000, None, arguments, None)
+            cuda.call("cuMemsetD8_v2", 1, 0, c_size_t(5))
+        """
+    gpu = {"capability": 86, "multiprocessors": 28, "cuDeviceGetAttribute": refused}
+    profile = profiled(script, registers=64, **gpu).profile
+    assert cells(profile.commands, "registers", "shared_bytes", "architecture", "multiprocessors") == [
+        (64, 40_000, None, None) if refused else (64, 40_000, "sm_86", 28),
+        (None, None, None, None),
+    ]
+    expected = (None, None, None) if refused else (1 / 3, "shared memory", 0.25)
+    assert cells(profile.occupancy(), "occupancy", "limited_by", "waves") == [expected]

@@ -174,6 +174,15 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     return memset(uuid->bytes, visible.at(device).uuid_byte(), sizeof uuid->bytes), CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+    MAY_FAIL(CUresult);
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = setting("capability", 90) / 10;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = setting("capability", 90) % 10;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = setting("multiprocessors", 132);
+    else return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
 static bool retained[MOST_DEVICES];
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {

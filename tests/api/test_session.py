@@ -55,7 +55,7 @@ def test_the_public_names_are_few_and_load_lazily():
         print(*(name for name in dir(gp) if not name.startswith("_")), gp.last())
     """
     names = "Profile Session benchmark compare counter dashboard devices last load"
-    names += " load_ipython_extension metrics progress region unload_ipython_extension"
+    names += " load_ipython_extension memory metrics progress region unload_ipython_extension"
     assert python(script).splitlines() == ["[]", f"{names} None"]
 
 

@@ -1,6 +1,7 @@
 """Where a change came from. Times are for each unit of work, where the sides are parts."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -82,15 +83,15 @@ def phases(before: Recording, after: Recording) -> pd.DataFrame:
     return by_name(*means)
 
 
-def operators(before: Side, after: Side) -> tuple[pd.DataFrame, bool]:
-    """And whether it is for a mean step. Without steps, it is for all the work."""
-    tables = [by_operator(side.recording) for side in (before, after)]
+def operators(sides: Sequence[Side], amounts: Sequence[float]) -> tuple[pd.DataFrame, bool]:
+    """And whether it is for a mean step. Without steps, it is divided by those amounts of work."""
+    tables = [by_operator(side.recording) for side in sides]
     counts = [int(table["sampled_steps"].to_numpy().max(initial=0)) for table in tables]
     if any(table.empty for table in tables) or any(counts) != all(counts):
         return by_name({}, {}), False
     column = "device_ns" if all(table["device_ns"].fillna(0).any() for table in tables) else "host_ns"
     times = (
-        {name: ns / (count or 1) for name, ns in rows_of(table[["operator", column]].dropna())}
-        for table, count in zip(tables, counts, strict=True)
+        {name: ns / (count or amount) for name, ns in rows_of(table[["operator", column]].dropna())}
+        for table, count, amount in zip(tables, counts, amounts, strict=True)
     )
     return by_name(*times), all(counts)

@@ -56,6 +56,10 @@ class Pair:
                 self.per, self.sides = f" per {units.name}", parts
 
     @property
+    def _amounts(self) -> tuple[float, float]:
+        return (self.units.before.amount, self.units.after.amount) if self.units and self.per else (1, 1)
+
+    @property
     def headline(self) -> Figure:
         return self.figures[ELAPSED + self.per]
 
@@ -110,7 +114,7 @@ class Pair:
 
     @cached_property
     def _operators(self) -> tuple[pd.DataFrame, bool]:
-        return origins.operators(*self.wholes)
+        return origins.operators(self.wholes, self._amounts)
 
     @property
     def operators(self) -> pd.DataFrame:
@@ -118,17 +122,14 @@ class Pair:
 
     @property
     def operators_per(self) -> str:
-        return f" per {STEP}" * self._operators[1]
+        return f" per {STEP}" if self._operators[1] else self.per
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         rows = []
         if (figure := self.headline).is_whole and figure.before and figure.ratio is not None:
-            old, new = (
-                (self.units.before.amount, self.units.after.amount) if self.units and self.per else (1, 1)
-            )
-            before, after = (side.recording for side in self.wholes)
-            found = predictions(before, after, self.kernels, new / old, old * figure.before)
+            old, new = self._amounts
+            found = predictions(self.wholes, self.sides, self.kernels, new / old, figure.before)
             rows = [(*row, 1 - figure.ratio) for row in found]
         return table_of_rows("compared_predictions", rows)
 

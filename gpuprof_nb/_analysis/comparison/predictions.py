@@ -1,5 +1,6 @@
 """What what-if would have predicted, from the run before, for the changes that were in fact made."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.comparison.matching import matched
+from gpuprof_nb._analysis.comparison.side import Side
 from gpuprof_nb._analysis.comparison.totals import Kernel
-from gpuprof_nb._analysis.idle import profiled_ns
+from gpuprof_nb._analysis.idle import profiled_ns, users_time
 from gpuprof_nb._analysis.lines import by_line
 from gpuprof_nb._analysis.replay.graph import Work
 from gpuprof_nb._analysis.replay.questions import Replay
@@ -36,33 +38,43 @@ def _host_lines(recording: Recording) -> list[Place]:
     return rows_of(table[["file", "line"]])
 
 
-def _changed_lines(replay: Replay, after: Recording, work_ratio: float) -> dict[Target, float]:
-    places = _host_lines(replay.recording)[:_MOST_LINES]
-    if not places:
+def _time_for_each_unit(replay: Replay, side: Side) -> dict[Target, float]:
+    """Only within the part that is compared, so that set-up is not spread over the units."""
+    times = replay.targets.time_in(users_time(side.recording))
+    return {target: ns / side.units for target, ns in times.items()}
+
+
+def _changed_lines(
+    replay: Replay, old_ns: dict[Target, float], after: Recording, part: Side
+) -> dict[Target, float]:
+    own = {place: _line(replay, place) for place in _host_lines(replay.recording)}
+    targets = {place: target for place, target in own.items() if target and old_ns[target]}
+    if not (places := [*targets][:_MOST_LINES]):
         return {}
     pairs = matched(
         replay.recording, after, places, rows_of(by_line(after).dropna(subset="line")[["file", "line"]])
     )
     later, found = Replay(after), {}
+    new_ns = _time_for_each_unit(later, part)
     for place in places:
-        if (target := _line(replay, place)) and (old_ns := replay.targets.total_ns[target]):
-            twin = _line(later, pairs[place]) if place in pairs else None
-            speedup = 1 - (later.targets.total_ns[twin] if twin else 0) / work_ratio / old_ns
-            if (
-                speedup >= max(_LEAST_SPEEDUP, 2 * replay.targets.margin(target))
-                and target not in replay.targets.wrappers
-            ):
-                found[target] = speedup
+        target, twin = targets[place], _line(later, pairs[place]) if place in pairs else None
+        speedup = 1 - (new_ns[twin] if twin else 0) / old_ns[target]
+        if (
+            speedup >= max(_LEAST_SPEEDUP, 2 * replay.targets.margin(target))
+            and target not in replay.targets.wrappers
+        ):
+            found[target] = speedup
     return found
 
 
 def predictions(
-    before: Recording, after: Recording, kernels: list[Kernel], work_ratio: float, whole_ns: float
+    wholes: Sequence[Side], parts: Sequence[Side], kernels: list[Kernel], work_ratio: float, unit_ns: float
 ) -> list[tuple[Any, ...]]:
-    """Target, kind, speed-up, and the gain with its range, as shares of `whole_ns` of the run before.
+    """Target, kind, speed-up, and the gain with its range, as shares of `unit_ns`, a unit's time before.
 
     `work_ratio` is how many times as much work the run after holds.
     """
+    before, after = (side.recording for side in wholes)
     # With no samples, the time of a line is not known.
     tries_lines = all(one.tables.size("host_samples") for one in (before, after))
     totals = {one[:2]: one.total.divided(1, work_ratio) for one in kernels}
@@ -73,21 +85,25 @@ def predictions(
         replay = Replay(before)
     except ValueError:  # what-if would have had no answer either
         return []
-    targets, goal = replay.targets, replay.goals.whole
+    targets, goal, old_ns = replay.targets, replay.goals.whole, _time_for_each_unit(replay, parts[0])
     speedups = {one: faster[one[:2]] for one in targets.all if one.is_command and one[:2] in faster}
     with suppress(ValueError):
-        speedups |= _changed_lines(replay, after, work_ratio) if tries_lines else {}
-    saved = {target: speedup * targets.total_ns[target] for target, speedup in speedups.items()}
+        speedups |= _changed_lines(replay, old_ns, after, parts[1]) if tries_lines else {}
+    saved = {target: speedup * old_ns[target] for target, speedup in speedups.items()}
     chosen = sorted(
-        (one for one in saved if saved[one] >= _LEAST_SAVED * whole_ns), key=lambda one: -saved[one]
+        (one for one in saved if saved[one] >= _LEAST_SAVED * unit_ns), key=lambda one: -saved[one]
     )
-    scale, rows = profiled_ns(before) / whole_ns, list[tuple[Any, ...]]()
+    scale, rows = profiled_ns(before) / (unit_ns * parts[0].units), list[tuple[Any, ...]]()
+    shares, works = targets.shares_in(users_time(parts[0].recording)), []
     for target in chosen[:_MOST_TARGETS]:
-        (gain,) = replay.curve(target, goal, [speedups[target]]).gains
-        gains = (gain, *replay.bounds(target, goal, speedups[target], gain))
-        rows.append((*target[:2], speedups[target], *(min(1, scale * one) for one in gains)))
+        speedup = speedups[target]
+        works.append(
+            Work(*(speedup * ns * own for ns, own in zip(targets.work(target), shares, strict=True)))
+        )
+        gain = replay.gain(goal, replay.graph.replay(works[-1], 1.0), speedup)
+        gains = (gain, *replay.bounds(target, goal, speedup, gain))
+        rows.append((*target[:2], speedup, *(min(1, scale * one) for one in gains)))
     if len(rows) > 1:
-        works = [[speedups[one] * part for part in targets.work(one)] for one in chosen[:_MOST_TARGETS]]
         # A command may belong to a line as well as to its own name.
         joint = Work(np.max([work[0] for work in works], axis=0), np.sum([work[1] for work in works], axis=0))
         gain = replay.gain(goal, replay.graph.replay(joint, 1.0), 1.0)

@@ -16,7 +16,7 @@ from gpuprof_nb._analysis.framework.tree import nearest
 from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.idle import profiled_ns, users_time
-from gpuprof_nb._analysis.intervals import covered, ranges
+from gpuprof_nb._analysis.intervals import Intervals, covered, holding, ranges
 from gpuprof_nb._analysis.lookup import rows_by_id
 from gpuprof_nb._analysis.regions import parent_rows, preorder, subtree_sums
 from gpuprof_nb._analysis.replay.framework import FrameworkTargets
@@ -168,17 +168,21 @@ class Targets:
             )
         }
 
+    def shares_in(self, times: Intervals) -> Work:
+        """Of each command, by its middle, and of each stretch of host time."""
+        graph, ends = self._graph, self._graph.steps.time
+        middles = (plain(graph.timed["start_ns"]) + plain(graph.timed["end_ns"])) // 2
+        on_host = covered(*times, ends - graph.host_ns, ends) / np.maximum(graph.host_ns, 1)
+        return Work(holding(*times, middles) >= 0, on_host)
+
     @cached_property
     def lasting(self) -> dict[Target, float]:
         """How much of each target's gain is worth having: a rerun imports nothing, and a longer loop has no
         more set-up."""
         loop, tree = loop_of(self._recording), self._tree
-        graph, looping = self._graph, self.total_ns
+        looping = self.total_ns
         if len(loop) >= _FEWEST_STEPS:
-            during, ends = (loop.start[[0]], loop.end.max(keepdims=True)), graph.steps.time
-            ended = plain(graph.timed["end_ns"])
-            on_host = covered(*during, ends - graph.host_ns, ends) / np.maximum(graph.host_ns, 1)
-            looping = self.time_on(Work(ended > during[0], on_host))
+            looping = self.time_in((loop.start[[0]], loop.end.max(keepdims=True)))
         imports = np.zeros(len(tree.line), bool)
         imports[: len(tree.stacks)] = tree.stacks["function"].isin(["_find_and_load"])
         in_import = np.append(imports, False)[nearest(imports | (tree.line != NONE), tree.parents)]
@@ -201,8 +205,17 @@ class Targets:
         codes = self._tree.line if kind == LINE else self._function_codes
         return self._tree.sums_below(nodes, values, codes, len(self._names[kind]))
 
+    def time_in(self, times: Intervals) -> dict[Target, float]:
+        path = self.shares_in(times)
+        of_pieces, sampled = path.steps[self._steps], self._pieces.sample
+        of_pieces[: len(sampled)] = holding(*times, self._samples.time[sampled]) >= 0
+        return self._time_on(path, of_pieces)
+
     def time_on(self, path: Work) -> dict[Target, float]:
         """No less than each target's time within some commands and host stretches, or shares of them."""
+        return self._time_on(path, path.steps[self._steps])
+
+    def _time_on(self, path: Work, of_pieces: np.ndarray) -> dict[Target, float]:
         graph = self._graph
         running, launched = graph.running_ns * path.commands, graph.since_ready_ns * path.commands
         on_host = self._host_ns * path.steps
@@ -211,7 +224,7 @@ class Targets:
         of_regions = subtree_sums(
             np.bincount(self._region_rows[inside], launched[inside], len(self._parents)), self._parents
         )
-        nodes, pieces = np.append(self._command_nodes, self._nodes), self._ns * path.steps[self._steps]
+        nodes, pieces = np.append(self._command_nodes, self._nodes), self._ns * of_pieces
         by_kind = {
             REGION: np.bincount(self._region_codes, of_regions + host[last] - host[first]),
             LINE: self._below(LINE, nodes, np.append(running, pieces)),

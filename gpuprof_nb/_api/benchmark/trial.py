@@ -10,7 +10,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from gpuprof_nb._analysis.rounds import Measured, is_tight
+from gpuprof_nb._analysis.rounds import Measured, is_tight, settled
 from gpuprof_nb._analysis.selection import between
 from gpuprof_nb._api.benchmark import watching
 from gpuprof_nb._api.benchmark.results import Copy, copy_of, difference
@@ -151,7 +151,8 @@ class Trial:
             is_last = began_ns + spent_ns + spent_ns / rounds / 2 > deadline_ns
             if is_last or (rounds >= next_look and spent_ns >= _LEAST_TIMED * budget_ns):
                 self._crowded = crowded_share(first_turns, turns(), spent_ns) or 0
-                if is_last or is_tight([np.array(one.times) for one in self._variants], self._crowded):
+                times = [np.array(one.times) for one in self._variants]
+                if is_last or (settled(times).shape[1] >= _FEWEST_ROUNDS and is_tight(times, self._crowded)):
                     return
                 next_look = _GROWTH * rounds
             after_round()

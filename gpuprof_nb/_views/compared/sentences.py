@@ -81,7 +81,7 @@ def _origins(pair: Pair) -> Iterator[str]:
         yield f"{line_texts(row)[0]} ({signed(row[-1])})"
     for name, *_, ns in main(pair.phases, in_a_step):
         yield f"the {name} phase ({signed(ns)} per step)"
-    for name, *_, ns in main(pair.operators, in_a_step if pair.operators_per else change):
+    for name, *_, ns in main(pair.operators, in_a_step if pair.operators_per == f" per {STEP}" else change):
         yield f"{name[:_LONGEST_CODE]} ({signed(ns)}{pair.operators_per})"
     for name, *_, ns in main(pair.commands, change):
         yield f"{names[name]} on the device ({signed(ns)})"

@@ -1,6 +1,7 @@
 """Where a change came from, and what was predicted for it."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from gpuprof_nb._model.records import Source
 from gpuprof_nb._model.tables import rows_of
 from tests.analysis.comparison.runs import with_text
 from tests.made_up import MS, MadeUp
+from tests.stacked import ticks
 
 
 def counterparts(old, new):
@@ -81,6 +83,20 @@ def test_the_gain_that_was_predicted_stands_beside_the_measured_one():
         "What changed: k takes 75% less time; In[1] line 1 takes 50% less time. "
         "For that, what-if predicts 60% less time, and 60% less time was measured."
     ) in repr(result)
+
+
+def test_set_up_is_not_spread_over_the_steps_of_a_longer_run():
+    def run(steps, host_ms):
+        made, edges = MadeUp(), 500 + host_ms * np.arange(steps + 1)
+        for line, (start, end) in enumerate([(0, 500), (500, edges[-1])], 1):
+            made.host_samples(ticks(start, end), made.stack(("<module>", "cell.py", line)))
+        for start, end in pairwise((edges * MS).tolist()):
+            made.step(start, end)
+        return with_text(made.profile(int(edges[-1]) * MS), "set_up()\ntrain()")
+
+    table = gp.compare(run(20, 40), run(60, 20)).predictions
+    assert table["target"].tolist() == ["In[1] line 2"]
+    assert table[["speedup", "gain", "measured_gain"]].iloc[0].tolist() == pytest.approx([0.5] * 3, abs=0.03)
 
 
 def test_a_faster_kernel_off_the_critical_path_predicts_no_gain():

@@ -195,7 +195,7 @@ def test_two_windows_with_different_amounts_of_work_are_compared_for_each_call(t
     result = gp.compare(*(traces / f"nsys-ai/mfu_2gpu_{when}.sqlite.gz" for when in ("before", "after")))
     top = result.kernels.nlargest(1, "total_before_ns").iloc[0]
     assert (round(top.ratio - 1, 3), round(top.mean_ratio - 1, 3), top.verdict) == (-0.116, 0.002, "same")
-    assert "for each call" in result.sentence
+    assert "for each call" in result.sentence and "operator per call" in repr(result)
     assert "different amounts of work (4,010 and 3,587 kernel calls)" in result.sentence
     assert "faster" not in repr(result).lower().partition("\n\nline")[0]
 

@@ -54,6 +54,11 @@ def duration_text(nanoseconds: float | None) -> str:
     return "NA" if nanoseconds is None else format_duration(nanoseconds)
 
 
+def share_text(share: float) -> str:
+    """Only all is 100%, and only nothing is 0%."""
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 0.99995 else f"{share:.0%}"
+
+
 class Totals(NamedTuple):
     """Of some commands that have one name, kind and device."""
 

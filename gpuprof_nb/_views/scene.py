@@ -107,6 +107,7 @@ class Scene:
                 "colour": track_colour(track),
                 "shown": shown,
                 "reported": track.device in (PROGRESS, USER),
+                "special": _is_special(track),
             }
             for track, shown in zip(self.tracks, self.shown(), strict=True)
         ]
@@ -139,6 +140,15 @@ class Scene:
 
 def _is_hardware(track: Track) -> bool:
     return not track.metric.name.startswith(("device.", "host."))
+
+
+def _is_special(track: Track) -> bool:
+    """Whether it stays in sight in a result: a user's counter or rate, or a hardware counter."""
+    return (
+        track.metric.name.endswith(f".{RATE}")
+        if track.device == PROGRESS
+        else track.device == USER or _is_hardware(track)
+    )
 
 
 def lane_labels(lanes: Iterable[tuple[Any, ...]]) -> list[tuple[int, str]]:

@@ -45,7 +45,7 @@ def test_each_idle_stretch_is_counted_once_and_the_largest_comes_first():
 def test_the_top_three_are_in_the_summary_and_all_in_the_table():
     profile = everything_wrong().profile(898 * MS)
     for shown in (repr(profile), profile._repr_html_()):
-        assert "300 ms at stake · cell.py line 5" in shown
+        assert "33% of the time at stake (300 ms)" in shown and "190 ms at stake · cell.py line 2" in shown
         assert ("Compilation" in shown, "1 more finding in findings()" in shown) == (False, True)
     table = profile.findings()
     assert table["advice"][3] in table._repr_html_().replace("&#x27;", "'")

@@ -1,5 +1,6 @@
 """The roofline: exact answers on made-up profiles, then real devices."""
 
+import html
 import json
 import math
 import pickle
@@ -155,7 +156,7 @@ def test_a_dot_at_its_ceiling_lies_on_the_roof():
     paths = [path.get("d") for path in chart.iter(f"{SVG}path")]
     assert any(path.endswith(f"L{corner}") for path in paths)
     assert any(path.startswith(f"M{corner}H") for path in paths)
-    assert {"memory: 100 GB/s", "compute: 1 TFLOP/s", "at the ridge", "100%"} <= set(words(chart))
+    assert {"memory: 100 GB/s", "compute: 1 TFLOP/s", "1"} <= set(words(chart))
 
 
 def test_transfers_lost_commands_and_no_time_are_noted():
@@ -210,11 +211,21 @@ def test_with_nothing_declared_it_says_how_to_declare():
     )
 
 
+def test_rows_are_numbered_apart_from_their_names_and_each_note_is_said_once():
+    table = one_ms_each(region("3x3", 1, None), region("ok", 1e8, 10**8), region("5x5", 2, None)).roofline(
+        **PEAKS
+    )
+    assert re.search(r"^3\. +5x5 ", repr(table), re.MULTILINE)
+    assert re.search(r"3\.</td><td[^>]*>5x5</td>", table._repr_html_())
+    for shown in (repr(table), table._repr_html_()):
+        assert (shown.count("declares no bytes"), shown.count("Rows 1, 3: It declares no bytes")) == (1, 1)
+
+
 def test_names_stay_text():
     name = "<b>$x$</b>&\x1b"
     table = one_ms_each(region(name, 1, None), region(name + "2", 1e8, 10**8)).roofline(**PEAKS)
     assert "<b>" not in table._repr_html_() and "\x1b" not in table._repr_html_() + repr(table)
-    assert "<b>$x$</b>&\\x1b2" in words(charts(table)[0])
+    assert "<b>$x$</b>&\\x1b2" in html.unescape(table._repr_html_())
     assert table.name[0] == name
 
 

@@ -100,7 +100,7 @@ def test_the_result_is_shown_without_a_pandas_table_of_commands(monkeypatch):
         made.command("copy to host", step * MS // 4 + 1000, step * MS // 4 + 50_000, kind="copy", size=8)
     profile = made.profile(13 * MS)
     explorer = Explorer(profile._recording)
-    assert {one.title for one in explorer.findings} >= {"Launch-bound", "Transfer-bound"}
+    assert {one.title for one in explorer.lead.findings} >= {"Launch-bound", "Transfer-bound"}
     assert explorer.message() and explorer.answer({"ask": "select", "range": (0, MS)})
     assert "100 commands" in repr(profile) and "100 commands" in profile._repr_html_()
     assert "commands" not in profile._recording.tables.frames

@@ -7,7 +7,7 @@ import pytest
 
 import gpuprof_nb as gp
 from benchmarks import million
-from gpuprof_nb._model.names import short_names, shorten
+from gpuprof_nb._model.names import ShortNames, shorten
 from gpuprof_nb._views.labels import MINOR_COLOUR
 from gpuprof_nb._views.live.feed import Feed
 from gpuprof_nb._views.reduce import BAR
@@ -117,15 +117,25 @@ def test_a_kernels_counters_come_only_from_samples_that_it_fills():
         ("scale(float*, int) [clone .kd]", "scale"),
         ("Memcpy HtoD (Pageable -> Device)", "Memcpy HtoD (Pageable -> Device)"),
         ("a<b>>c", "a<b>>c"),
-        ("x" * 500, "x" * 63 + "…"),
+        ("x" * 500 + "end", "x" * 32 + "…" + "x" * 28 + "end"),
+        ("copy[v1,cw51cX+/=](Array<int, 1>)", "copy"),
     ],
 )
 def test_short_names(name, short):
     assert shorten(name) == short
 
 
-def test_different_kernels_keep_different_short_names():
-    assert list(short_names(["f<float>(int)", "f<double>(int)", "f<float>(int)"]).values()) == ["f", "f #2"]
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"f<float>(int)": "f [float]", "f<double>(int)": "f [double]", "g<float>(int)": "g"},
+        {"f<1, int>()": "f [int, 1]", "f<2, int>()": "f [2]", "f<1, long>()": "f [long]"},
+        {"f<1, 2>()": "f", "f<2, 1>()": "f #2"},
+    ],
+)
+def test_kernels_that_shorten_alike_are_told_apart_by_what_differs_in_any_order(labels):
+    for names in (ShortNames(labels), ShortNames(reversed(labels))):
+        assert {name: names[name] for name in labels} == labels
 
 
 @pytest.mark.traces

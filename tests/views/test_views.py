@@ -137,7 +137,7 @@ def test_names_and_notes_stay_text():
     made.store.note(NASTY)
     profile = made.profile(MS)
     html = profile._repr_html_()
-    assert (html.count("<img"), html.count("&lt;img src=x onerror=alert(1)&gt; &amp; $x$")) == (1, 3)
+    assert (html.count("<img"), html.count("&lt;img src=x onerror=alert(1)&gt; &amp; $x$")) == (1, 4)
     assert "<b> q0" in picture_of(html).itertext()
     assert "\x1b" not in repr(profile)
 

@@ -10,8 +10,8 @@ from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, least_s
 from gpuprof_nb._analysis.findings.lateness import cause_of
 from gpuprof_nb._analysis.findings.vendors import is_amd
 from gpuprof_nb._analysis.grouping import compact
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.missing import has_holes, missing_from
-from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import capital
@@ -41,7 +41,7 @@ def _exposed(recording: Recording, found: Collectives) -> Finding:
         f"{format_count(round(own.sum() / ranks), 'collective')} "
         + ("held up the host" if on_host else "ran with no other kernel beside them")
         + f" for {format_duration(total)}{' on the average rank' * (ranks > 1)}, "
-        f"{share(total, recording)} of the time, most of all {shorten(str(name))}."
+        f"{share(total, recording)} of the time, most of all {kernel_label(recording, str(name))}."
     )
     advice = "Communicate less: accumulate gradients, use larger batches, or send 16-bit values."
     if not on_host:

@@ -29,7 +29,7 @@ from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, unwatched, wat
 from gpuprof_nb._analysis.intervals import covered, length, overlaps, union
 from gpuprof_nb._analysis.launches import slow_launches
 from gpuprof_nb._analysis.ledger import Ledger
-from gpuprof_nb._model.names import shorten
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.records import MISSING, SHADOW_GAPS
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
@@ -178,7 +178,7 @@ def _launch_bound(recording: Recording, gaps: IdleTime) -> Iterator[Finding]:
     if idle.sum() > durations.sum(dtype=np.int64) / 2:
         small = commands.take(tiny)
         calls = pd.Series(small.counts).groupby(small.sites["name"], observed=True).sum()
-        commonest = shorten(str(calls.idxmax()))
+        commonest = kernel_label(recording, str(calls.idxmax()))
         seen = gaps.host_in(mine, int(idle.sum()))
         yield Finding(
             "launch-bound",

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuprof_nb._analysis.framework.tree import NONE, nearest, span_tree
 from gpuprof_nb._analysis.intervals import Intervals, covered, length, union
+from gpuprof_nb._model.names import cut
 from gpuprof_nb._model.spans import OPERATOR
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration
@@ -39,7 +40,7 @@ def in_operators(recording: Recording, gaps: Intervals, at_stake_ns: int) -> InO
         if spent_ns < _NOTABLE * idle_ns:
             continue
         at_stake_ns -= spent_ns
-        named.append(f"{format_duration(spent_ns)} in {keys['name'][code][:_LONGEST_NAME]}")
+        named.append(f"{format_duration(spent_ns)} in {cut(keys['name'][code], _LONGEST_NAME)}")
         first, later = own[:1], tree.ns[own[1:]]
         if len(later) and tree.ns[own[0]] > max(_START_UP_NS, _TIMES_LATER * np.median(later)):
             first_ns += covered(*gaps, tree.start[first], tree.end[first]).sum()

@@ -8,6 +8,7 @@ import pandas as pd
 from gpuprof_nb._analysis.intervals import Intervals, covered
 from gpuprof_nb._analysis.lookup import NO_REGION
 from gpuprof_nb._analysis.regions import parent_rows
+from gpuprof_nb._model.names import cut
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_duration
@@ -35,5 +36,5 @@ def region_sentence(recording: Recording, gaps: Intervals, idle_ns: int) -> str:
     telling = totals["own"][totals["busy"] < _NEARLY_ALL * busy_ns].groupby(level=0).max()
     if telling.empty or telling.max() < _LEAST_SHARE * idle_ns:
         return ""
-    name, time = str(telling.idxmax())[:_LONGEST_NAME], format_duration(min(telling.max(), idle_ns))
+    name, time = cut(str(telling.idxmax()), _LONGEST_NAME), format_duration(min(telling.max(), idle_ns))
     return f' For {time} of that, the host was in the region "{name}".'

@@ -17,7 +17,7 @@ from gpuprof_nb._analysis.framework.tree import processes
 from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.intervals import union, without
-from gpuprof_nb._model.names import shorten
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import PHASE
 from gpuprof_nb._model.tables import Compact, Recording, plain
@@ -66,7 +66,11 @@ class _Ranks:
         codes, firsts = codes_of(rows.sites["name"])
         sums = np.bincount(codes[rows.site], excess)
         place = heaviest_call(rows, np.maximum(excess, 0) * (codes[rows.site] == sums.argmax()))
-        return shorten(str(rows.sites["name"].iloc[firsts[sums.argmax()]])), sums.max(), place
+        return (
+            kernel_label(self._recording, str(rows.sites["name"].iloc[firsts[sums.argmax()]])),
+            sums.max(),
+            place,
+        )
 
     def kernels(self) -> Cause | None:
         commands, found = compact(self._recording), self._found

@@ -6,6 +6,7 @@ from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, share
 from gpuprof_nb._analysis.findings.vendors import is_amd
 from gpuprof_nb._analysis.grouping import codes_of, compact
 from gpuprof_nb._analysis.launches import SlowLaunches
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
@@ -21,7 +22,7 @@ def slow_launch(recording: Recording, slow: SlowLaunches, idle: np.ndarray) -> F
     evidence = (
         f"The device idled {format_duration(total)}, {share(total, recording)} of the time, inside "
         f"{format_count(count, 'slow launch call')}. {'The worst' if count > 1 else 'It'} was "
-        f"{shorten(slow.names[slow.call[worst]])} for {shorten(str(command))}, which took "
+        f"{shorten(slow.names[slow.call[worst]])} for {kernel_label(recording, str(command))}, which took "
         f"{format_duration(slow.end[worst] - slow.start[worst])}."
     )
     if first_ns > total / 2:

@@ -11,10 +11,10 @@ import numpy as np
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, share
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import covered, sweep, union
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._analysis.occupancy import Launch, launches_of
 from gpuprof_nb._model.collectives import is_collective
 from gpuprof_nb._model.missing import has_holes, missing_from
-from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.occupancy import SHARED_MEMORY, WARP
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Compact, Recording
@@ -91,7 +91,7 @@ def find(recording: Recording) -> Iterator[Finding]:
     cause, advice = _cause(worst)
     others = len({one.name for one, own_ns in zip(launches, times, strict=False) if own_ns} - {worst.name})
     evidence = (
-        f"{shorten(worst.name)} ran alone on {worst.device} for {format_duration(times[at])}, "
+        f"{kernel_label(recording, worst.name)} ran alone on {worst.device} for {format_duration(times[at])}, "
         f"{share(times[at], recording)} of the time, and can use at most "
         f"{max(0.01, prod(worst.shares() or ())):.0%} of it: it has {cause}."
     )

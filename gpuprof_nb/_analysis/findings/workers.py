@@ -11,8 +11,8 @@ from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, least_stake_ns, share
 from gpuprof_nb._analysis.grouping import codes_of
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.missing import missing_from
-from gpuprof_nb._model.names import shorten
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.workers import NOTEBOOK, capital, listed, titled
@@ -99,7 +99,7 @@ class _Workers:
         worst = int(slow[0])
         own = paces[paces["worker"] == worst]
         kind = own.iloc[int((own["ns"] - own["usual_ns"]).to_numpy().argmax())]
-        name = shorten(str(self._work["name"].iloc[int(kind["row"])]))
+        name = kernel_label(self._recording, str(self._work["name"].iloc[int(kind["row"])]))
         evidence = (
             f"On {titled(self._names[worst])}, the {self._noun} {name} took a median of "
             f"{format_duration(kind['median'])} over {format_count(int(kind['calls']), 'run')}, against "
@@ -142,7 +142,7 @@ class _Workers:
         if self._noun == "task":
             advice = "Make more and smaller tasks, spread their inputs, and do not pin them to workers."
         if lengths.max() > load[most] / 2:
-            name = shorten(str(self._work["name"].iloc[int(lengths.argmax())]))
+            name = kernel_label(self._recording, str(self._work["name"].iloc[int(lengths.argmax())]))
             evidence += f" One {self._noun}, {name}, took {format_duration(lengths.max())}."
             advice = f"Split that {self._noun}, or the input that makes it long, so that others can share it."
         yield Finding("imbalance", round(load[most] - mean), *self._place(most), evidence, advice)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuprof_nb._analysis.call_tree import NONE, CallTree
+from gpuprof_nb._analysis.call_tree import NONE, CallTree, Place
 from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.framework.tree import nearest
 from gpuprof_nb._analysis.grouping import codes_of, compact
@@ -18,6 +18,7 @@ from gpuprof_nb._analysis.host import HostSamples
 from gpuprof_nb._analysis.idle import profiled_ns, users_time
 from gpuprof_nb._analysis.intervals import Intervals, covered, holding, ranges
 from gpuprof_nb._analysis.lookup import rows_by_id
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._analysis.regions import parent_rows, preorder, subtree_sums
 from gpuprof_nb._analysis.replay.framework import FrameworkTargets
 from gpuprof_nb._analysis.replay.graph import Graph, Work
@@ -25,7 +26,7 @@ from gpuprof_nb._analysis.replay.parts import Listing, Parts, by_code, by_subtre
 from gpuprof_nb._analysis.replay.steps import NO_STEP
 from gpuprof_nb._analysis.replay.stretches import sampled_pieces
 from gpuprof_nb._model.collectives import COMMUNICATION
-from gpuprof_nb._model.names import place_text, short_names
+from gpuprof_nb._model.names import place_text
 from gpuprof_nb._model.spans import MODULE, PHASE
 from gpuprof_nb._model.tables import Recording, plain, rows_of
 
@@ -108,7 +109,6 @@ class Targets:
         if self.framework:
             ranked = self.framework.largest([self.total_ns[one] for one in found if one.kind == MODULE])
             self.all = [one for one in self.all if one.kind != MODULE or one.code in ranked]
-        self._short = short_names(one.name for one in found if one.is_command)
 
     def _in_collectives(self) -> np.ndarray:
         """Parts. The graph has taken the wait for the last rank out of their time."""
@@ -138,7 +138,23 @@ class Targets:
         ]
 
     def short_name(self, target: Target) -> str:
-        return self._short.get(target.name, target.name)
+        return kernel_label(self._recording, target.name) if target.is_command else target.name
+
+    def place(self, target: Target) -> Place:
+        """The line with the most of its time. For a function, it is one of that function's own."""
+        if target.kind == LINE:
+            return self._places[target.code]
+        if target.kind == FUNCTION:
+            totals = np.zeros(len(self._places))
+            for line in np.unique(self._tree.line[self._function_codes == target.code]).tolist():
+                totals[line] = self.total_ns[self._found[self._first_of[LINE] + line]]
+        else:
+            commands, steps = self.work(target)
+            on_host = self._ns * steps[self._steps] / np.maximum(self._host_ns[self._steps], 1)
+            totals = self._tree.totals(
+                np.append(self._command_nodes, self._nodes), np.append(commands, on_host)
+            )
+        return self._places[int(totals.argmax())] if totals.any() else (None, None)
 
     @cached_property
     def wrappers(self) -> set[Target]:

@@ -155,7 +155,7 @@ class ComputeReader:
             gains[name, rule] += percent * self._durations.get(kernel, 1)
         told = {(name, rule): one for (name, rule, _), one in sorted(worst.items(), key=lambda pair: pair[1])}
         return [
-            f"Nsight Compute estimates a gain of up to {told[name, rule][0]:.0f}% in {shorten(name)[:40]}: "
+            f"Nsight Compute estimates a gain of up to {told[name, rule][0]:.0f}% in {shorten(name)}: "
             + told[name, rule][1].split(". ")[0].removesuffix(".")[:250]
             + "."
             for name, rule in sorted(gains, key=gains.__getitem__, reverse=True)[:_MOST_RULES]

@@ -12,7 +12,7 @@ from gpuprof_nb._analysis.comparison.pair import Pair
 from gpuprof_nb._analysis.comparison.side import ELAPSED
 from gpuprof_nb._analysis.comparison.totals import Figure
 from gpuprof_nb._analysis.comparison.work import CALL
-from gpuprof_nb._model.names import printable
+from gpuprof_nb._model.names import cut, printable
 from gpuprof_nb._model.tables import rows_of
 from gpuprof_nb._model.units import format_count, format_value
 from gpuprof_nb._views import labels
@@ -26,7 +26,7 @@ _MOST_KERNELS, _MOST_PARTS, _MOST_BARS = 12, 6, 6
 _LONGEST_NAME = 60
 _JUDGED = ("ratio", "99% interval", "verdict")
 _TIMES = ("before", "after", "change")
-_BARS_END, _ROW, _CHARACTER = 760, 28, 6
+_WIDTH, _BARS_START, _BARS_END, _ROW = 560, 48, 490, 46
 
 
 class _Table(NamedTuple):
@@ -85,7 +85,7 @@ def _tables(pair: Pair) -> list[_Table]:
         return duration_text(row[-3]), duration_text(row[-2]), sentences.signed(row[-1])
 
     def parts(heading: str, table: pd.DataFrame) -> _Table:
-        rows = ((row[0][:_LONGEST_NAME], *times(row)) for row in rows_of(table.head(_MOST_PARTS)))
+        rows = ((cut(row[0], _LONGEST_NAME), *times(row)) for row in rows_of(table.head(_MOST_PARTS)))
         return _Table(1, [(heading, *_TIMES), *rows])
 
     lines = [
@@ -114,19 +114,15 @@ def _plot(pair: Pair) -> str:
     rows += [(names[name], old, new) for name, old, new, _ in rows_of(pair.commands.head(_MOST_BARS))]
     longest = max(max(before or 0, after or 0, 1) for _, before, after in rows)
     colours = {"before": labels.GREY, "after": labels.DEVICE_COLOUR}
-    edge = 16 + _CHARACTER * min(50, max(len(row[0]) for row in rows))
     parts = []
-    for column, (word, colour) in enumerate(colours.items()):
-        left = edge + 70 * column
-        parts += [f'<path fill="{colour}" d="M{left} 3h10v9h-10z"/>', svg_text(left + 14, 11, word)]
     for row, (name, *values) in enumerate(rows):
-        top = 22 + row * _ROW
-        parts.append(svg_text(edge - 8, top + 14, name if len(name) < 50 else name[:48] + "…", "end"))
-        for value, colour, offset in zip(values, colours.values(), (0, 11), strict=True):
-            width = (_BARS_END - edge) * (value or 0) / longest
-            parts.append(f'<path fill="{colour}" d="M{edge} {top + offset}h{width:.1f}v10H{edge}z"/>')
-            parts.append(svg_text(edge + width + 5, top + offset + 9, duration_text(value)))
-    return svg(22 + len(rows) * _ROW, parts)
+        parts.append(f'<g font-weight="bold">{svg_text(0, row * _ROW + 12, name)}</g>')
+        for value, (word, colour), offset in zip(values, colours.items(), (17, 30), strict=True):
+            top, width = row * _ROW + offset, (_BARS_END - _BARS_START) * (value or 0) / longest
+            parts.append(f'<path fill="{colour}" d="M{_BARS_START} {top}h{width:.1f}v10H{_BARS_START}z"/>')
+            parts.append(svg_text(0, top + 9, word))
+            parts.append(svg_text(_BARS_START + width + 5, top + 9, duration_text(value)))
+    return svg(_WIDTH, len(rows) * _ROW, parts)
 
 
 def as_text(pair: Pair, gate: Sequence[str] = ()) -> str:

@@ -11,7 +11,7 @@ from gpuprof_nb._analysis.comparison.side import ELAPSED
 from gpuprof_nb._analysis.comparison.totals import Figure
 from gpuprof_nb._analysis.comparison.work import CALL, RUN
 from gpuprof_nb._analysis.verdicts import FASTER, SLOWER
-from gpuprof_nb._model.names import place_text, short_names, shorten
+from gpuprof_nb._model.names import ShortNames, place_text
 from gpuprof_nb._model.spans import STEP
 from gpuprof_nb._model.tables import rows_of
 from gpuprof_nb._model.units import format_duration
@@ -23,16 +23,10 @@ _LONGEST_CODE = 60
 
 
 def kernel_names(pair: Pair) -> dict[str, str]:
-    """As each profile shows them. Each numbers the names that shorten alike in its own order."""
-    old, new = (short_names(side.commands.sites["name"].tolist()) for side in pair.wholes)
-    names, taken = dict(old), set(old.values())
-    for name, text in new.items():
-        number = f"#{text.removeprefix(shorten(name)).lstrip(' #') or 1} after"
-        if name not in old:
-            names[name] = f"{shorten(name)} ({number})" if text in taken else text
-        elif text != old[name]:
-            names[name] = f"{old[name]} ({number})"
-    return names
+    """Told apart among the kernels of both profiles."""
+    names = [name for side in pair.wholes for name in side.commands.sites["name"].tolist()]
+    short = ShortNames(names)
+    return {name: short[name] for name in names}
 
 
 def signed(nanoseconds: float) -> str:

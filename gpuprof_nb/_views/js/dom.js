@@ -1,3 +1,5 @@
+const LONGEST_UNWRAPPED = 20;
+
 // Strings become text nodes, so that a kernel's name is never read as HTML.
 export function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -17,19 +19,29 @@ export function button(text, title, onclick) {
   return element("button", { type: "button", title, onclick }, text);
 }
 
+// Only for the HTML that Python writes for the saved result too, in which it has escaped all names.
+export function fromHtml(innerHTML) {
+  return element("div", { innerHTML });
+}
+
+// In the middle, as _model/names.py does it.
+export function cut(name, longest) {
+  const head = Math.floor(longest / 2);
+  return name.length <= longest ? name : `${name.slice(0, head)}…${name.slice(head + 1 - longest)}`;
+}
+
 // The first `words` cells are aligned as words, and the rest as figures.
 export function tableRow(tag, cells, words = 2) {
-  const aligned = (cell, i) => element(tag, { style: `text-align:${i < words ? "left" : "right"}` }, ...[cell].flat());
+  const aligned = (cell, i) => {
+    const node = element(tag, { style: `text-align:${i < words ? "left" : "right"}` }, ...[cell].flat());
+    node.classList.toggle("gpuprof-long", i < words && node.textContent.length > LONGEST_UNWRAPPED);
+    return node;
+  };
   return element("tr", {}, ...cells.map(aligned));
 }
 
-export function pickable(row, code, title, pick) {
-  const onkeydown = (event) => {
-    if (event.key !== "Enter") return;
-    event.stopPropagation();
-    pick();
-  };
-  return Object.assign(row, { code, title, tabIndex: 0, onclick: pick, onkeydown });
+export function pickable(row, code, title, onclick) {
+  return Object.assign(row, { code, title, onclick });
 }
 
 export function table(headings, rows, words = 2) {

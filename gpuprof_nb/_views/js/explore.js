@@ -1,11 +1,12 @@
 // What a finished profile adds: finer plots, tables for a range of time, one kernel's details, and what-if.
-import { button, element, pickable, remark, setText } from "./dom.js";
+import { button, element, fromHtml, pickable, remark, setText } from "./dom.js";
 import { Flame } from "./flame.js";
+import { rove, roveRows } from "./keys.js";
 import { SECOND } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
 import { sheet } from "./sheets.js";
 import { Source } from "./source.js";
-import { finding, findingList, kernelDetails, progressTable, section, topRow, topTable, workerTable } from "./tables.js";
+import { kernelDetails, progressTable, section, topRow, topTable, workerTable } from "./tables.js";
 import { WhatIf } from "./whatif.js";
 
 export class Explorer {
@@ -40,24 +41,27 @@ export class Explorer {
     if (this.frame.memory.length) more.push("Memory");
     this.tabs = [...this.sheets, ...(this.tables.top.length ? ["Kernels"] : []), "Flame graph", "Source", ...more, "What if"].map((name) =>
       Object.assign(button(name, "", () => this.open(name)), { role: "tab" }));
+    const beside = (by) => (i) => this.tabs.at((i + by) % this.tabs.length);
+    rove(this.tabs, { ArrowLeft: beside(-1), ArrowRight: beside(1) }, this.tabs.find((tab) => tab.textContent === this.tab));
     this.scope = element("span", { className: "gpuprof-scope" });
     this.clear = button("Clear", "Go back to the whole profile", () => this.select(null));
     this.status = element("span", { className: "gpuprof-note gpuprof-status" });
     this.figure = element("div");
-    this.tabBody = element("div", { className: "gpuprof-sheet" });
+    this.tabBody = element("div", { className: "gpuprof-sheet", role: "tabpanel", tabIndex: 0 });
     this.kernel = element("div", { className: "gpuprof-kernel", hidden: true });
     const tabs = element("span", { className: "gpuprof-buttons", role: "tablist" }, ...this.tabs);
     this.root = element(
       "div",
       {},
-      ...findingList(this.frame.findings),
-      ...this.frame.best.map((best) => finding(best, "gpuprof-best")),
       element("div", { className: "gpuprof-bar" }, tabs, this.scope, this.clear, this.source.toggle, this.status),
       this.figure,
       this.tabBody,
       this.kernel,
-      ...this.frame.notes.map(remark),
+      fromHtml(this.frame.notes),
     );
+    this.lead = fromHtml(this.frame.lead);
+    const place = this.lead.querySelector(".gpuprof-place");
+    place?.replaceChildren(button(place.textContent, "Show this line in Source", () => this.openSource(...this.frame.place)));
   }
 
   open(tab) {
@@ -89,8 +93,8 @@ export class Explorer {
     this.tabBody.hidden = whatIf || Boolean(figure);
     if (whatIf && !this.whatIf) this.tabBody.after((this.whatIf = new WhatIf(this)).root);
     if (this.whatIf) this.whatIf.root.hidden = !whatIf;
-    this.rows = this.tab !== "Kernels" ? [] : tables.top.map(([code, cells]) =>
-      pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code)));
+    this.rows = this.tab !== "Kernels" ? [] : roveRows(tables.top.map(([code, cells]) =>
+      pickable(topRow(cells), code, "Highlight its launches and show its details", () => this.pick(code))));
     if (figure === this.source) this.source.show(tables.sources);
     else if (figure === this.flame) this.flame.ask();
     else if (this.sheets.includes(this.tab)) this.fill(tables.sheets[this.tab] ? sheet(tables.sheets[this.tab]) : remark("None were recorded in this time."));

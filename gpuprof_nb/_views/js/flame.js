@@ -1,10 +1,11 @@
 // The Flame graph tab: callers above callees, and commands at the bottom.
 import { button, element, setText } from "./dom.js";
 import { formatValue } from "./format.js";
+import { rove } from "./keys.js";
 import { Questions } from "./questions.js";
 
 const ROW_HEIGHT = 22;
-const LEAST_FOCUSABLE = 0.01; // of the width, so that Tab gets through the graph
+const TAIL = 10; // characters at the end of a command's name, which stay where there is no room
 
 export class Flame {
   constructor(explorer) {
@@ -34,7 +35,15 @@ export class Flame {
   show({ boxes, meaning }) {
     setText(this.reading, (this.meaning = meaning));
     this.graph.style.height = `${ROW_HEIGHT * Math.max(0, ...boxes.map(({ depth }) => depth + 1))}px`;
-    this.graph.replaceChildren(...boxes.map((box) => this.box(box)));
+    // Each box comes straight after its caller, or after its elder sibling's boxes.
+    const nodes = boxes.map((box) => this.box(box));
+    const before = (i, depth) => nodes[boxes.findLastIndex((one, at) => at < i && one.depth === depth)];
+    this.graph.replaceChildren(...rove(nodes, {
+      ArrowLeft: (i) => before(i, boxes[i].depth),
+      ArrowRight: (i) => nodes[boxes.findIndex((one, at) => at > i && one.depth === boxes[i].depth)],
+      ArrowUp: (i) => before(i, boxes[i].depth - 1),
+      ArrowDown: (i) => (boxes[i + 1]?.depth > boxes[i].depth ? nodes[i + 1] : null),
+    }));
   }
 
   box({ kind, name, where, colour, depth, left, width, time, opens }) {
@@ -42,15 +51,12 @@ export class Flame {
     const title = [share, time, name, where].filter(Boolean).join(" · ");
     const read = () => setText(this.reading, title);
     const open = () => opens && this.explorer.openSource(...opens);
-    const onkeydown = (event) => {
-      if (event.key !== "Enter") return;
-      event.stopPropagation();
-      open();
-    };
+    const at = kind === "command" && name.length > 2 * TAIL ? name.length - TAIL : name.length;
     const node = element(
       "div",
-      { role: "button", title, tabIndex: width < LEAST_FOCUSABLE ? -1 : 0, onpointerenter: read, onfocus: read, onclick: open, onkeydown },
-      element("span", {}, element("b", {}, share), " ", name, " ", element("i", {}, where)),
+      { role: "button", title, onpointerenter: read, onfocus: read, onclick: open },
+      element("span", {}, element("b", {}, share), " ", name.slice(0, at), at < name.length ? "" : element("i", {}, ` ${where}`)),
+      at < name.length ? element("span", {}, name.slice(at)) : "",
     );
     node.dataset.kind = kind;
     Object.assign(node.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${ROW_HEIGHT * depth}px`, backgroundColor: colour ?? "" });

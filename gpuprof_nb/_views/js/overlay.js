@@ -11,7 +11,8 @@ export class Overlay {
     this.view = view;
     this.cells = element("div");
     this.band = element("div", { className: "gpuprof-band", hidden: true });
-    this.root = element("div", { className: "gpuprof-overlay", style: `left:${LEFT}px;right:${RIGHT}px` }, this.cells, this.band);
+    this.cursor = element("div", { className: "gpuprof-cursor", hidden: true }); // the bar that the keyboard is on
+    this.root = element("div", { className: "gpuprof-overlay", style: `left:${LEFT}px;right:${RIGHT}px` }, this.cells, this.band, this.cursor);
     this.pressed = null;
     host.append(this.root);
     // While capturing, so that Bokeh's pan tool never sees a drag that selects.
@@ -58,6 +59,7 @@ export class Overlay {
 
   draw(cells, selection) {
     if (!this.pressed?.selects) this.place(this.band, selection);
+    this.place(this.cursor, this.view.steering.span);
     if (!cells.length && !this.cells.firstChild) return;
     const width = this.root.clientWidth;
     this.cells.replaceChildren(...cells.flatMap(([count, start, end]) => {

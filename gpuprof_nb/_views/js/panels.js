@@ -1,5 +1,5 @@
 // The Bokeh panels. Each is a document of its own.
-import { element, setText, swatch } from "./dom.js";
+import { cut, element, setText, swatch } from "./dom.js";
 import * as figures from "./figures.js";
 import { ceiling, formatDuration, formatTimeTicks, formatValue } from "./format.js";
 import { BAR, HOST_LANE } from "./run.js";
@@ -9,6 +9,7 @@ export const { LEFT, RIGHT } = figures;
 const MOST_LANE_LABELS = 14;
 const LONGEST_LANE_LABEL = 13; // a longer one would widen the margin
 const CHARACTER_WIDTH = 6.2;
+const SHORT_NAME = 14;
 const GROUPED_LANE = 17;
 const DIMMED = 0.13;
 const MOST_DOTS = 80;
@@ -18,7 +19,7 @@ export function tooltip(title, ...lines) {
   // Bokeh puts this in a shadow tree on a white box, out of reach of the page's styles and theme.
   return element(
     "div",
-    { className: "gpuprof-tip", style: "font:12px/1.4 system-ui,sans-serif;color:#222;white-space:nowrap" },
+    { className: "gpuprof-tip", style: "font:12px/1.4 system-ui,sans-serif;color:#222;max-width:min(38vw,460px);overflow-wrap:anywhere;width:max-content" },
     element("div", { style: "font-weight:600" }, ...title),
     ...rest.map((line) => element("div", {}, line)),
   );
@@ -103,6 +104,7 @@ export class Timeline extends Panel {
     const { names, bars, unfinished } = this.frame;
     const captions = { x: [], y: [], text: [] };
     const tallEnough = this.labels.length <= 24 || this.frame.workers;
+    const isLine = (top) => this.frame.lanes[Math.floor(top)][0] === HOST_LANE; // code reads from its start
     const written = []; // bars of several threads can overlap in one lane
     const write = ({ left, right, top, bottom, alpha, colour }, nameOf) => {
       for (let i = 0; tallEnough && i < left.length; i++) {
@@ -116,7 +118,7 @@ export class Timeline extends Panel {
         written.push([top[i], from, to]);
         captions.x.push(from);
         captions.y.push((top[i] + bottom[i]) / 2);
-        captions.text.push(name.length > room ? `${name.slice(0, room - 1)}…` : name);
+        captions.text.push(name.length > room && (isLine(top[i]) || name.length < SHORT_NAME) ? `${name.slice(0, room - 1)}…` : cut(name, room));
       }
     };
     write(this.model("bars").data, (i) => names[bars[i * BAR.width + BAR.name]][0]);
@@ -229,6 +231,11 @@ export class Counter extends Panel {
     setText(this.name, track.label);
     setText(this.reading, !final ? text(value.at(-1)) : peak === null ? "" : `peak ${text(peak)}`);
     this.show(start, end, ink);
+  }
+
+  readingAt(seconds) {
+    const { time, value } = this.model("points").data;
+    return `${this.track.label} ${formatValue(value.at(time.findIndex((one) => one >= seconds)), this.track.unit)}`;
   }
 
   describe(source, index) {

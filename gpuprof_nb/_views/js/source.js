@@ -13,7 +13,7 @@ export class Source {
     this.withCalls = element("input", { type: "checkbox", onchange });
     this.toggle = element("label", { title: "Add to each line the figures of the functions that it calls" }, this.withCalls, "include calls");
     this.remarks = element("div");
-    this.sheet = element("div", { className: "gpuprof-sheet" });
+    this.sheet = element("div", { className: "gpuprof-sheet", tabIndex: 0 });
     this.root = element("div", {}, this.sheet, this.remarks);
   }
 

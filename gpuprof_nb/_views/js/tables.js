@@ -2,7 +2,6 @@
 import { element, remark, swatch, table, tableRow } from "./dom.js";
 
 const TOP = ["name", "kind", "calls", "total", "mean", "share"];
-const SHOWN_FINDINGS = 3;
 
 export function topRow([colour, name, ...cells]) {
   return tableRow("td", [[swatch(colour), name], ...cells]);
@@ -23,20 +22,6 @@ export function workerTable([headings, ...rows]) {
 export function section([title, headings, rows, words, remarks]) {
   const body = rows.length ? table(headings, rows.map((cells) => tableRow("td", cells, words)), words) : "";
   return [element("p", {}, element("b", {}, title)), body, ...remarks.map(remark)];
-}
-
-export function finding([title, detail, evidence, advice], className) {
-  return element(
-    "p",
-    { className },
-    element("b", {}, title), " ", element("span", {}, detail), element("br"), evidence, " ", element("i", {}, advice),
-  );
-}
-
-export function findingList(findings) {
-  const items = findings.map((one) => finding(one, "gpuprof-finding"));
-  const rest = items.splice(SHOWN_FINDINGS);
-  return rest.length ? [...items, element("details", {}, element("summary", {}, `${rest.length} more`), ...rest)] : items;
 }
 
 function histogram(bins, colour) {
@@ -61,10 +46,10 @@ export function kernelDetails({ name, figures, bins, sizes, moreSizes, counters 
   const parts = [
     bins.length && histogram(bins, colour),
     sizes.length && element("div", {}, table(["size", "calls", "mean"], rows(sizes, 1), 1), moreSizes ? remark(`and ${moreSizes} more`) : ""),
-    counters.length && element("div", { className: "gpuprof-counters" }, table(["while it ran", "mean", "from"], rows(counters, 3), 3)),
+    counters.length && element("div", { className: "gpuprof-counters", tabIndex: 0 }, table(["while it ran", "mean", "from"], rows(counters, 3), 3)),
   ];
   return [
-    element("div", { className: "gpuprof-full-name" }, swatch(colour), name),
+    element("div", { className: "gpuprof-full-name", tabIndex: 0 }, swatch(colour), name),
     remark(figures),
     element("div", { className: "gpuprof-parts" }, ...parts.filter(Boolean)),
   ];

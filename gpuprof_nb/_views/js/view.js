@@ -3,12 +3,15 @@ import { button, element, remark, setText } from "./dom.js";
 import { Explorer } from "./explore.js";
 import { HeatMap } from "./heat.js";
 import { drawHostKey } from "./hostkey.js";
+import { keepKeys } from "./keys.js";
 import { Overlay } from "./overlay.js";
 import { Counter, SECOND, Timeline } from "./panels.js";
 import { sheet } from "./sheets.js";
+import { Steering } from "./steering.js";
 import { topRow, topTable } from "./tables.js";
 
 const MOST_HIDDEN_CHIPS = 6;
+const FEW_COUNTERS = 2; // so few were asked for by name
 const WHY_SILENT = "The kernel is blocked or gone, or Jupyter is dropping its output.";
 
 export class View {
@@ -57,12 +60,20 @@ export class View {
     this.hostKey = element("div", { className: "gpuprof-host-key", hidden: true });
     this.panels = element("div", { className: "gpuprof-panels" }, this.timeline.root);
     this.overlay = new Overlay(this.panels, this);
+    this.steering = new Steering(this.panels, this);
     this.chipBar = element("div", { className: "gpuprof-chips" });
     this.unfolded = false;
     this.fold = button("", "The other counters", () => {
       this.unfolded = !this.unfolded;
       this.requestDraw();
     });
+    this.countersOpen = false; // a result folds them away
+    this.opener = button("", "", () => {
+      this.countersOpen = !this.countersOpen;
+      this.requestDraw();
+    });
+    this.opener.className = "gpuprof-opener";
+    this.controls = element("span", { className: "gpuprof-buttons" }, ...Object.values(this.buttons));
     this.silence = element("div", { className: "gpuprof-silence", role: "status", hidden: true });
     this.running = element("div", { className: "gpuprof-running" });
     this.root = element(
@@ -73,14 +84,16 @@ export class View {
         { className: "gpuprof-bar" },
         element("span", { className: "gpuprof-title" }, element("b", {}, "gpuprof"), this.headline),
         this.devices,
-        element("span", { className: "gpuprof-buttons" }, ...Object.values(this.buttons)),
+        this.controls,
       ),
       this.silence,
       this.hostKey,
       this.panels,
+      this.steering.root,
       this.chipBar,
       this.running,
     );
+    keepKeys(this.root);
     this.root.gpuprof = this; // for tests and benchmarks
   }
 
@@ -97,8 +110,12 @@ export class View {
     this.setMode("manual", [middle - half, middle + half]);
   }
 
+  get canSelect() {
+    return Boolean(this.explorer) && !this.frame.offline;
+  }
+
   dragSelects({ shiftKey }) {
-    return Boolean(this.explorer) && !this.frame.offline && (this.selecting || shiftKey);
+    return this.canSelect && (this.selecting || shiftKey);
   }
 
   select(range) {
@@ -128,10 +145,7 @@ export class View {
     if (this.mode === "all") this.range = [0, now];
     if (this.mode === "follow") this.range = [Math.max(0, now - frame.followed / SECOND), Math.max(now, 1)];
     const ink = getComputedStyle(this.devices).color || "grey";
-    if (frame.final && !this.explorer) {
-      this.explorer = new Explorer(this);
-      this.running.replaceWith(this.explorer.root);
-    }
+    if (frame.final && !this.explorer) this.becomeResult();
     const finest = this.explorer?.frameFor(this.range) ?? frame;
     this.timeline.draw(finest, this.explorer?.picked ?? null, ...this.range, ink);
     const [start, end] = frame.final ? this.range : [now - 1, now];
@@ -152,8 +166,22 @@ export class View {
     setText(this.silence, silent ? `No update since ${heardAt.toLocaleTimeString()}. ${WHY_SILENT}` : "");
   }
 
+  becomeResult() {
+    this.explorer = new Explorer(this);
+    this.running.replaceWith(this.explorer.root);
+    this.hostKey.before(this.explorer.lead, element("div", { className: "gpuprof-bar gpuprof-tools" }, this.opener, this.controls));
+    const { tracks } = this.frame;
+    const wereAskedFor = tracks.length <= FEW_COUNTERS || tracks.some(({ special, reported }) => special && !reported);
+    this.countersOpen = wereAskedFor || this.chosen.size > 0;
+  }
+
+  get foldsCounters() {
+    return Boolean(this.explorer) && !this.countersOpen;
+  }
+
   shows(key) {
-    return this.chosen.get(key) ?? this.frame.tracks.find((track) => track.key === key).shown;
+    const { shown, special } = this.frame.tracks.find((track) => track.key === key);
+    return (this.chosen.get(key) ?? shown) && (special || !this.foldsCounters);
   }
 
   drawHeat(heat, ink) {
@@ -192,6 +220,10 @@ export class View {
     pause.ariaPressed = this.paused;
     follow.ariaPressed = this.mode === "follow";
     all.ariaPressed = this.mode === "all";
+    this.opener.disabled = !frame.tracks.length;
+    this.opener.ariaExpanded = this.countersOpen;
+    setText(this.opener, `Counters (${frame.tracks.length})`);
+    this.chipBar.hidden = this.foldsCounters;
     this.drawChips(frame);
   }
 

@@ -1,6 +1,7 @@
 // The What if tab: curves for the top targets, and the timeline that a chosen speed-up would give.
 import { Curves } from "./curves.js";
 import { element, pickable, remark, setText, table } from "./dom.js";
+import { roveRows } from "./keys.js";
 import { SECOND, Timeline } from "./panels.js";
 import { Questions, withMargin } from "./questions.js";
 import { topRow } from "./tables.js";
@@ -48,12 +49,11 @@ export class WhatIf {
 
   build() {
     const { explorer } = this;
-    const onkeydown = (event) => event.stopPropagation(); // or Jupyter would take the arrow keys
     const onchange = () => this.questions.ask({ ask: "curves", point: this.answer.points[this.picker.selectedIndex - 1] ?? null });
-    this.picker = element("select", { onchange, onkeydown });
+    this.picker = element("select", { onchange });
     const step = explorer.frame.offline ? 10 : 1;
     this.slider = element("input", {
-      type: "range", min: 0, max: 100, step, value: 50, ariaLabel: "speed-up", oninput: explorer.redraw, onkeydown,
+      type: "range", min: 0, max: 100, step, value: 50, ariaLabel: "speed-up", oninput: explorer.redraw,
     });
     for (const control of [this.picker, this.slider]) control.dataset.lmSuppressShortcuts = true;
     this.choice = element("label", { className: "gpuprof-bar" }, "Gain of", this.picker);
@@ -83,8 +83,8 @@ export class WhatIf {
     this.body.hidden = false;
     this.answer = answer;
     this.point = point;
-    this.rows = answer.curves.map(({ target, colour, cells }) =>
-      pickable(topRow([colour, ...cells]), target, "Speed this one up", () => this.pick(target)));
+    this.rows = roveRows(answer.curves.map(({ target, colour, cells }) =>
+      pickable(topRow([colour, ...cells]), target, "Speed this one up", () => this.pick(target))));
     this.targets.replaceChildren(table(HEADINGS, this.rows));
     this.pick((answer.curves.find(({ target }) => target === this.target) ?? answer.curves[0]).target);
   }

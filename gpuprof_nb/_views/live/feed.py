@@ -13,7 +13,7 @@ from gpuprof_nb._analysis.timings import times_of
 from gpuprof_nb._capture.sources import label_of
 from gpuprof_nb._model.collectives import is_collective
 from gpuprof_nb._model.metrics import PROGRESS, USER, Metric
-from gpuprof_nb._model.names import place_text, shorten
+from gpuprof_nb._model.names import ShortNames, place_text
 from gpuprof_nb._model.records import KINDS, MISSING, Site
 from gpuprof_nb._model.schema import LAYOUT
 from gpuprof_nb._model.spans import COLLECTIVE
@@ -99,6 +99,7 @@ class Feed:
         self._cursors: defaultdict[str, int] = defaultdict(int)
         self._lanes: Codes[tuple[str, int | None]] = Codes()
         self._names: Codes[str] = Codes()
+        self._short = ShortNames()
         self._devices: Codes[str] = Codes()
         self._sites = np.empty(0, _SITE)
         self._in_flight_rows = _NO_ROWS["commands"]
@@ -210,7 +211,7 @@ class Feed:
             return look
         if name < 0:
             return labels.WAIT_LOOK if name == WAITS else self._reported.look_of(name)
-        return shorten(self._names.values[name]), labels.colour_of(name)
+        return self._short[self._names.values[name]], labels.colour_of(name)
 
     def _unread(self, name: str, table: Frozen) -> Columns:
         read, self._cursors[name] = self._cursors[name], table.size
@@ -227,6 +228,7 @@ class Feed:
                 continue
             lane, name = self._lane_of(site), self._names.code(site.name)
             key = self._keys.code((site.name, site.kind, site.device if self._lists_devices else ""))
+            self._short.add(site.name)
             self._sites[code] = (lane, name, KINDS.index(site.kind), self._devices.code(site.device), key)
 
     def _ended(self, snapshot: Snapshot, new: dict[str, Columns], follows_activity: bool = True) -> Columns:

@@ -17,6 +17,10 @@ from gpuprof_nb._model.tables import Recording, rows_of
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._store.spill import off_heap
 from gpuprof_nb._views import labels
+from gpuprof_nb._views.lead import pages
+from gpuprof_nb._views.lead.change import best_change
+from gpuprof_nb._views.lead.split import split_of
+from gpuprof_nb._views.notes import notes_html, shown_notes
 from gpuprof_nb._views.reduce import thin_points
 from gpuprof_nb._views.result import flame, framework, memory, source, tables
 from gpuprof_nb._views.result.timeline import Timeline
@@ -66,8 +70,18 @@ class Explorer:
         return self.scene(0, self.recording.duration_ns)
 
     @cached_property
-    def findings(self) -> list[tables.FindingText]:
-        return tables.finding_texts(findings(self.recording), self.recording.label_of)
+    def lead(self) -> pages.Lead:
+        recording, found, best = self.recording, findings(self.recording), self.what_if.best
+        texts = tables.finding_texts(found, recording.label_of)
+        change = best_change(recording, found, texts, best)
+        alarm = "" if recording.holders is None else "The device ran out of memory."
+        return pages.Lead(split_of(recording), change, texts, best, alarm)
+
+    @property
+    def notes(self) -> list[str]:
+        return shown_notes(
+            self.recording.notes, (one.evidence for one in self.lead.findings[: labels.TOP_FINDINGS])
+        )
 
     @cached_property
     def top(self) -> list[tuple[int, labels.TopRow]]:
@@ -123,10 +137,10 @@ class Explorer:
             "replace": True,
             "final": True,
             "whole": len(self.timeline) <= MOST_BARS and longest <= MOST_POINTS and not self.timeline.heat,
-            "findings": self.findings,
-            "best": self.what_if.best,
+            "lead": pages.as_html(self.lead),
+            "place": self.lead.change and self.lead.change.place,
             "measures": flame.measures(self.recording),
-            "notes": self.recording.notes,
+            "notes": notes_html(self.notes),
             "memory": self.memory,
             "outOfMemory": self.recording.holders is not None,
             "byWorker": [tables.WORKER_HEADINGS, *self.workers[:_MOST_ROWS]],

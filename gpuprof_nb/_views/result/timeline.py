@@ -9,10 +9,10 @@ import pandas as pd
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.framework.tree import SpanTree, span_tree
 from gpuprof_nb._analysis.grouping import codes_of, compact
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._analysis.progress_series import DEEPEST
 from gpuprof_nb._analysis.regions import parent_rows
 from gpuprof_nb._model.chunks import chunks
-from gpuprof_nb._model.names import short_names
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import COLLECTIVE, PHASE, PHASES
 from gpuprof_nb._model.tables import Compact, Recording, narrow, plain, rows_of
@@ -97,8 +97,8 @@ class Timeline:
         self._major: dict[int, str] = self._colour_the_largest(totals) if like is None else like._major
         self._kept = list(self._major)  # names that stay apart in merged bars
         self._looks: dict[int, Look] = _FIXED_LOOKS | {
-            code: (text, self._major.get(code, labels.MINOR_COLOUR))
-            for code, text in enumerate(short_names(self.names).values())
+            code: (kernel_label(recording, text), self._major.get(code, labels.MINOR_COLOUR))
+            for code, text in enumerate(self.names)
         }
         size = narrow(np.maximum(commands["bytes"], -1))
         times = commands["start_ns"], commands["end_ns"]

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.host import period_of
 from gpuprof_nb._analysis.replay.framework import steps_a_second
 from gpuprof_nb._analysis.replay.goals import LATENCY, THROUGHPUT, Goal
 from gpuprof_nb._analysis.replay.graph import Outcome
 from gpuprof_nb._analysis.replay.prediction import predict
 from gpuprof_nb._analysis.replay.questions import SPEEDUPS, Replay, has_work
-from gpuprof_nb._analysis.replay.targets import FUNCTION, LINE, REGION, Target
+from gpuprof_nb._analysis.replay.targets import FUNCTION, LAUNCH, LINE, REGION, Target
 from gpuprof_nb._model.collectives import COMMUNICATION
 from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.names import shorten
@@ -30,6 +31,18 @@ _CURVES, _MOST_POINTS = 6, 30
 _SPEEDUPS = (0.0, *SPEEDUPS)
 _LEAST_GAIN, _SURE = 0.005, 0.05
 _TITLE = "Best target"
+_SUBJECTS = {LINE: "this line", LAUNCH: "the calls of {}", PHASE: "the {} phase"} | {
+    kind: f"the {kind} {{}}" for kind in ("kernel", REGION, FUNCTION, MODULE)
+}
+
+
+class Best(NamedTuple):
+    text: FindingText
+    # The rest is there only where something is worth speeding up.
+    subject: str = ""
+    gain: str = ""
+    saved_ns: float = 0  # if it were twice as fast
+    place: Place = (None, None)
 
 
 def _percent(gain: float) -> str:
@@ -62,37 +75,38 @@ class WhatIf:
         return Replay(self._recording)
 
     @cached_property
-    def best(self) -> list[FindingText]:
-        """One, or none where there is nothing to speed up."""
+    def best(self) -> Best | None:
+        """None where there is nothing to speed up."""
         if not has_work(self._recording):
-            return []
+            return None
         if self.rows > MOST_ROWS_UNASKED:
-            return [FindingText(_TITLE, "not worked out", "The profile is large.", "Call what_if().")]
+            return Best(FindingText(_TITLE, "not worked out", "The profile is large.", "Call what_if()."))
         try:
-            return [self._best()]
+            return self._best()
         except Exception as error:  # the measured results must still be shown
             cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-            return [FindingText(_TITLE, "unknown", cause, "")]
+            return Best(FindingText(_TITLE, "unknown", cause, ""))
 
-    def _best(self) -> FindingText:
+    def _best(self) -> Best:
         replay = self._replay
         whole, best = replay.goals.whole, replay.best()
         count = len(replay.caveats(whole))
         advice = f"what_if() gives {'a caveat' if count == 1 else f'{count} caveats'}." if count else ""
         if best is None or (most := best.gains[0]) < _LEAST_GAIN:
             if KERNELS_ALONE in self._recording.notes:
-                return FindingText(
-                    _TITLE, "unknown", "The file does not say what the host waited for.", advice
+                return Best(
+                    FindingText(_TITLE, "unknown", "The file does not say what the host waited for.", advice)
                 )
             evidence = f"Predicted: no single kernel, copy or line would gain {_LEAST_GAIN:.1%}."
             if not period_of(self._recording):
                 is_ours = self._recording.about.get("recorder", "gpuprof_nb") == "gpuprof_nb"
                 region = "gp.region" if is_ours else "one of the recorder's named ranges"
                 advice = f"Put {region} around each part of the host's own work."
-            return FindingText(_TITLE, "none", evidence, advice)
+            return Best(FindingText(_TITLE, "none", evidence, advice))
         target = best.target
         (half,) = replay.curve(target, whole, [0.5]).gains
-        evidence = f"Predicted: twice as fast, it would save {self._range(target, 0.5, half)} of the time"
+        saving = f"{self._range(target, 0.5, half)} of the time"
+        evidence = f"Predicted: twice as fast, it would save {saving}"
         evidence += self._steps_a_second(lambda: replay.graph.replay(replay.targets.work(target), 0.5)) + "; "
         if (text := self._range(target, 1, most)) == _percent(most):
             text += f" ({format_duration(most * whole.recorded_ns)})"
@@ -102,7 +116,13 @@ class WhatIf:
                 evidence += self._runner_up(LINE, lambda one: one.kind == LINE)
             evidence += self._runner_up("command", lambda one: one.is_command)
         kind = f" · {target.kind}" * (target.kind != COMMUNICATION)
-        return FindingText(_TITLE, self._name(target) + kind, evidence, advice)
+        return Best(
+            FindingText(_TITLE, self._name(target) + kind, evidence, advice),
+            _SUBJECTS.get(target.kind, "{}").format(self._name(target)),
+            f"twice as fast would save {saving}",
+            half * whole.recorded_ns,
+            replay.targets.place(target),
+        )
 
     def _steps_a_second(self, outcome: Callable[[], Outcome]) -> str:
         """Before and after, in brackets; or nothing without a loop."""

@@ -1,14 +1,18 @@
 """The result as plain HTML: it needs no kernel, no script and no trust."""
 
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from gpuprof_nb._views import labels
+from gpuprof_nb._views.lead import pages
+from gpuprof_nb._views.markup import folded, styled
+from gpuprof_nb._views.notes import notes_html
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.result.memory import Section, notable
 from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
-from gpuprof_nb._views.static.picture import as_svg
+from gpuprof_nb._views.static.picture import WIDEST, as_svg
 from gpuprof_nb._views.static.text import (
     HEADINGS,
     LINE_HEADINGS,
@@ -16,8 +20,10 @@ from gpuprof_nb._views.static.text import (
     line_rows,
     more_remarks,
     sheet_tables,
-    shown_notes,
 )
+
+# In a narrow window, long names wrap and the figures stay in sight.
+_WORDS, _FIGURES = "text-align:left", "text-align:right;white-space:nowrap"
 
 
 def wrapped(content: str) -> str:
@@ -28,15 +34,29 @@ def wrapped(content: str) -> str:
 def image(svg: str, description: str) -> str:
     """Jupyter strips inline SVG from an untrusted notebook."""
     source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
-    return f'<img alt="{description}" style="max-width:100%" src="{source}">'
+    # One that stretches has no size of its own.
+    stretches = re.match(r'<svg [^>]*width="100%" height="(\d+)"', svg)
+    size = (
+        f' width="{WIDEST}" style="max-width:100%;height:{stretches[1]}px"'
+        if stretches
+        else ' style="max-width:100%"'
+    )
+    return f'<img alt="{description}"{size} src="{source}">'
+
+
+def _breakable(html: str) -> str:
+    return styled(html, "word-break:break-all") if re.search(r"[^\s<>]{24}", html) else html
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 2) -> str:
     """Of cells that are HTML already. The first `words` columns are words, and the rest figures."""
 
     def row(tag: str, cells: Sequence[str]) -> str:
-        sides = ["left"] * words + ["right"] * len(cells)
-        aligned = (f'<{tag} style="text-align:{sides[i]}">{cell}</{tag}>' for i, cell in enumerate(cells))
+        styles = [_WORDS] * words + [_FIGURES] * len(cells)
+        aligned = (
+            f'<{tag} style="{styles[i]}">{_breakable(cell) if i < words else cell}</{tag}>'
+            for i, cell in enumerate(cells)
+        )
         return f"<tr>{''.join(aligned)}</tr>"
 
     return (
@@ -53,9 +73,9 @@ def remarks(sentences: Iterable[str]) -> str:
     return "".join(f'<div class="gpuprof-note">{escape(sentence)}</div>' for sentence in sentences)
 
 
-def findings_html(findings: Iterable[FindingText], style: str = "gpuprof-finding") -> str:
+def findings_html(findings: Iterable[FindingText]) -> str:
     return "".join(
-        f'<p class="{style}"><b>{escape(title)}</b> {escape(detail)}<br>'
+        f'<p class="gpuprof-finding"><b>{escape(title)}</b> {escape(detail)}<br>'
         f"{escape(evidence)} <i>{escape(advice)}</i></p>"
         for title, detail, evidence, advice in findings
     )
@@ -87,19 +107,25 @@ def as_html(explorer: Explorer, run: str = "") -> str:
         for own, words, said in sheet_tables(explorer)
     )
     heat = None if explorer.timeline.heat is None else explorer.timeline.heat.between(0, scene.elapsed_ns)
-    return wrapped(
-        f'<gpuprof-plot data-run="{run}"><div class="gpuprof-picture">'
-        f"<div><b>gpuprof</b> {escape(title)}</div>"
-        + image(as_svg(scene, heat), "Timeline of device commands, and counters")
-        + findings_html(explorer.findings[: labels.TOP_FINDINGS])
-        + findings_html(explorer.what_if.best, "gpuprof-best")
-        + "".join(sheets)
+    memory = sections_html(notable(explorer.memory))
+    is_out_of_memory = explorer.recording.holders is not None
+    tables = (
+        "".join(sheets)
         + (table(HEADINGS, rows) if rows else "")
         + (table(LINE_HEADINGS, lines) if lines else "")
         + (table(read[0], read[1:], 1) if read else "")
         + (table(PROGRESS_HEADINGS, points, 1) if points else "")
         + (table(WORKER_HEADINGS, workers) if workers else "")
-        + sections_html(notable(explorer.memory))
-        + remarks([*more_remarks(explorer), *shown_notes(explorer.recording)])
+        + ("" if is_out_of_memory else memory)
+        + remarks(more_remarks(explorer))
+    )
+    return wrapped(
+        f'<gpuprof-plot data-run="{run}"><div class="gpuprof-picture">'
+        f"<div><b>gpuprof</b> {escape(title)}</div>"
+        + pages.as_html(explorer.lead, labels.TOP_FINDINGS)
+        + (memory if is_out_of_memory else "")
+        + image(as_svg(scene, heat), "Timeline of device commands, and counters")
+        + (tables and folded("Tables", tables, "gpuprof-tables"))
+        + notes_html(explorer.notes)
         + "</div></gpuprof-plot>"
     )

@@ -9,6 +9,7 @@ from typing import Any
 from gpuprof_nb._analysis.kernel import Kernels
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._views.live.bundle import bundle, script
+from gpuprof_nb._views.notes import notes_html
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.result.tables import kernel_details
 from gpuprof_nb._views.scene import MOST_BARS, MOST_POINTS, Message
@@ -57,7 +58,7 @@ def as_page(explorer: Explorer, title: str) -> str:
         levels.append(explorer.scene(0, explorer.recording.duration_ns, None, factor * MOST_BARS, points))
     if len(explorer.timeline) > _FINER[-1] * MOST_BARS:
         note = f"This page merges its {format_count(len(explorer.timeline), 'bar')} even at the closest zoom."
-        final["notes"] = [*final["notes"], note]
+        final["notes"] += notes_html([note])
     known, names = Kernels(explorer.recording), explorer.timeline.names
     kernels = {code: kernel_details(known, names[code]) for code, _ in final["tables"]["top"]}
     flames = {name: explorer.answer({"ask": "flame", "measure": name})[0] for name in final["measures"]}

@@ -1,6 +1,7 @@
 """The roofline's table, which shows itself as a chart."""
 
 import math
+from collections import defaultdict
 from html import escape
 from textwrap import wrap
 from typing import Any
@@ -8,25 +9,25 @@ from typing import Any
 import pandas as pd
 
 from gpuprof_nb._analysis.roofline import COLUMNS, Roof
-from gpuprof_nb._model.names import printable
+from gpuprof_nb._model.names import cut, printable
 from gpuprof_nb._model.tables import rows_of
 from gpuprof_nb._model.units import format_count, rate_text
 from gpuprof_nb._views import labels
+from gpuprof_nb._views.notes import sentences_of
 from gpuprof_nb._views.static import html, text
 from gpuprof_nb._views.static.roofline_chart import Dot, chart
 
-_HEADINGS = ("name", "bound", "passes", "device time", "flops/byte", "arithmetic", "memory", "share")
+_HEADINGS = ("row", "name", "bound", "passes", "device time", "flops/byte", "arithmetic", "memory", "share")
 _NOTHING = (
     "No region declares its work, and no operator's work is known. Put the launches inside "
     "`with gp.region(name, flops=..., bytes=...):`."
 )
-_MOST_ROWS, _MOST_CHARTS, _LONGEST_NAME, _WIDTH = 16, 4, 64, 100
+_MOST_ROWS, _MOST_CHARTS, _WIDTH = 16, 4, 100
 _Row = dict[str, Any]
 
 
 def _name(row: _Row) -> str:
-    name = printable(row["name"])
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    return cut(printable(row["name"]))
 
 
 def _share(row: _Row) -> str:
@@ -52,7 +53,7 @@ def _is_drawable(row: _Row) -> bool:
 
 def _dots(rows: list[_Row], device: str) -> list[Dot]:
     return [
-        Dot(i + 1, labels.colour_of(i), _name(row), _share(row), row["intensity"], row["flops_per_second"])
+        Dot(i + 1, labels.colour_of(i), row["intensity"], row["flops_per_second"])
         for i, row in enumerate(rows)
         if row["device"] == device and _is_drawable(row)
     ]
@@ -79,18 +80,30 @@ class Roofline(pd.DataFrame):
         ]
 
     def _remarks(self, rows: list[_Row]) -> list[str]:
-        """What holds for a whole device is said once, not for each row."""
-        remarks = []
-        for title, row in zip(self._titles(rows), rows, strict=True):
+        """Each is said once, with the rows that it is about. So is what holds for a whole device."""
+        about: defaultdict[str, list[int]] = defaultdict(list)
+        for number, row in enumerate(rows, 1):
             doubts = self._roofs[row["device"]].doubts if row["device"] in self._roofs else []
-            if note := (row["note"] or "").removesuffix(" ".join(doubts)).strip():
-                remarks.append(f"{title}: {note}")
+            for sentence in sentences_of((row["note"] or "").removesuffix(" ".join(doubts)).strip()):
+                about[sentence].append(number)
+        said: defaultdict[str, list[str]] = defaultdict(list)
+        for sentence, numbers in about.items():
+            which = (
+                "Each row"
+                if len(numbers) == len(rows) > 1
+                else f"Row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+            )
+            said[which].append(sentence)
+        remarks = [f"{which}: {' '.join(sentences)}" for which, sentences in said.items()]
         if more := len(self) - len(rows):
             remarks.append(f"and {format_count(more, 'more row')}; pd.DataFrame(table) shows them all")
+        devices: defaultdict[str, list[str]] = defaultdict(list)
         for device, (flops, bandwidth, origin, doubts) in self._roofs.items():
             peaks = [rate_text(peak, unit) for peak, unit in ((flops, "FLOP/s"), (bandwidth, "B/s")) if peak]
-            sentences = [" and ".join(peaks) + "." if peaks else "", origin, *doubts]
-            remarks.append(f"{device}: {' '.join(filter(None, sentences))}")
+            devices[
+                " ".join(filter(None, [" and ".join(peaks) + "." if peaks else "", origin, *doubts]))
+            ].append(device)
+        remarks += [f"{', '.join(own)}: {sentences}" for sentences, own in devices.items()]
         return list(map(printable, remarks))
 
     def _charts(self, rows: list[_Row]) -> list[str]:
@@ -106,9 +119,10 @@ class Roofline(pd.DataFrame):
             return super().__repr__()
         if not rows:
             return _NOTHING
-        cells = [(title, *_cells(row)) for title, row in zip(self._titles(rows), rows, strict=True)]
+        titled = enumerate(zip(self._titles(rows), rows, strict=True), 1)
+        cells = [(f"{number}.", title, *_cells(row)) for number, (title, row) in titled]
         remarks = (line for one in self._remarks(rows) for line in wrap(one, _WIDTH, subsequent_indent="  "))
-        return "\n".join([*text.columns([_HEADINGS, *cells]), "", *remarks])
+        return "\n".join([*text.columns([_HEADINGS, *cells], 3), "", *remarks])
 
     def _repr_html_(self) -> str:
         if (rows := self._rows()) is None:
@@ -118,7 +132,7 @@ class Roofline(pd.DataFrame):
         cells = []
         for i, (title, row) in enumerate(zip(self._titles(rows), rows, strict=True)):
             marker = f'<span style="color:{labels.colour_of(i)}">●</span>' if _is_drawable(row) else "○"
-            cells.append([f"{marker} {i + 1} {escape(title)}", *map(escape, _cells(row))])
+            cells.append([f"{marker}&nbsp;{i + 1}.", escape(title), *map(escape, _cells(row))])
         charts, remarks = self._charts(rows), self._remarks(rows)
         if not all(map(_is_drawable, rows)):
             remarks.insert(0, "○ has no place on the chart, which takes flops, bytes and a time above 0.")
@@ -126,7 +140,7 @@ class Roofline(pd.DataFrame):
             remarks.insert(0, f"The chart is left out for {format_count(more, 'more device')}.")
         description = "Roofline: each region's rate of arithmetic against its intensity, under the ceilings"
         images = "".join(f"<div>{html.image(one, description)}</div>" for one in charts[:_MOST_CHARTS])
-        return html.wrapped(images + html.table(_HEADINGS, cells) + html.remarks(remarks))
+        return html.wrapped(images + html.table(_HEADINGS, cells, 3) + html.remarks(remarks))
 
 
 def roofline_table(table: pd.DataFrame, roofs: dict[str, Roof]) -> pd.DataFrame:

@@ -4,20 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpuprof_nb._model.names import cut
 from gpuprof_nb._model.units import rate_text
 from gpuprof_nb._views.labels import GREY
 from gpuprof_nb._views.static.picture import svg, svg_text
 
-_LEFT, _RIGHT, _TOP, _BOTTOM, _HEIGHT = 92, 620, 28, 328, 372
-_LEGEND, _LEGEND_ROW, _LONGEST_NAME = 648, 19, 28
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 560, 372, 92, 548, 28, 328
 _MOST_TICKS = 9
 
 
 class Dot(NamedTuple):
-    number: int
+    number: int  # of its row in the table under the chart, which names it
     colour: str
-    name: str
-    share: str
     intensity: float
     flops_per_second: float
 
@@ -81,18 +79,8 @@ def _marker(x: float, y: float, dot: Dot) -> str:
     number = svg_text(x, y + 3.5, str(dot.number), "middle")
     return (
         f'<circle cx="{x:.1f}" cy="{y:.1f}" r="7.5" fill="{dot.colour}" fill-opacity=".9"/>'
-        f'<g fill="#111" font-size="10" font-weight="bold">{number}</g>'
+        f'<g fill="#111" font-size="11" font-weight="bold">{number}</g>'
     )
-
-
-def _legend(dots: Sequence[Dot]) -> list[str]:
-    parts = [svg_text(896, _TOP - 14, "share of its ceiling", "end")]
-    for row, dot in enumerate(dots):
-        y = _TOP + 6 + row * _LEGEND_ROW
-        name = dot.name if len(dot.name) <= _LONGEST_NAME else dot.name[: _LONGEST_NAME - 1] + "…"
-        parts += [_marker(_LEGEND, y, dot), svg_text(_LEGEND + 14, y + 4, name)]
-        parts.append(svg_text(896, y + 4, dot.share, "end"))
-    return parts
 
 
 def chart(title: str, dots: Sequence[Dot], flops: float | None, bandwidth: float | None) -> str:
@@ -108,5 +96,5 @@ def chart(title: str, dots: Sequence[Dot], flops: float | None, bandwidth: float
         up += [math.log10(bandwidth) + power for power in ((x.low,) if flops else (x.low, x.high))]
     y = _Axis(min(min(up) - 0.4, max(up) - 2), max(up) + 0.35, _BOTTOM, _TOP)
     markers = [_marker(x(math.log10(d.intensity)), y(math.log10(d.flops_per_second)), d) for d in dots]
-    heading = f'<g font-weight="bold">{svg_text(_LEFT, _TOP - 14, title[:80])}</g>'
-    return svg(_HEIGHT, [heading, *_grid(x, y), *_roof(x, y, flops, bandwidth), *markers, *_legend(dots)])
+    heading = f'<g font-weight="bold">{svg_text(_LEFT, _TOP - 14, cut(title))}</g>'
+    return svg(_WIDTH, _HEIGHT, [heading, *_grid(x, y), *_roof(x, y, flops, bandwidth), *markers])

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._analysis.verdicts import Estimate
+from gpuprof_nb._model.names import cut
 from gpuprof_nb._model.units import format_duration
 from gpuprof_nb._views.labels import GREY, colour_of
 from gpuprof_nb._views.static.picture import svg, svg_text
 
-_LEFT, _RIGHT, _TOP, _BOTTOM, _INSET = 70, 660, 24, 260, 24
-_LEGEND, _LEGEND_ROW, _LONGEST_NAME, _CHARACTER = 680, 18, 34, 7
+_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM, _INSET = 560, 64, 550, 24, 260, 24
+_LEGEND, _LEGEND_ROW, _CHARACTER = 312, 18, 7
+_DASHES = ("none", "7 3", "2 3", "9 3 2 3", "14 5")  # so that colour is not all that tells the lines apart
 _WIDE = 10  # from the least to the largest, beyond which an axis is logarithmic
 
 
@@ -62,11 +64,14 @@ def sweep_chart(parameter: str, lines: dict[str, list[Mark]]) -> str:
     for row, (name, own) in enumerate(lines.items()):
         dots = sorted((x(places[mark.label]), *map(y, mark.time)) for mark in own)
         path = "M" + "L".join(f"{at:.1f} {middle:.1f}" for at, middle, _, _ in dots)
-        path += "".join(f"M{at:.1f} {low:.1f}V{high:.1f}" for at, _, low, high in dots)
-        colour, top = colour_of(row), _TOP + row * _LEGEND_ROW
-        parts.append(f'<path d="{path}M{_LEGEND} {top}h14" fill="none" stroke="{colour}" stroke-width="2"/>')
+        ranges = "".join(f"M{at:.1f} {low:.1f}V{high:.1f}" for at, _, low, high in dots)
+        colour, top = colour_of(row), _LEGEND + row * _LEGEND_ROW
+        parts += [
+            f'<path d="{drawn}" fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"/>'
+            for drawn, dashes in ((f"{path}M{_LEFT} {top}h32", _DASHES[row % len(_DASHES)]), (ranges, "none"))
+        ]
         parts += [
             f'<circle cx="{at:.1f}" cy="{middle:.1f}" r="3" fill="{colour}"/>' for at, middle, _, _ in dots
         ]
-        parts.append(svg_text(_LEGEND + 20, top + 4, name[:_LONGEST_NAME]))
-    return svg(max(_BOTTOM + 42, _TOP + len(lines) * _LEGEND_ROW), parts)
+        parts.append(svg_text(_LEFT + 38, top + 4, cut(name)))
+    return svg(_WIDTH, _LEGEND + len(lines) * _LEGEND_ROW, parts)

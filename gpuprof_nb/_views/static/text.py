@@ -10,12 +10,14 @@ import numpy as np
 from gpuprof_nb._analysis.idle import profiled_ns
 from gpuprof_nb._analysis.kernel import read_means
 from gpuprof_nb._analysis.lines import by_line
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._formats.sharing import excerpts
 from gpuprof_nb._model.metrics import PROGRESS
-from gpuprof_nb._model.names import place_text, printable, shorten
+from gpuprof_nb._model.names import cut, place_text, printable, shorten
 from gpuprof_nb._model.tables import Recording, rows_of
 from gpuprof_nb._model.units import format_count, format_duration, format_value
 from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, devices_text
+from gpuprof_nb._views.lead import pages
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.result.memory import Section, notable
 from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
@@ -23,13 +25,7 @@ from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
 LINE_HEADINGS = ("line", "code", "host time", "share")
 _LONGEST_CODE, _MOST_KERNELS, _KERNEL_WIDTH = 60, 3, 24
-_MOST_NOTES, _LONGEST_NOTE, _MOST_COUNTERS, _WIDTH = 8, 400, 16, 100
-
-
-def shown_notes(recording: Recording) -> list[str]:
-    notes = [note[:_LONGEST_NOTE] for note in recording.notes[:_MOST_NOTES]]
-    more = len(recording.notes) - len(notes)
-    return [*notes, f"and {format_count(more, 'more note')} in .notes"] if more else notes
+_MOST_COUNTERS, _WIDTH = 16, 100
 
 
 def line_rows(recording: Recording) -> list[tuple[str, ...]]:
@@ -63,7 +59,7 @@ def kernel_counter_rows(recording: Recording) -> list[tuple[str, ...]]:
     texts = [{metric: format_value(one.mean or 0, one.unit) for metric, one in own.items()} for own in means]
     headings = (
         f"counter ({len(shown)} of {len(units):,})",
-        *(shorten(name)[:_KERNEL_WIDTH] for name in names),
+        *(cut(kernel_label(recording, name), _KERNEL_WIDTH) for name in names),
     )
     return [headings, *((metric, *(own.get(metric, "NA") for own in texts)) for metric in shown)]
 
@@ -81,7 +77,7 @@ def more_remarks(explorer: Explorer) -> list[str]:
         (len(explorer.top) - TOP_ROWS, "more row", "summary()"),
         (len(explorer.progress) - TOP_ROWS, "more point", "progress()"),
         (len(explorer.workers) - TOP_ROWS, "more worker", "by_worker()"),
-        (len(explorer.findings) - TOP_FINDINGS, "more finding", "findings()"),
+        (len(explorer.lead.findings) - TOP_FINDINGS, "more finding", "findings()"),
     )
     return [f"and {format_count(count, noun)} in {method}" for count, noun, method in left_out if count > 0]
 
@@ -128,9 +124,15 @@ def as_text(explorer: Explorer) -> str:
             (t for t in explorer.tracks if t.device != PROGRESS), _MOST_COUNTERS
         )
     ]
+    lead = explorer.lead
+    told = lead.change and lead.change.advice and lead.change.basis
+    explained = lead.findings[:TOP_FINDINGS] + ([lead.best.text] if lead.best else [])
+    reasons = [one._replace(advice="") if one is told else one for one in explained]
     lines, read = line_rows(recording), kernel_counter_rows(recording)
     paragraphs = (
         title,
+        pages.as_lines(lead),
+        findings_text(reasons),
         *([*columns(rows, words), *said] for rows, words, said in sheet_tables(explorer)),
         columns([HEADINGS, *top]) if top else [],
         columns([LINE_HEADINGS, *lines]) if lines else [],
@@ -139,7 +141,6 @@ def as_text(explorer: Explorer) -> str:
         columns([("metric", "device", "mean", "peak"), *counters]) if counters else [],
         columns(read, 1) if read else [],
         *map(section_text, notable(explorer.memory)),
-        findings_text(explorer.findings[:TOP_FINDINGS] + explorer.what_if.best),
-        [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in shown_notes(recording))],
+        [*more_remarks(explorer), *(f"Note: {printable(note)}" for note in explorer.notes)],
     )
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)

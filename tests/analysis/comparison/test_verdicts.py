@@ -215,7 +215,7 @@ def test_a_run_that_failed_half_way_is_not_faster():
     assert (result.verdict, result.predictions.empty) == ("cannot tell", True)
 
 
-def test_names_that_shorten_alike_are_numbered_as_in_each_profile():
+def test_names_that_shorten_alike_are_told_apart_among_both_profiles():
     a, b, c = (f"void scale<{size}>(float*)" for size in (1, 2, 4))
     before = profile_of(**{a: [10] * 4, b: [50] * 5})
 
@@ -227,11 +227,11 @@ def test_names_that_shorten_alike_are_numbered_as_in_each_profile():
         )
         return {row[0]: next(cell for cell in row if "→" in cell).strip() for row in rows}
 
-    assert calls(profile_of(**{a: [10] * 4, b: [5] * 5})) == {"scale": "4 → 4", "scale #2": "5 → 5"}
+    assert calls(profile_of(**{a: [10] * 4, b: [5] * 5})) == {"scale [1]": "4 → 4", "scale [2]": "5 → 5"}
     assert calls(profile_of(**{c: [1], b: [5] * 5, a: [10] * 4})) == {
-        "scale (#3 after)": "4 → 4",
-        "scale #2": "5 → 5",
-        "scale (#1 after)": "0 → 1",
+        "scale [1]": "4 → 4",
+        "scale [2]": "5 → 5",
+        "scale [4]": "0 → 1",
     }
 
 

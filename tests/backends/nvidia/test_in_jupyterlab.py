@@ -38,6 +38,7 @@ def test_kernels_and_counters_move_while_the_cell_runs(machine, tmp_path):
         tab.await_cell(1)
         expect(tab.output(1)).to_contain_text("slowed by its power limit", timeout=60_000)
         shoot(tab.output(1), "nvidia-finished")
+        page.get_by_role("button", name="Counters").click()
         chips, heat = page.locator(".gpuprof-chips"), "device.temperature nvidia:1"
         expect(chips.get_by_text(heat)).to_be_hidden()
         chips.get_by_text("more…").click()

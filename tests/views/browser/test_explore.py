@@ -91,9 +91,7 @@ def test_the_flame_graph_source_and_findings_point_at_lines_of_this_cell_and_ear
         tab.run(0)
         tab.run(1)
         view = tab.page.locator("gpuprof-plot .gpuprof-view")
-        expect(view.locator(".gpuprof-finding").first).to_have_text(
-            re.compile(r"Idle device .* In\[2\] line 3")
-        )
+        expect(view.locator(".gpuprof-change")).to_have_text(re.compile(r"In\[2\] line 3 time.sleep\(1.5\)"))
         view.get_by_role("tab", name="Source").click()
         expect(view.locator(".gpuprof-file")).to_have_text(["In[2]", "In[1]"])
         rows, opened = (view.locator(f".gpuprof-source tbody tr{which}") for which in ("", "[aria-selected]"))

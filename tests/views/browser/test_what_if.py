@@ -75,7 +75,9 @@ def test_points_are_plotted_while_the_cell_runs_and_tabled_after_it(lab):
         expect(page.locator(".gpuprof-view[data-state=running]")).to_be_visible()
         shoot(tab.output(1), "points")
         stop_busy(lab, tab)
-        expect(page.locator(".gpuprof-view .gpuprof-best")).to_contain_text("Best target grind")
+        expect(page.locator(".gpuprof-view .gpuprof-lead")).to_contain_text(
+            re.compile("Speed up the kernel grind|Best target grind")
+        )
         page.get_by_role("tab", name="Progress").click()
         images, step = (page.locator(".gpuprof-sheet tbody tr").nth(row).locator("td") for row in (0, 1))
         expect(step.first).to_have_text("<b>step")

@@ -1,5 +1,7 @@
 """What a fix would gain, in steps a second."""
 
+import re
+
 import numpy as np
 
 from gpuprof_nb._analysis.framework.steps import loop_of
@@ -16,3 +18,9 @@ def gain(recording: Recording, saved_ns: float, fix: str) -> str:
     before, after = (format_value(1e9 * len(steady_ns) / ns, "") for ns in (steady_ns.sum(), left_ns))
     mixed = ", counting every kind of step" * (len(set(loop.kinds.tolist())) > 1)
     return f" {fix}, the loop would go from {before} to at most {after} steps a second{mixed}."
+
+
+def gain_in(evidence: str) -> str:
+    """The rates alone, if a finding's evidence has such a sentence."""
+    found = re.search(r"the loop would go (from \S+ to at most \S+ steps a second)", evidence)
+    return found[1] if found else ""

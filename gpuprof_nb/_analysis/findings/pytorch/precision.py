@@ -9,7 +9,7 @@ from gpuprof_nb._analysis.findings.common import Finding, heaviest_call, share
 from gpuprof_nb._analysis.findings.pytorch.gain import gain
 from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.intervals import length
-from gpuprof_nb._model.names import shorten
+from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_count, format_duration
@@ -52,8 +52,9 @@ def find(recording: Recording) -> Iterator[Finding]:
         total,
         *heaviest_call(commands, own_ns),
         f"{format_count(chosen.sum(), 'kernel')} multiplied matrices in float32, most of all "
-        f"{shorten(name)}, though the {recording.device_names[device][:80]} has tensor cores that are faster "
-        f"at lower precision. They took {format_duration(total)}, {share(total, recording)} of the time."
+        f"{kernel_label(recording, name)}, though the {recording.device_names[device][:80]} has tensor cores "
+        "that are faster at lower precision. "
+        f"They took {format_duration(total)}, {share(total, recording)} of the time."
         + gain(recording, length(starts[steady], ends[steady]) / 2, "With them twice as fast"),
         f"{cures[device]} Check that the loss stays as good.",
     )

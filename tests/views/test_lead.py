@@ -27,11 +27,12 @@ def split(recording):
 
 def kernels(**lengths):
     """One after another, each from a line of its own."""
-    made, now = MadeUp(), 0
+    made, now, ids = MadeUp(), 0, []
     for line, (name, ms) in enumerate(lengths.items(), 2):
-        made.command(name, now * MS, (now + ms) * MS, line=line)
+        ids.append(made.command(name, now * MS, (now + ms) * MS, enqueued=0, line=line))
         now += ms
     made.wait(0, now * MS)
+    made.batch.dependencies.add(ids[-1] + 1, ids[-1])
     return made
 
 
@@ -128,13 +129,13 @@ def test_a_note_says_nothing_that_has_been_said():
 
 
 def test_a_kernel_has_one_label_live_in_the_tables_in_findings_and_in_what_if():
-    made, names = MadeUp(), [f"void step<{kind}>(int)" for kind in ("int", "float")]
+    made, names = MadeUp(), [f"void step<{kind}>(int)" for kind in ("double", "float")]
     made.command(names[0], 0, 1000, device="b")
     for i in range(1, 500):
         made.command(names[1], i * 100_000, i * 100_000 + 30_000)
     live, _ = Feed(METRICS, 10 * MS).update(made.snapshot(50 * MS), 50 * MS)
     profile, label = made.profile(50 * MS), "step [float]"
-    assert [row[1] for row in live["top"]] == [label, "step [int]"]
+    assert [row[1] for row in live["top"]] == [label, "step [double]"]
     assert [Explorer(profile._recording, device).top[0][1].name for device in (None, "a")] == [label] * 2
     assert f"most often {label})" in profile.findings()["evidence"][0]
     assert profile.what_if(label, 1)["target"].item() == names[1]

@@ -91,8 +91,8 @@ def find(recording: Recording) -> Iterator[Finding]:
     cause, advice = _cause(worst)
     others = len({one.name for one, own_ns in zip(launches, times, strict=False) if own_ns} - {worst.name})
     evidence = (
-        f"{kernel_label(recording, worst.name)} ran alone on {worst.device} for {format_duration(times[at])}, "
-        f"{share(times[at], recording)} of the time, and can use at most "
+        f"{kernel_label(recording, worst.name)} ran alone on {worst.device} "
+        f"for {format_duration(times[at])}, {share(times[at], recording)} of the time, and can use at most "
         f"{max(0.01, prod(worst.shares() or ())):.0%} of it: it has {cause}."
     )
     if total > times[at]:

@@ -20,7 +20,8 @@ from tests.views.browser.test_access import long_names
 long_names().show()"""
 # What would have to be scrolled sideways.
 TOO_WIDE = """root => [root, ...root.querySelectorAll("div")].filter((one) =>
-    getComputedStyle(one).overflowX !== "hidden" && one.scrollWidth > one.clientWidth + 1).map((one) => one.className)"""
+    getComputedStyle(one).overflowX !== "hidden"
+    && one.scrollWidth > one.clientWidth + 1).map((one) => one.className)"""
 
 
 def long_names():
@@ -88,6 +89,9 @@ def test_every_control_works_from_the_keyboard_and_jupyter_keeps_out(lab):
         keys("Tab", "Enter")
         expect(view.get_by_text("The device waited for the host")).to_be_visible()
 
+        tab_to(view.get_by_role("button", name="Counters"))
+        keys(" ")
+        expect(view.locator(".gpuprof-label", has_text="host.cpu")).to_be_visible()
         tab_to(view.get_by_role("application"))
         keys("+")
         assert shared_range(page) == pytest.approx((0.025, 0.075))

@@ -129,6 +129,10 @@ class FrameworkTargets:
         whole -= sums(classes.at(waits["thread"], waits["start_ns"]), waited_ns, count)
         whole[classes.outside] = self._ns[self._class == classes.outside].sum()
         names = [name or type_name or MODULE for name, type_name in rows_of(keys)]
+        # A number, as in a `Sequential`, says little by itself.
+        self.labels = {
+            name: f"{name} ({of_type})" for name, of_type in rows_of(keys.dropna()) if name.isdigit()
+        }
         return names, np.minimum(owned[:-1, :-1] / np.maximum(whole, 1), 1)
 
     def largest(self, total_ns: list[float]) -> set[int]:

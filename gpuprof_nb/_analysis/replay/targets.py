@@ -138,6 +138,8 @@ class Targets:
         ]
 
     def short_name(self, target: Target) -> str:
+        if self.framework and target.kind == MODULE:
+            return self.framework.labels.get(target.name, target.name)
         return kernel_label(self._recording, target.name) if target.is_command else target.name
 
     def place(self, target: Target) -> Place:

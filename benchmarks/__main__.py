@@ -30,6 +30,7 @@ GROUPS = (
     "host_lines",
     "verdicts",
     "cluster",
+    "children",
     "pytorch",
     "nvidia",
     "amd",

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from threading import enumerate as every_thread  # a recorded child hides ours from the module's own
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class HostSampler:
 
     def _follow_threads(self) -> list[int]:
         """Tells the C code which threads to leave out. It gives those, if they have changed."""
-        if (threads := threading.enumerate()) == self._threads:
+        if (threads := every_thread()) == self._threads:
             return []
         started = [thread for thread in threads if thread.ident is not None]
         self._threads = started

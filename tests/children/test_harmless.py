@@ -15,8 +15,9 @@ import pytest
 import gpuprof_nb as gp
 from gpuprof_nb._backends.amd.hip.runtime import PACKAGES
 from gpuprof_nb._backends.nvidia.tracer import _FRAMEWORKS
+from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._capture.subprocesses import MARK
-from gpuprof_nb._processes.children.folder import FOLLOWED
+from gpuprof_nb._processes.children.folder import FOLLOWED, Outbox
 from gpuprof_nb._session.children import environment, hook
 from tests import helpers
 from tests.children.work import IMPORT, ROOT, assert_whole, launch, launched, python
@@ -31,6 +32,13 @@ try:
     os.wait()
 except ChildProcessError:
     sys.exit(9)
+"""
+CLASS_AS_LOADER = """
+import importlib.machinery, sys
+class Finder:
+    find_spec = lambda name, *_: importlib.machinery.ModuleSpec(name, Finder) if name == "jax" else None
+    create_module = lambda spec: None
+    exec_module = lambda module: setattr(module, "x", 1)
 """
 
 
@@ -63,13 +71,51 @@ def test_a_child_sees_what_it_would_unprofiled(flag, customized, tmp_path, monke
 
 
 def test_so_does_one_that_is_recorded(tmp_path, any_opencl):
-    for neighbour in ("psutil", "pyarrow"):
+    for neighbour in ("queue", "fractions"):
         (tmp_path / f"{neighbour}.py").write_text("print('imported', __name__)")
-    (script := tmp_path / "job.py").write_text(f"{IMPORT}launch()\nimport psutil, pyarrow\n{DESCRIBE}")
+    (script := tmp_path / "job.py").write_text(f"{IMPORT}launch()\nimport queue, fractions\n{DESCRIBE}")
     plain = outcome(script)
     with session() as running:
         assert outcome(script) == plain
     assert launched(running.profile) == {"job.py": 5}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import threading as t; launch(); say(t.active_count(), [one.name for one in t.enumerate()])",
+        "import random; random.seed(1); launch(); say(random.random())",
+    ],
+    ids=["threads", "random numbers"],
+)
+def test_a_recorded_child_prints_the_same(code, any_opencl):
+    plain = outcome(*python(code)[1:])
+    with session() as running:
+        assert outcome(*python(code)[1:]) == plain
+    assert (plain[0], list(launched(running.profile))) == (0, ["0"])
+
+
+@pytest.mark.parametrize("code", ["import cupy", "sys.meta_path.insert(1, Finder); import jax; print(jax.x)"])
+def test_a_librarys_import_goes_as_ever(code, tmp_path):
+    (tmp_path / "cupy.py").write_text("raise RuntimeError('no driver')")
+    (script := tmp_path / "job.py").write_text(f"{CLASS_AS_LOADER}{code}")
+    plain = outcome(script)
+    with session():
+        assert outcome(script) == plain
+    assert plain[1] == "1\n" or plain[2].endswith("no driver\n")
+
+
+def test_a_child_with_green_threads_is_left_alone(any_opencl):
+    code = "import _thread as t; t.start_new_thread = lambda *_: None; launch(); say('psutil' in sys.modules)"
+    with session():
+        assert outcome(*python(code)[1:])[:2] == (0, "False\n")
+
+
+def test_a_child_that_sees_other_process_ids_leaves_the_folder_alone(tmp_path):
+    (folder := tmp_path / f"gpuprof-children-{'0' * 8}-999999999-x").mkdir()
+    with pytest.raises(UnavailableError, match="another machine"):
+        Outbox(folder).is_closed()
+    assert folder.exists()
 
 
 def test_children_without_device_work_leave_a_profile_of_one_process(any_opencl):

@@ -138,13 +138,13 @@ def test_a_child_that_outlives_the_profile_stops_recording_and_carries_on(start)
 from tests.faults.leftovers import leftovers
 from tests.helpers import eventually
 launch(); say("launched"); input(); launch()
-eventually(lambda: not leftovers(processes=False))
-say(os._exit.__module__)
+eventually(lambda: os._exit.__module__ == "posix" and not leftovers(processes=False))
+say("clean")
 """
     with session() as running:
         child = start(code)
         assert child.stdout.readline() == "launched\n"
-    assert (child.communicate("\n")[0], child.returncode) == ("posix\n", 0)
+    assert (child.communicate("\n")[0], child.returncode) == ("clean\n", 0)
     assert launched(running.profile) == {"0": 5}
     assert_whole(running.profile)
 

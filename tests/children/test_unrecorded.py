@@ -91,6 +91,21 @@ say(idle.profile.notes, busy.profile.stats["partial"], busy.profile.notes[0].rpa
     assert not JoinedRunning._watches_earlier_children  # which is why this needs a process of its own
 
 
+def test_the_note_on_joblibs_earlier_workers_has_a_cure_that_works():
+    script = """
+import gpuprof_nb as gp, joblib
+def profile(task, *arguments):
+    with gp.Session(backends="opencl") as session:
+        joblib.Parallel(2)([joblib.delayed(task)(*arguments)])
+    return session.profile
+profile(burn, 0)
+[note] = profile(burn, 1).notes
+exec(note.rpartition("first call ")[2].removesuffix("."))
+say(launched(profile(launch)))
+"""
+    assert subprocess.check_output(python(script), text=True) == "{'0': 5}\n"
+
+
 def test_a_compiler_does_not_count():
     assert all(
         map(unrecorded._TOOLS.fullmatch, ["ld", "x86_64-linux-gnu-ld", "cc1plus", "nvidia-smi", "ptxas"])

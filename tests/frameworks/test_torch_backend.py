@@ -13,7 +13,7 @@ from gpuprof_nb._capture import callsite
 from gpuprof_nb._capture.patching import OnImport
 from gpuprof_nb._frontends.dashboard.monitor import Monitor
 from tests.frameworks import torch_stand_in
-from tests.helpers import here, our_threads, python, values
+from tests.helpers import eventually, here, our_threads, python, values
 from tests.importers.written_traces import cells, noted
 
 
@@ -86,6 +86,15 @@ def test_a_first_use_on_another_thread_is_a_note(install):
         thread.start()
         thread.join()
     assert (torch.started, noted(running.profile, "another thread")) == ([], True)
+
+
+def test_a_stop_on_another_thread_does_not_leave_the_profiler_running(install):
+    torch, running = install(), session().start()
+    torch.work("kernel", 10)
+    (thread := threading.Thread(target=running.stop)).start()
+    thread.join()
+    eventually(lambda: torch.running is None)
+    assert noted(running.profile, "only on the thread that started it")
 
 
 @pytest.mark.parametrize("step", ["start", "stop", "export_chrome_trace"])

@@ -1,5 +1,6 @@
 """Running torch.profiler for one session."""
 
+import ctypes
 import os
 import sys
 import threading
@@ -23,6 +24,15 @@ _MERGED = (
     f"sampled every {PERIOD_NS // 10**6} ms, not exact: a quick line's commands may be put on its neighbour."
 )
 _CANNOT = "The torch back end recorded nothing:"
+_left_running: list[Any] = []  # profilers that only the main thread can stop
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+def _stop_those_left(_: object) -> int:
+    while _left_running:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            _left_running.pop().stop()
+    return 0
 
 
 def _name_device(label: str) -> tuple[str, str] | None:
@@ -131,6 +141,9 @@ class TorchProfiler:
     def _stop(self) -> None:
         if self.traces:
             if threading.get_ident() != self._thread:
+                if self._thread == threading.main_thread().ident:  # as in a child that outlives the profile
+                    _left_running.append(self._profiler)
+                    ctypes.pythonapi.Py_AddPendingCall(_stop_those_left, None)
                 raise RuntimeError("torch.profiler can be stopped only on the thread that started it")
             self.traces = None
             with warnings.catch_warnings(action="ignore"):

@@ -17,7 +17,8 @@ from typing import Any
 
 import psutil
 
-from gpuprof_nb._backends.machine import machine
+from gpuprof_nb._backends import device_keys
+from gpuprof_nb._backends.protocols import UnavailableError
 
 FOLLOWED = "followed"  # it has a file for each process whose device work would be recorded
 _SETTINGS, _CLOSED, _DRAFTS = "settings.json", "closed", "drafts"
@@ -34,8 +35,11 @@ def is_alive(pid: int) -> bool:
 
 
 def _prefix() -> str:
-    """Machines may share a temporary folder, but not the ids of processes."""
-    return f"gpuprof-children-{machine()[:8]}-"
+    """Machines and containers may share a temporary folder, but not a clock or the ids of processes."""
+    namespace = 0
+    with suppress(OSError):
+        namespace = Path("/proc/self/ns/pid").stat().st_ino
+    return f"gpuprof-children-{device_keys.digest(str(namespace))[:8]}-"
 
 
 def _remove_if_abandoned(folder: Path) -> bool:
@@ -120,6 +124,8 @@ class Outbox:
     """A child's end."""
 
     def __init__(self, folder: Path) -> None:
+        if not folder.name.startswith(_prefix()):
+            raise UnavailableError("it runs on another machine, or in a container")
         self._folder, self._identity = folder, folder.stat()
         self._sender = f"{os.getpid()}-{os.urandom(4).hex()}"
         self._count = 0

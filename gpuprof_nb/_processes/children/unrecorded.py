@@ -26,6 +26,7 @@ _TOOLS = re.compile(
     r"|nvcc|cicc|cudafe\+\+|ptxas|hipcc|ocloc|ninja|ldconfig"
 )
 _LOADER = "pt_data_worker"  # as PyTorch names a DataLoader's workers
+_JOBLIB = "joblib.externals.loky"
 _GPU = re.compile(rb"/dev/(nvidia-uvm|kfd|dri/)")
 _OPENCL = re.compile(rb"/libOpenCL")
 _EARLIER_LOADER = (
@@ -56,6 +57,7 @@ class _Child:
     cpu_ns: int = 0  # at the last look
     name: str = ""
     is_python: bool = False
+    is_joblibs: bool = False
     used_ns: int = 0
     level_ns: int = 0  # what it has used lately, less what an idle process might
     work_ns: int = 0  # the highest level
@@ -127,6 +129,7 @@ class Unrecorded:
                     child.is_python = is_python(process)
                 if now_ns >= child.maps_due_ns and child.device is None:
                     child.maps_due_ns = now_ns + _MAPS_PERIOD_NS
+                    child.is_joblibs = any(word.startswith(_JOBLIB) for word in process.cmdline())
                     maps = Path(f"/proc/{pid}/maps").read_bytes()
                     child.device = next((sign for sign in (_GPU, _OPENCL) if sign.search(maps)), None)
         child.level_ns = max(0, child.level_ns + used_ns - allowed_ns)
@@ -136,9 +139,7 @@ class Unrecorded:
     def _counts(child: _Child) -> bool:
         if _TOOLS.fullmatch(child.name):
             return False
-        if (
-            child.failure == "" and child.is_python
-        ):  # it is followed, but may use a library that we do not know
+        if child.failure == "" and child.is_python:  # it is followed, but may use a library unknown to us
             return child.device is not None and child.work_ns >= _LEAST_WORK_NS
         return child.work_ns >= _LEAST_EACH_NS or (child.device is _GPU and child.work_ns > 0)
 
@@ -157,6 +158,11 @@ class Unrecorded:
 
 
 def _reason(child: _Child) -> str:
+    if child.is_earlier and child.is_joblibs:
+        return (
+            "joblib has reused its workers from before the profile. "
+            f"To get new ones, first call {_JOBLIB}.get_reusable_executor(reuse=True).shutdown()."
+        )
     if child.is_earlier:
         return "Only processes that start during the profile are recorded, so start a pool inside it."
     if not child.is_python:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from gpuprof_nb._backends.protocols import cause
@@ -27,7 +28,7 @@ _NEVER_RETURN = ("_exit", "execv", "execve")
 
 _lock = threading.RLock()
 _reports: dict[str, Report] = {}  # by folder
-_originals: dict[str, tuple[object, object]] = {}
+_originals: dict[tuple[ModuleType, str], tuple[object, object]] = {}  # each with ours
 
 
 def begin(folders: list[str]) -> None:
@@ -40,6 +41,7 @@ def begin(folders: list[str]) -> None:
                 hook.mark(folder, cause(error))
         if is_first and _reports:
             _catch_endings()
+            _hide_threads()
             threading.Thread(target=_run, name="gpuprof-child", daemon=True).start()
 
 
@@ -76,7 +78,7 @@ def _run() -> None:
                 if not report.advance():
                     del _reports[folder]
             if not _reports:
-                _release_endings()
+                _restore()
 
 
 def _end(drain_s: float = _EXIT_DRAIN_S) -> None:
@@ -86,7 +88,7 @@ def _end(drain_s: float = _EXIT_DRAIN_S) -> None:
             while _reports:
                 _reports.popitem()[1].finish(drain_s)
         finally:
-            _release_endings()
+            _restore()
             _lock.release()
 
 
@@ -103,32 +105,46 @@ def _ending_first(name: str, original: Callable[..., Any]) -> Callable[..., Any]
     return call
 
 
+def _replace(module: ModuleType, name: str, ours: object) -> None:
+    _originals[module, name] = getattr(module, name), ours
+    setattr(module, name, ours)
+
+
+def _hide_threads() -> None:
+    """A script that waits for all of its threads would wait for ours for ever."""
+    every = threading.enumerate
+
+    def users() -> list[threading.Thread]:
+        return [thread for thread in every() if not thread.name.startswith("gpuprof-")]
+
+    _replace(threading, "enumerate", wraps(every)(users))
+    _replace(threading, "active_count", wraps(threading.active_count)(lambda: len(users())))
+
+
 def _catch_endings() -> None:
     atexit.register(_end)
     for name in _NEVER_RETURN:
-        original = getattr(os, name)
-        _originals[name] = original, (ours := _ending_first(name, original))
-        setattr(os, name, ours)
+        _replace(os, name, _ending_first(name, getattr(os, name)))
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         calls = (ctypes.pythonapi.Py_AddPendingCall, ctypes.pythonapi.PyEval_SaveThread)
         addresses = (ctypes.c_void_p * 2)(*(ctypes.cast(call, ctypes.c_void_p) for call in calls))
         function("core_sigterm_catch", None, ctypes.c_void_p, is_quick=True)(addresses)
 
 
-def _release_endings() -> None:
+def _restore() -> None:
     if _originals:
         function("core_sigterm_release", None, is_quick=True)()
     while _originals:
-        name, (original, ours) = _originals.popitem()
-        if getattr(os, name) is ours:
-            setattr(os, name, original)
+        (module, name), (original, ours) = _originals.popitem()
+        if getattr(module, name) is ours:
+            setattr(module, name, original)
 
 
 def _forget_after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     _reports.clear()
-    _release_endings()
+    _restore()
     roles.note_fork()
 
 

@@ -3,6 +3,7 @@
 A child loads this file by itself as it starts, so it imports only what Python has loaded by then.
 """
 
+import _thread
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
@@ -85,6 +86,11 @@ def _record() -> None:
     """Nothing here may fail the user's import, print, or run a script's neighbour, such as `queue.py`."""
     if _watcher in sys.meta_path:
         sys.meta_path.remove(_watcher)
+    # Under gevent or eventlet our threads would be the user's own, and would never let it run.
+    failure = "" if type(_thread.start_new_thread) is type(len) else "its threads are green threads"
+    folders[:] = [folder for folder in folders if mark(folder, failure)]
+    if failure or not folders:
+        return
     path, loaded = sys.path, set(sys.modules)
     added = [entry for entry in path if entry not in _first_path]
     sys.path = [entry for entry in path if entry in _first_path] + added
@@ -121,7 +127,9 @@ class _Watcher:
         specs = (finder.find_spec(name, *where) for finder in later)  # type: ignore[arg-type]
         spec = next(filter(None, specs), None)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            self._watch(vars(spec.loader), spec)
+            members = getattr(spec.loader, "__dict__", None)
+            if isinstance(members, dict):  # a loader may be a class, or have slots
+                self._watch(members, spec)
         return spec
 
     def _watch(self, members: dict[str, object], spec: ModuleSpec) -> None:
@@ -133,6 +141,9 @@ class _Watcher:
             self.depth += 1
             try:
                 original(module)
+            except BaseException as error:  # its traceback is not to show this frame
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
             finally:
                 self.depth -= 1
             if not self.depth and self in sys.meta_path and module.__name__ in LIBRARIES:

@@ -27,12 +27,14 @@ _CANNOT = "The torch back end recorded nothing:"
 _left_running: list[Any] = []  # profilers that only the main thread can stop
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 def _stop_those_left(_: object) -> int:
     while _left_running:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             _left_running.pop().stop()
     return 0
+
+
+_STOP_THOSE_LEFT = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_stop_those_left)
 
 
 def _name_device(label: str) -> tuple[str, str] | None:
@@ -143,7 +145,7 @@ class TorchProfiler:
             if threading.get_ident() != self._thread:
                 if self._thread == threading.main_thread().ident:  # as in a child that outlives the profile
                     _left_running.append(self._profiler)
-                    ctypes.pythonapi.Py_AddPendingCall(_stop_those_left, None)
+                    ctypes.pythonapi.Py_AddPendingCall(_STOP_THOSE_LEFT, None)
                 raise RuntimeError("torch.profiler can be stopped only on the thread that started it")
             self.traces = None
             with warnings.catch_warnings(action="ignore"):

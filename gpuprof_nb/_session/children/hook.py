@@ -7,7 +7,7 @@ import _thread
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 
 VARIABLE = "GPUPROF_CHILDREN"  # the folders of the running profiles
 FOLLOWED = "followed"
@@ -87,7 +87,7 @@ def _record() -> None:
     if _watcher in sys.meta_path:
         sys.meta_path.remove(_watcher)
     # Under gevent or eventlet our threads would be the user's own, and would never let it run.
-    failure = "" if type(_thread.start_new_thread) is type(len) else "its threads are green threads"
+    failure = "" if isinstance(_thread.start_new_thread, BuiltinFunctionType) else "it has green threads"
     folders[:] = [folder for folder in folders if mark(folder, failure)]
     if failure or not folders:
         return

@@ -34,11 +34,11 @@ def _own_rank() -> int | None:
         if not _is_fork or _parents_rank is None:
             return int(sys.modules["torch.distributed"].get_rank())
     number: int | None = rank().get("rank")
-    if _is_fork:
+    if _is_fork or number is None:
         return None if number == _parents_rank else number
     with suppress(psutil.Error):  # a rank's own children inherit its variables
         parent = psutil.Process().parent()
-        if number is not None and parent and is_python(parent) and rank(parent.environ()) == rank():
+        if parent and is_python(parent) and rank(parent.environ()) == rank():
             return None
     return number
 

@@ -14,8 +14,7 @@ DATA = Path(__file__).with_name("data")
 FILES = [
     *("version1.gpuprof", "version1-every-table.gpuprof", "version1.journal"),
     *("version2.gpuprof", "version2.journal"),
-    *("version3.gpuprof", "version3-cluster.gpuprof", "version3.journal"),
-    *("version3-stacks.gpuprof", "version3-stacks.journal"),
+    *("version3.gpuprof", "version3-children.gpuprof", "version3.journal"),
 ]
 
 
@@ -31,7 +30,7 @@ def assert_holds(recording, expected):
             found = {column: [row[0] for row in rows_of(found[[column]])] for column in wanted}
         elif field in ("stats", "about"):
             # `partial` was True, and now says what is missing.
-            found = {key: bool(found[key]) if key == "partial" else found[key] for key in wanted}
+            found = {key: bool(found[key]) if wanted[key] is True else found[key] for key in wanted}
         elif field == "sources":
             found = {file: (source.label, source.text) for file, source in found.items()}
         assert as_json(found) == wanted, field

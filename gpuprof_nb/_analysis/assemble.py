@@ -18,6 +18,7 @@ from gpuprof_nb._analysis.activity import (
 )
 from gpuprof_nb._analysis.counters import samples_table, window_edges, work_by_device
 from gpuprof_nb._analysis.grouping import compact
+from gpuprof_nb._analysis.intervals import length
 from gpuprof_nb._analysis.lookup import Values, split_by_series
 from gpuprof_nb._analysis.progress_series import ProgressSeries
 from gpuprof_nb._analysis.regions import RecordedRegions
@@ -36,6 +37,7 @@ from gpuprof_nb._model.tables import (
     table_of_rows,
 )
 from gpuprof_nb._model.text import encodable
+from gpuprof_nb._store.batch import Columns
 from gpuprof_nb._store.store import Snapshot
 
 _POINTS = ("marks", "arrivals", "departures", "counters")
@@ -102,6 +104,7 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
             **_sampling_stats(polled, snapshot.polled),
             **({"host_sampling": {"period_ns": snapshot.host_period_ns}} if snapshot.host_period_ns else {}),
             "clock_uncertainty_ns": snapshot.clock_uncertainty_ns,
+            **_overhead_stats(dict(snapshot.tables["overheads"])),
             "store": snapshot.memory,
             **partial_stats(snapshot.missing, snapshot.dropped),
             **run.stats,
@@ -110,6 +113,10 @@ def assemble(snapshot: Snapshot, run: Run) -> Recording:
         about=run.about,
         main_thread=run.main_thread,
     )
+
+
+def _overhead_stats(rows: Columns) -> dict[str, int]:
+    return {"overhead_ns": length(rows["start_ns"], rows["end_ns"])} if len(rows["end_ns"]) else {}
 
 
 def _notes_on_lines(commands: Compact) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._analysis.grouping import compact
-from gpuprof_nb._analysis.intervals import Intervals, length, sweep, union, without
+from gpuprof_nb._analysis.intervals import Intervals, length, overlaps, sweep, union, without
 from gpuprof_nb._model.missing import is_of_ranks, missing_from, own_spans
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording, plain
@@ -16,9 +16,22 @@ def whole_span(recording: Recording) -> Intervals:
     return np.array([start_ns]), np.array([end_ns])
 
 
+class _HeldUp(NamedTuple):
+    spans: np.ndarray
+
+
+def _held_up(recording: Recording) -> _HeldUp:
+    """A tracing library's own work costs no time while a device is still busy."""
+    held, gaps = recording.overheads, idle_gaps(recording)
+    *_, starts, ends = overlaps((plain(held["start_ns"]), plain(held["end_ns"])), (gaps.since, gaps.until))
+    return _HeldUp(np.column_stack([starts, ends]))
+
+
 def users_time(recording: Recording) -> Intervals:
     """Without the time between the cells that a dashboard monitors, and without the profiler's own."""
     ours = np.array(own_spans(recording), np.int64).reshape(-1, 2)
+    if recording.tables.size("overheads"):
+        ours = np.concatenate([ours, recording.tables.derived(_HeldUp, lambda: _held_up(recording)).spans])
     cells, span = recording.cells, whole_span(recording)
     between = without(span, union(plain(cells["start_ns"]), plain(cells["end_ns"])))
     return without(without(span, between) if len(cells) else span, union(ours[:, 0], ours[:, 1]))

@@ -7,10 +7,9 @@ import numpy as np
 from gpuprof_nb._importers import call_kinds
 from gpuprof_nb._importers.joining import pick
 from gpuprof_nb._importers.trace import Columns
+from gpuprof_nb._model.calls import LONG_CALL_NS, has_got_going
 from gpuprof_nb._model.records import MISSING
 
-_LONG_NS = 100_000  # a call that only enqueues takes about 10 µs
-_STAGED_NS = 50_000  # a call may return once the data is staged, just before the device begins to copy it
 _UNSAID, _PAGEABLE, _PINNED, _ON_DEVICE = range(4)
 _MEMORY = {
     _PAGEABLE: re.compile("Pageable"),
@@ -26,9 +25,10 @@ def memory_of(copy: str) -> int:
 def blocked_copies(work: Columns, calls: Columns, memory: np.ndarray) -> np.ndarray:
     """Which commands their own call waited for. `memory` is `memory_of` each one's name."""
     role, returned = pick(calls["role"], work["call"]), pick(calls["end"], work["call"], 0)
-    is_long = returned - pick(calls["start"], work["call"], 0) >= _LONG_NS
+    called = pick(calls["start"], work["call"], 0)
+    is_long = returned - called >= LONG_CALL_NS
     has_ended = work["end"] <= returned
-    has_begun = work["start"] <= returned + _STAGED_NS * is_long
+    has_begun = has_got_going(called, returned, work["start"])
     now = (role == call_kinds.COPY_NOW) & np.where(memory == _ON_DEVICE, has_ended, has_begun)
     # An asynchronous copy of pinned memory may begin or end within its call by chance.
     may_block = (memory == _PAGEABLE) | ((memory == _UNSAID) & is_long)
@@ -39,7 +39,7 @@ def blocked_copies(work: Columns, calls: Columns, memory: np.ndarray) -> np.ndar
 
 def mark_hidden_waits(work: Columns, calls: Columns) -> None:
     """Gives a wait's role to a free, or a call with no recorded copy, during which a command ended."""
-    role, is_long = calls["role"], calls["end"] - calls["start"] >= _LONG_NS
+    role, is_long = calls["role"], calls["end"] - calls["start"] >= LONG_CALL_NS
     ends = np.sort(work["end"])
     rows = np.flatnonzero(np.isin(role, (call_kinds.FREE, call_kinds.COPY_NOW)) & is_long)
     rows = rows[~np.isin(rows, work["call"])]

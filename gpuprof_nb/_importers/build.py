@@ -20,6 +20,7 @@ from gpuprof_nb._importers.ordering import Ordering
 from gpuprof_nb._importers.series import Levels, round_interval, series_tables, without_unknown
 from gpuprof_nb._importers.spans import sort_spans, span_tables
 from gpuprof_nb._importers.trace import CODED, KERNEL, LARGEST, NOTHING, Columns, Rows, Trace
+from gpuprof_nb._model.calls import SLOW_LAUNCH_NS
 from gpuprof_nb._model.metrics import Metric, Series
 from gpuprof_nb._model.missing import DROPPED, OWN_SPANS, partial_stats
 from gpuprof_nb._model.records import KINDS, MISSING, Source
@@ -27,7 +28,6 @@ from gpuprof_nb._model.tables import Recording, Tables, categories, nullable, ta
 
 _YEAR_2010_NS = 1_262_304_000 * 10**9  # a clock past it counts from 1970, not from boot
 _UNSEEN = "the work of some launches is missing"
-_SLOW_LAUNCH_NS = 200_000  # a usual one takes 5 µs
 
 
 def build(trace: Trace) -> Recording:
@@ -243,7 +243,7 @@ class _Builder:
     def _slow_launches(self) -> pd.DataFrame:
         """A call that waited for its own copy is a wait, and not one of these."""
         calls, call = self._calls, self._work["call"]
-        is_slow = (calls["end"] - calls["start"] >= _SLOW_LAUNCH_NS) & (calls["id"] == MISSING)
+        is_slow = (calls["end"] - calls["start"] >= SLOW_LAUNCH_NS) & (calls["id"] == MISSING)
         rows = np.flatnonzero(pick(is_slow, call, 0))
         slow, firsts = np.unique(call[rows], return_index=True)
         columns = {"call": self._text(calls["name"][slow]), "returned_ns": self._time(calls["end"][slow])}

@@ -9,10 +9,10 @@ from gpuprof_nb._capture.stream_order import Command, Stream, StreamOrder
 from gpuprof_nb._importers import call_kinds
 from gpuprof_nb._importers.joining import pick, rows_of
 from gpuprof_nb._importers.trace import NOTHING, Columns
+from gpuprof_nb._model.calls import SKEW_NS
 from gpuprof_nb._model.records import MISSING
 
 _COMMAND = -1
-_SKEW_NS = 20_000  # a device's clock may run so far ahead of the host's
 
 
 class _Step(NamedTuple):
@@ -120,7 +120,7 @@ class _Follower:
                 self._result.unknown += 1  # with a device, the event is older than the trace
         elif order.last:
             # What began only after the wait had returned was not waited for.
-            until = step.end + _SKEW_NS * (step.role == call_kinds.SYNC_STREAM and step.queue != MISSING)
+            until = step.end + SKEW_NS * (step.role == call_kinds.SYNC_STREAM and step.queue != MISSING)
             order.depend(step.id, (one for one in self._awaited(step, stream) if one.start_ns <= until))
 
     def _awaited(self, wait: _Step, stream: Stream) -> list[Command]:

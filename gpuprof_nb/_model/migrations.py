@@ -33,7 +33,7 @@ MIGRATIONS = {
         added=(
             *("stacks", "host_samples", "commands.stack", "waits.stack", "compilations.stack"),
             "spans",
-            "slow_launches",
+            *("slow_launches", "overheads"),
             *("allocations.stack", "allocations.thread", "allocations.kind"),
             "loader_samples",
             *("commands.registers", "commands.shared_bytes"),

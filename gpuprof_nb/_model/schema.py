@@ -168,6 +168,8 @@ TABLES: dict[str, Table] = {
     "compilations": Table(
         {"site": SITE, **CALLER, **SPAN, **PLACE, **STACK}, when="start_ns", cut=Cut.CLIPPED
     ),
+    # When a vendor's tracing library held up one of the user's threads.
+    "overheads": Table({"thread": THREAD, **SPAN}, when="start_ns", cut=Cut.CLIPPED),
     # Each change in live buffer bytes, at the line that first used the buffer. A release is negative.
     # PyTorch's rows have a `kind`, and are net changes from peak to peak. Their thread tells the process.
     "allocations": Table(

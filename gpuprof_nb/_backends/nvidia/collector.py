@@ -22,9 +22,11 @@ def _fields(names: str, kind: type = np.int64) -> np.dtype:
     return np.dtype([(name, kind) for name in names.split()])
 
 
-SIGNATURE = _fields("role may_block per_thread stream_at event_at context_at graph_at", np.uint8)
-CALL = _fields("role start_ns end_ns correlation caller device stream event graph result")
-WORK = _fields("start_ns end_ns correlation shape device stream bytes graph node overhead")
+SIGNATURE = _fields("role may_block per_thread stream_at event_at context_at graph_at memory", np.uint8)
+CALL = _fields(
+    "role start_ns end_ns correlation caller device stream event graph result function address bytes id"
+)
+WORK = _fields("start_ns end_ns correlation shape device stream bytes graph node overhead thread id")
 USAGE = _fields(
     "buffers reused overwritten_records unreadable_buffers unlogged_calls fatal_error senseless_records"
 )

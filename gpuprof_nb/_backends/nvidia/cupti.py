@@ -10,6 +10,7 @@ from gpuprof_nb._backends.protocols import UnavailableError
 CUDA_12_0, CUDA_12_4, CUDA_12_6, CUDA_12_8 = 18, 22, 24, 26
 CUDA_13_1, CUDA_13_1_1, CUDA_13_6 = 130_100, 130_101, 130_600
 OUT_OF_MEMORY, HAS_SUBSCRIBER = 8, 39
+DRIVER_DOMAIN = 1
 
 _PERMISSION = (
     "the driver allows it only to administrators. Run as root (in Docker, with `--cap-add SYS_ADMIN`), or "
@@ -19,6 +20,10 @@ _EXPLAINED = {
     15: "CUPTI could not initialise, as when it is newer than the driver.",
     26: "another tool holds the counters. Pause DCGM (`dcgmi profile --pause`) or the other profiler.",
     27: "this device does not support it.",
+    28: "this system does not support it.",
+    29: "this device does not support it.",
+    30: "that needs peer access between all GPUs. Show only one in CUDA_VISIBLE_DEVICES.",
+    31: "that does not work under MPS.",
     35: _PERMISSION,
     HAS_SUBSCRIBER: (
         "another profiler has CUPTI, which serves one at a time: Nsight, a debugger, or an older "
@@ -54,6 +59,12 @@ class Cupti:
     def call(self, function: str, *arguments: Any) -> None:
         if status := self.attempt(function, *arguments):
             raise CuptiError(function, status, self.status_name(status))
+
+    def function_name(self, callback: int) -> str | None:
+        """Of the driver's function behind a callback's id."""
+        name = ctypes.c_char_p()
+        failed = self.attempt("cuptiGetCallbackName", DRIVER_DOMAIN, callback, ctypes.byref(name))
+        return None if failed or not name.value else name.value.decode()
 
     def status_name(self, status: int) -> str:
         name = ctypes.c_char_p()

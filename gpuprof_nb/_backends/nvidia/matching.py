@@ -1,5 +1,6 @@
 """Pairing driver calls with the records of their work, which come later and in any order."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ NO_CALL = -1
 # How long a call or a record waits for its other half, once CUPTI holds nothing that old.
 PATIENCE_NS = 250_000_000
 LONG_LAUNCH_NS = 50_000  # ten times the usual, so it may have a record of why
+HELD_NS = 250_000_000  # after which later work is shown without waiting for a call's own
 _REMEMBERED = 100_000
 _MAYBE_CAPTURED = -1  # as a result: the call succeeded, but may have put nothing on a device
 
@@ -36,6 +38,15 @@ def _rows_of(correlations: np.ndarray, calls: np.ndarray) -> np.ndarray:
     return np.where(calls["correlation"][rows] == correlations, rows, NO_CALL)
 
 
+def first_records(work: np.ndarray, rows: np.ndarray, calls: np.ndarray) -> np.ndarray:
+    """Of the calls that have an id and have not yet given it to a record: where each one's first is."""
+    is_free = np.append(calls["id"] != MISSING, False)  # NO_CALL picks the last
+    is_free[rows[work["id"] != MISSING]] = False
+    places = np.flatnonzero(is_free[rows])
+    places = places[np.lexsort((work["start_ns"][places], rows[places]))]
+    return np.asarray(places[np.diff(rows[places], prepend=NO_CALL) != 0])
+
+
 class Matcher:
     def __init__(self) -> None:
         self.calls = np.empty(0, CALL)  # not yet settled
@@ -56,7 +67,8 @@ class Matcher:
         depth -= np.minimum(np.minimum.accumulate(depth), 0)
         self.captures = int(depth[-1]) if len(depth) else self.captures
         # During a capture, calls only describe a graph. Another stream's real work still has its records.
-        calls = calls.copy()
+        calls, work = calls.copy(), work.copy()
+        calls["id"] = work["id"] = MISSING
         calls["event"][(depth > 0) & np.isin(roles, (Role.RECORD, Role.STREAM_WAIT))] = 0
         calls["result"][(depth > 0) & np.isin(roles, MAKE_WORK) & (calls["result"] == 0)] = _MAYBE_CAPTURED
         self.calls = np.concatenate([self.calls, calls])
@@ -89,6 +101,24 @@ class Matcher:
         self.calls, self._work = calls[count:], work[~taken]
         overheads = self._take_overheads(calls, count, complete_before_ns)
         return Settled(calls[:count], work[order], rows[order], *overheads)
+
+    def overtake(self, now_ns: int, take_ids: Callable[[int], range]) -> tuple[Settled, int]:
+        """Unsettled calls, their newly shown work, and the first of them that was not numbered before.
+
+        One unfinished record holds a whole buffer back, for as long as its kernel runs. So that ids still
+        follow the calls, each call keeps two, for its command and for its wait. A graph may need any number.
+        """
+        calls, work, count, first = self.calls, self._work, 0, 0
+        rows = places = np.empty(0, np.int64)
+        if len(calls) and len(work) and calls["end_ns"][0] < now_ns - HELD_NS:
+            rows = _rows_of(work["correlation"], calls)
+            limit = np.append(calls["role"] == Role.GRAPH, True).argmax()
+            count = 1 + int(rows[rows < limit].max(initial=NO_CALL))
+            first = min(count, 1 + int(np.flatnonzero(calls["id"] != MISSING).max(initial=-1)))
+            calls["id"][first:count] = take_ids(2 * (count - first))[::2]
+            places = first_records(work, rows, calls)
+            work["id"][places] = calls["id"][rows[places]]
+        return Settled(calls[:count], work[places], rows[places], work[:0], rows[:0]), first
 
     def _take_overheads(
         self, calls: np.ndarray, count: int, complete_before_ns: int

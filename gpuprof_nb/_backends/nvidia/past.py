@@ -16,6 +16,7 @@ KEEP = "GPUPROF_KEEP_CUPTI"
 class Past:
     subscriptions: int = 0
     has_graphs: bool = False
+    has_unified_memory: bool = False
     has_other_profiler: bool = False
     has_our_clock: bool = False
     held: tuple[int, Any] | None = None  # the process that subscribed, and its handle

@@ -9,6 +9,7 @@ from gpuprof_nb._backends.nvidia.collector import UNKNOWN
 from gpuprof_nb._backends.nvidia.cupti import CUDA_12_4, CUDA_12_6, CUDA_13_1, CUDA_13_1_1, CuptiError
 from gpuprof_nb._backends.nvidia.graphs import GraphPairing
 from gpuprof_nb._backends.nvidia.matching import NO_CALL, Matcher, Settled
+from gpuprof_nb._backends.nvidia.overheads import write_overheads
 from gpuprof_nb._backends.nvidia.past import PAST
 from gpuprof_nb._backends.nvidia.rows import RowWriter
 from gpuprof_nb._backends.nvidia.sites import Sites
@@ -53,7 +54,8 @@ class Recorder:
         self._sites = Sites(self._collector, catalog)
         self._matcher = Matcher()
         self._version = subscription.cupti.version
-        self._writer = RowWriter(self._sites, catalog, Stalls(is_reported=self._version >= CUDA_12_4))
+        self._catalog, stalls = catalog, Stalls(is_reported=self._version >= CUDA_12_4)
+        self._writer = RowWriter(self._sites, catalog, stalls, subscription.cupti)
         self._timing = Timing(subscription)
         self._graphs = GraphPairing()
         self._dropped_by_cupti = self._reported_lost = self._reported_unlogged = 0
@@ -80,16 +82,23 @@ class Recorder:
         PAST.has_graphs |= bool(np.isin(calls["role"], (Role.GRAPH, Role.BEGIN_CAPTURE)).any())
         if PAST.has_graphs and self._has_wrong_graph_ids():
             work = self._graphs.paired(calls, work, forced)
-        self._matcher.add(calls, work)
+        PAST.has_unified_memory |= bool(
+            np.isin(calls["role"], (Role.ALLOCATE_MANAGED, Role.USE_MANAGED)).any()
+        )
+        self._matcher.add(calls, write_overheads(work, self._sites, self._catalog, batch))
         missing_before = self._matcher.launches_without_record
         settled = self._matcher.settle(complete_before_ns, everything=forced)
         if len(settled.calls) or len(settled.work):
             self._timing.align(settled)
             self._writer.write(settled, batch)
-            for device in np.unique(settled.work["device"]).tolist():
-                label, name = self._sites.device(device)
-                batch.device_names[label] = name
-                batch.clock_uncertainty_ns[label] = self._timing.uncertainty_ns(device)
+            self._describe_devices(settled, batch)
+        ahead, first = self._matcher.overtake(time.perf_counter_ns(), self._catalog.take_ids)
+        if len(ahead.work) or first < len(ahead.calls):
+            self._timing.align(ahead)
+            self._writer.write_ahead(ahead, first, batch)
+            self._describe_devices(ahead, batch)
+        if not forced:
+            self._subscription.migrations.start_if_wanted(is_late=True)
         untimed = bool((settled.work["end_ns"] == MISSING).any())
         in_doubt = untimed or self._matcher.launches_without_record > missing_before
         self._was_busy = (
@@ -99,6 +108,12 @@ class Recorder:
         self._count_losses(batch, forced)
         self._add_notes(batch, calls, settled, forced)
         return batch
+
+    def _describe_devices(self, settled: Settled, batch: Batch) -> None:
+        for device in np.unique(settled.work["device"]).tolist():
+            label, name = self._sites.device(device)
+            batch.device_names[label] = name
+            batch.clock_uncertainty_ns[label] = self._timing.uncertainty_ns(device)
 
     def _has_wrong_graph_ids(self) -> bool:
         """CUPTI's release notes say so of each profile after a process's first."""
@@ -161,6 +176,7 @@ class Recorder:
             batch.notes.append(_INFERRED)
         if batch.commands:
             batch.notes += self._collector.notes
+        batch.notes += self._subscription.migrations.notes(final)
         if final and (reason := PAST.why_not_finalise(self._version)):
             batch.notes.append(f"{_STAYS}: {reason}.")
         elif final and self._was_busy:

@@ -9,13 +9,15 @@ from gpuprof_nb._backends.nvidia import subscription as kinds
 from gpuprof_nb._backends.nvidia.collector import KEY_BITS, NativeCollector, Shape
 from gpuprof_nb._backends.nvidia.inventory import identify
 from gpuprof_nb._backends.nvidia.libraries import describe_gpu
+from gpuprof_nb._backends.nvidia.past import PAST
+from gpuprof_nb._backends.nvidia.unified import MIGRATION
 from gpuprof_nb._capture.stacks import Stacks
 from gpuprof_nb._model.occupancy import Resources
 from gpuprof_nb._model.records import Site
 from gpuprof_nb._store.batch import Catalog
 
 # CUPTI's kinds of copy, where an array is device memory too.
-TO_DEVICE, TO_HOST, PAGEABLE = (1, 3), (2, 4), 1
+TO_DEVICE, TO_HOST, PAGEABLE, MANAGED = (1, 3), (2, 4), 1, 5
 _COPIES = {
     **dict.fromkeys(TO_DEVICE, "copy to device"),
     **dict.fromkeys(TO_HOST, "copy to host"),
@@ -39,13 +41,20 @@ class Sites:
         self._gpu = cache(describe_gpu)
         self._code = cache(self._new_code)
         self._latest: list[int] = []  # each thread's last caller that had a line, oldest first
+        self.on_device = cache(self._on_device)
+        self.threads: set[int] = set()  # those that have called the driver
         self.has_inferred = False
 
     def _caller(self, number: int) -> Site:
         thread, stack = self._collector.caller(number)
+        self.threads |= {thread} if thread else set()
         return self._stacks[stack].site(thread)
 
-    def fallback_callers(self, callers: np.ndarray) -> np.ndarray:
+    def _on_device(self, code: int, device: int) -> int:
+        sites = self._catalog.sites
+        return sites.code(sites.values[code]._replace(device=self.device(device)[0]))
+
+    def fallback_callers(self, callers: np.ndarray, comes_again: bool = False) -> np.ndarray:
         """For each call in order, the caller whose line it gets.
 
         A library's own thread, such as PyTorch's for backward passes, has none of the user's frames. It gets
@@ -67,7 +76,7 @@ class Sites:
         lasts = [
             np.flatnonzero(has_line & (threads == thread))[-1] for thread in np.unique(threads[has_line])
         ]
-        self._latest = [int(every[row]) for row in sorted(lasts)]
+        self._latest = earlier if comes_again else [int(every[row]) for row in sorted(lasts)]
         return fallback_callers[len(earlier) :]
 
     def codes(
@@ -96,7 +105,10 @@ class Sites:
             site = site._replace(name=name, kind="kernel", global_size=items, local_size=shape.block)
             resources = Resources(shape.registers, shape.shared_bytes, *self._gpu(shape.device))
             return site._replace(**resources._asdict())
+        if shape.kind == MIGRATION:
+            return site._replace(name=f"{_COPIES[shape.direction]} (migration)", kind="copy", queue=None)
         if shape.kind == kinds.FILL:
             return site._replace(name="fill", kind="fill")
+        PAST.has_unified_memory |= MANAGED in (shape.source, shape.destination)
         name = _COPIES.get(shape.direction, "copy") + " (pageable)" * is_pageable(shape)
         return site._replace(name=name, kind="copy")

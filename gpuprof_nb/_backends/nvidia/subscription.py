@@ -9,14 +9,15 @@ import numpy as np
 
 from gpuprof_nb._backends.nvidia import call_kinds
 from gpuprof_nb._backends.nvidia.collector import MOST_CALLBACKS, SIGNATURE, native_collector
-from gpuprof_nb._backends.nvidia.cupti import HAS_SUBSCRIBER, Cupti, CuptiError
+from gpuprof_nb._backends.nvidia.cupti import DRIVER_DOMAIN, HAS_SUBSCRIBER, Cupti, CuptiError
 from gpuprof_nb._backends.nvidia.libraries import DRIVER, cupti_candidates
 from gpuprof_nb._backends.nvidia.past import PAST, torch_profilers
+from gpuprof_nb._backends.nvidia.unified import MIGRATION, Migrations
 from gpuprof_nb._backends.protocols import UnavailableError
 
 # The other kind of kernel record serialises them.
 COPY, FILL, KERNEL, OVERHEAD, PEER_COPY = KINDS = (1, 2, 10, 17, 22)
-DRIVER_DOMAIN, STATE_DOMAIN, FATAL_ERROR, FORCED = 1, 6, 1, 1
+STATE_DOMAIN, FATAL_ERROR, FORCED = 6, 1, 1
 GET_CURRENT_CONTEXT, NOT_INITIALIZED = 304, 3
 _SAME_CLOCK_NS = 10**9
 
@@ -33,11 +34,10 @@ class Subscriber(ctypes.Structure):
 @cache
 def _cupti() -> tuple[Cupti, np.ndarray]:
     """With the signature of each callback that this version has."""
-    cupti, name = Cupti(cupti_candidates()), ctypes.c_char_p()
+    cupti = Cupti(cupti_candidates())
     signatures = np.zeros(MOST_CALLBACKS, SIGNATURE)
     for callback in range(1, MOST_CALLBACKS):
-        known = not cupti.attempt("cuptiGetCallbackName", DRIVER_DOMAIN, callback, ctypes.byref(name))
-        if known and name.value and (signature := call_kinds.signature(name.value.decode())):
+        if signature := call_kinds.signature(cupti.function_name(callback) or ""):
             signatures[callback] = signature
     return cupti, signatures
 
@@ -46,6 +46,7 @@ class Subscription:
     def __init__(self) -> None:
         self.cupti, self._signatures = _cupti()
         self.collector = native_collector()
+        self.migrations = Migrations(self.cupti)
         self._handle = ctypes.c_void_p()
 
     def open(self) -> None:
@@ -67,6 +68,7 @@ class Subscription:
             )  # not in 12.0
             for kind in KINDS:
                 call("cuptiActivityEnable", kind)
+            self.migrations.start_if_wanted(is_late=False)
         except BaseException:
             self.close(detach=False)
             raise
@@ -127,7 +129,7 @@ class Subscription:
         """Only detaching ends all of CUPTI's cost, but it may wait for the device and race other threads."""
         try:
             if not self.collector.usage()["fatal_error"]:  # after which CUPTI has detached itself
-                for kind in KINDS:
+                for kind in (*KINDS, *[MIGRATION] * self.migrations.is_on):
                     self.cupti.attempt("cuptiActivityDisable", kind)
                 self.cupti.attempt("cuptiActivityFlushAll", FORCED)
                 if detach and not PAST.why_not_finalise(self.cupti.version):

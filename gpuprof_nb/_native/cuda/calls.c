@@ -21,6 +21,7 @@ static struct {
 } waits[MOST_WAITS];
 
 static _Thread_local void *subscriber_to_end;
+static _Thread_local int64_t latest_block;
 
 void calls_reset(const struct signature *known) {
     for (size_t id = 0; known && id < MOST_CALLBACKS; id++) signatures[id] = (struct packed_signature){known[id]};
@@ -57,6 +58,26 @@ static void *argument(const struct abi_call *data, uint8_t position) {
     return position && data->arguments ? ((void *const *)data->arguments)[position - 1] : NULL;
 }
 
+static void read_block(const struct abi_call *data, uint8_t memory, struct call *call) {
+    const int64_t *first = argument(data, 1);
+    if (memory == FREES || !first) {
+        call->address = (int64_t)(uintptr_t)first;
+        return;
+    }
+    call->address = latest_block = *first;
+    if (memory == ALLOCATES) call->bytes = (int64_t)(uintptr_t)argument(data, 2);
+    else call->bytes = *(const int64_t *)argument(data, 2) * (int64_t)(uintptr_t)argument(data, 4); /* pitch and height */
+}
+
+void collector_claim(const void *block) {
+    if ((int64_t)(uintptr_t)block != latest_block || !latest_block) return;
+    int64_t now = now_ns();
+    core_lock();
+    if (collecting) append(&(struct call){.role = ROLE_CLAIM, .start_ns = now, .end_ns = now, .address = latest_block});
+    core_unlock();
+    latest_block = 0;
+}
+
 /* Only after a call that succeeded, whose handles are then known to be good. */
 static void read_handles(const struct abi_call *data, struct signature signature, struct call *call) {
     void *given = argument(data, signature.context_at), *context = given ? given : data->context;
@@ -64,6 +85,7 @@ static void read_handles(const struct abi_call *data, struct signature signature
     uint32_t id;
     if (context && cupti.device_id(context, &id) == ABI_SUCCESS) call->device = id;
     call->event = (int64_t)(uintptr_t)argument(data, signature.event_at);
+    if (signature.memory) read_block(data, signature.memory, call);
     void *graph = argument(data, signature.graph_at);
     if (graph && cupti.graph_id && cupti.graph_id(graph, &id) == ABI_SUCCESS) call->graph = id;
     if (!signature.stream_at) return;
@@ -75,7 +97,7 @@ static void read_handles(const struct abi_call *data, struct signature signature
     }
 }
 
-static void on_driver_call(const struct abi_call *data, struct signature signature) {
+static void on_driver_call(const struct abi_call *data, uint32_t id, struct signature signature) {
     int64_t now = now_ns();
     bool entering = data->site == ABI_ENTER;
     if (entering) *data->kept = (uint64_t)now;
@@ -83,7 +105,8 @@ static void on_driver_call(const struct abi_call *data, struct signature signatu
 
     int64_t start = (int64_t)*data->kept;
     struct call call = {.role = signature.role, .start_ns = start > 0 && start <= now ? start : now,
-                        .end_ns = now, .correlation = data->correlation, .device = UNKNOWN, .stream = UNKNOWN};
+                        .end_ns = now, .correlation = data->correlation, .device = UNKNOWN, .stream = UNKNOWN,
+                        .function = id};
     if (!entering && !(call.result = *data->result)) read_handles(data, signature, &call);
     struct caller caller = {this_thread(), core_stack()};
 
@@ -109,7 +132,7 @@ void collector_on_call(void *unused, uint32_t domain, uint32_t id, const void *d
         }
     } else if (domain == ABI_DRIVER_DOMAIN && id < MOST_CALLBACKS && collecting) {
         struct packed_signature known = signatures[id];
-        if (known.signature.role) on_driver_call(data, known.signature);
+        if (known.signature.role) on_driver_call(data, id, known.signature);
     }
 }
 

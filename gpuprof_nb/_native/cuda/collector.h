@@ -9,16 +9,21 @@ enum { MOST_CALLBACKS = 2048, MOST_WAITS = 64, UNKNOWN = -1 };
 
 /* How to read one driver function. Positions count its leading pointer arguments from 1; 0 is none. */
 struct signature {
-    uint8_t role, may_block, per_thread, stream_at, event_at, context_at, graph_at;
+    uint8_t role, may_block, per_thread, stream_at, event_at, context_at, graph_at, memory;
 };
+
+/* A signature's `memory`: a block's address comes first, or else where to put it and then its size. */
+enum { FREES = 1, ALLOCATES, ALLOCATES_PITCHED };
+enum { ROLE_CLAIM = 19 };
 
 struct call {
     int64_t role, start_ns, end_ns, correlation, caller, device, stream, event, graph, result;
+    int64_t function, address, bytes, id; /* `id` is for Python to fill, as in `work` */
 };
 
 /* A command, or else time that the host lost in the driver, where `overhead` is CUPTI's kind for it. */
 struct work {
-    int64_t start_ns, end_ns, correlation, shape, device, stream, bytes, graph, node, overhead;
+    int64_t start_ns, end_ns, correlation, shape, device, stream, bytes, graph, node, overhead, thread, id;
 };
 
 /* What repeats from row to row is kept once, as a key: one of these, and a kernel's name. */
@@ -49,6 +54,8 @@ void calls_reset(const struct signature *signatures);
 EXPORT void collector_on_call(void *unused, uint32_t domain, uint32_t id, const void *data);
 EXPORT size_t collector_take_calls(struct call *rows, size_t capacity);
 EXPORT size_t collector_waits(struct call rows[MOST_WAITS]);
+/* PyTorch has put a tensor here. If this thread has just had that block from the driver, it is PyTorch's to count. */
+void collector_claim(const void *block);
 EXPORT void *collector_finalize_in_next_call(void *subscriber);
 
 /* records.c. False for a record that gives no row. */

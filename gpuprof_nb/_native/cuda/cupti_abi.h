@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 enum { ABI_SUCCESS = 0, ABI_NO_MORE_RECORDS = 12 };
-enum { ABI_COPY = 1, ABI_FILL = 2, ABI_KERNEL = 10, ABI_OVERHEAD = 17, ABI_PEER_COPY = 22 };
+enum { ABI_COPY = 1, ABI_FILL = 2, ABI_KERNEL = 10, ABI_OVERHEAD = 17, ABI_PEER_COPY = 22, ABI_MIGRATION = 25 };
+enum { ABI_TO_DEVICE = 1, ABI_TO_HOST = 2, ABI_MIGRATED_BETWEEN = 8, ABI_COPIED_BETWEEN = 10, ABI_THREAD = 2 };
 enum { ABI_FIRST_CORRELATED_OVERHEAD = 4 << 16 }; /* the older kinds' records may end before `correlation` */
 enum { ABI_DRIVER_DOMAIN = 1, ABI_STATE_DOMAIN = 6 };
 enum { ABI_ENTER = 0 };
@@ -55,9 +56,15 @@ struct abi_peer_copy {
 };
 
 struct abi_overhead {
-    uint32_t kind, overhead, unread_object[4];
+    uint32_t kind, overhead, object, unread_process, thread, unread_stream;
     uint64_t start, end;
     uint32_t correlation;
+};
+
+struct abi_migration {
+    uint32_t kind, counter;
+    uint64_t bytes, start, end, unread_address;
+    uint32_t source, destination;
 };
 
 struct abi_call {

@@ -6,6 +6,7 @@
 
 #include "../core/interpreter.h"
 #include "../core/libraries.h"
+#include "../cuda/collector.h"
 
 enum { SAMPLE_NS = 10000000, CPU = 0 };
 /* The rows that Python takes. Each has this, a device, and three numbers. */
@@ -191,6 +192,7 @@ static void on_cpu_delete(void *reporter, void *block) {
 
 /* The CPU's blocks come here too, but only while torch.profiler asks for them. */
 static void on_report_usage(void *block, int64_t bytes, size_t allocated, size_t reserved, uint32_t device) {
+    if ((uint8_t)device != CPU && bytes > 0 && is_on) collector_claim(block);
     if ((uint8_t)device != CPU) report((uint16_t)device, block, bytes, (int64_t)allocated, (int64_t)reserved);
     report_usage(block, bytes, allocated, reserved, device);
 }

@@ -38,7 +38,8 @@ def build_stand_ins(folder):
         files = [STAND_INS / source for source in sources]
         run(*CXX, "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / name, *files, *links)
 
-    library("libcuda.so.1", "driver.cpp")
+    library("libcuda.so.1", "driver.cpp", "replay.cpp")
+    library("clock.so", "clock.cpp")
     library("libnvidia-ml.so.1", "nvml.cpp")
     # Where a wheel would put it.
     library("libcupti.so.13", "activity.cpp", "sampling.cpp", links=[folder / "libcuda.so.1"])

@@ -170,3 +170,58 @@ def test_a_torch_profiler_from_before_the_profile_keeps_its_trace(profiled, stat
     other += f"; vars(other).update({state})"
     ran = profiled(KERNELS.format(other), version=CUDA_13_1)
     assert (ran.printed, ran.noted("torch.profiler is running")) == (printed, not printed)
+
+
+def test_one_long_kernel_holds_back_only_its_own_buffer(profiled):
+    ran = profiled("""
+        from tests.helpers import eventually
+        cuda = Cuda()
+        slow, quick = (cuda.make("cuStreamCreate", 0) for _ in range(2))
+        def others():
+            cuda.call("cuCtxSetCurrent", cuda.context)
+            for _ in range(50):
+                cuda.spin(1000, quick)
+                cuda.call("cuStreamSynchronize", quick)
+        with gp.Session(metrics="none") as session:
+            cuda.spin(3600_000 * MS, slow)
+            (thread := threading.Thread(target=others)).start()
+            thread.join()
+            eventually(lambda: len(session.profile.commands) == 50)
+            print(len(session.profile.waits) >= 49, len(session.profile.dependencies))
+            ctypes.CDLL("libcupti.so.13", os.RTLD_NOLOAD).stand_in_end_all_work()
+        """)
+    profile = ran.profile
+    assert (ran.printed, len(profile.commands), len(profile.waits)) == ("True 0", 51, 50)
+    assert profile.commands["line"].tolist() == [ran.line("3600_000"), *[ran.line("spin(1000")] * 50]
+    quick, waits = profile.commands["id"][1:].tolist(), profile.waits["id"].tolist()
+    assert cells(profile.dependencies, "id", "after") == list(zip(waits, quick, strict=True))
+    assert sorted([*quick, *waits]) == [own for pair in zip(quick, waits, strict=True) for own in pair]
+
+
+@pytest.mark.parametrize("first", ["", LEAVE_A_CLOCK], ids=["pthread's ids", "the system's ids"])
+def test_cuptis_own_time_is_not_the_users(profiled, first):
+    script = f"""
+        from gpuprof_nb._backends.nvidia.libraries import cupti_candidates
+        cuda = Cuda()
+        {first}
+        with gp.Session(metrics="none"):
+            cuda.spin(MS)
+            cuda.call("stand_in_lose_time", 2 << 16, 300_000)
+            cuda.spin(MS)
+            (other := threading.Thread(target=cuda.call, args=("stand_in_lose_time", 1 << 16, 1000))).start()
+            other.join()
+        """
+    profile = profiled(script, version=CUDA_13_1).profile
+    [(start_ns, end_ns)] = cells(profile._recording.overheads, "start_ns", "end_ns")
+    assert profile.stats["overhead_ns"] == end_ns - start_ns >= 300 * MS
+    unknown_ns = profile.breakdown().query("kind == 'unknown'")["time_ns"].sum()
+    assert unknown_ns >= end_ns - start_ns - 2 * MS
+    others_ns = profile.stats["duration_ns"] - (end_ns - start_ns) + 2 * MS
+    assert (profile.findings()["at_stake_ns"] <= others_ns).all()
+
+
+def test_a_launch_that_is_slow_for_no_known_reason_is_kept_with_its_call(profiled):
+    ran = profiled(KERNELS.format(""), slow=20_000)
+    slow = ran.profile._recording.slow_launches
+    assert cells(slow, "id", "call") == [(own, "cuLaunchKernel") for own in ran.profile.commands["id"]]
+    assert (slow["returned_ns"] - ran.profile.commands["enqueued_ns"] >= 20 * MS).all()

@@ -215,3 +215,65 @@ def test_registers_and_occupancy_equal_the_drivers_own(measured):
         result = [table[["threads", "registers", "shared_bytes", "occupancy"]].values.tolist(), theirs]
         """)
     assert ours == theirs
+
+
+def test_the_peak_has_the_drivers_blocks_and_not_pytorchs_twice(measured):
+    kinds = measured(
+        """
+        import torch
+        cuda = Cuda()
+        with gp.Session() as session:
+            cuda.make("cuMemAlloc_v2", ctypes.c_size_t(3 * 2**20))
+            values = torch.empty(2**28, dtype=torch.uint8, device="cuda")
+        sizes = session.profile.peak_memory().groupby("kind")["bytes"].sum()
+        result = {kind: int(size) for kind, size in sizes.items()}
+        """,
+        needs="torch",
+    )
+    assert (kinds["buffer"], kinds["tensor"]) == (3 * 2**20, 2**28)
+
+
+def test_managed_memory_migrates_to_the_host_that_reads_it(measured):
+    moved, notes = measured("""
+        cuda, size = Cuda(), 2**24
+        for _ in range(2):
+            with gp.Session() as session:
+                block = cuda.make("cuMemAllocManaged", ctypes.c_size_t(size), 1)
+                cuda.call("cuMemsetD8_v2", block, 1, ctypes.c_size_t(size))
+                cuda.call("cuCtxSynchronize")
+                ctypes.string_at(block, size)
+        copies = session.profile.commands.query("name == 'copy to host (migration)'")
+        result = [int(copies["bytes"].sum()) / size, session.profile.notes]
+        """)
+    if refused := [note for note in notes if "are not recorded" in note]:
+        pytest.skip(refused[0])
+    assert moved == pytest.approx(1, abs=0.1)
+
+
+def test_other_streams_arrive_while_one_kernel_runs_on(measured):
+    arrived, count = measured("""
+        import time
+        cuda = Cuda()
+        slow, quick = (cuda.make("cuStreamCreate", 1) for _ in range(2))
+        cuda.spin(0)
+        with gp.Session() as session:
+            cuda.spin(5_000_000_000, slow)
+            for _ in range(1000):
+                cuda.spin(1000, quick)
+                time.sleep(0.001)
+            time.sleep(1)
+            arrived = len(session.profile.commands)
+        result = [arrived, len(session.profile.commands)]
+        """)
+    assert (arrived > 500, count) == (True, 1001)
+
+
+def test_cuptis_own_time_is_reported_and_small(measured):
+    share = measured("""
+        cuda = Cuda()
+        with gp.Session() as session:
+            for _ in range(100_000):
+                cuda.spin(0)
+        result = session.profile.stats.get("overhead_ns", 0) / session.profile.stats["duration_ns"]
+        """)
+    assert 0 < share < 0.2

@@ -9,7 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from gpuprof_nb._backends.nvidia import call_kinds, cupti, pm_calls, rows, sites, stalls, subscription
+from gpuprof_nb._backends.nvidia import (
+    call_kinds,
+    cupti,
+    overheads,
+    pm_calls,
+    rows,
+    sites,
+    stalls,
+    subscription,
+    unified,
+)
 from gpuprof_nb._backends.nvidia.call_kinds import Role
 from gpuprof_nb._backends.nvidia.metrics import HARDWARE
 from gpuprof_nb._native.sources import FOLDER
@@ -39,7 +49,17 @@ KERNEL = {
 }
 KERNEL |= {f"{size}[{at}]": size + axis for size in ("grid", "block") for at, axis in enumerate("XYZ")}
 NODE = {"of.node": "graphNodeId", "of.graph": "graphId"}
-OVERHEAD = {"overhead": "overheadKind", "start": "start", "end": "end", **CORRELATED}
+OVERHEAD = {
+    "overhead": "overheadKind",
+    "object": "objectKind",
+    "thread": "objectId.pt.threadId",
+    "start": "start",
+    "end": "end",
+    **CORRELATED,
+}
+MOVED = "CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER"
+MIGRATION = {"counter": "counterKind", "bytes": "value", "start": "start", "end": "end"}
+MIGRATION |= {"source": "srcId", "destination": "dstId"}
 CALL = {"site": "callbackSite", "arguments": "functionParams", "result": "functionReturnValue"}
 CALL |= {"context": "context", "kept": "correlationData", **CORRELATED}
 
@@ -94,7 +114,18 @@ def test_records_and_constants_match_the_headers(release):
         "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL": ("ABI_KERNEL", subscription.KERNEL),
         "CUPTI_ACTIVITY_KIND_MEMCPY2": ("ABI_PEER_COPY", subscription.PEER_COPY),
         "CUPTI_ACTIVITY_KIND_OVERHEAD": ("ABI_OVERHEAD", subscription.OVERHEAD),
-        "CUPTI_CB_DOMAIN_DRIVER_API": ("ABI_DRIVER_DOMAIN", subscription.DRIVER_DOMAIN),
+        "CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER": ("ABI_MIGRATION", unified.MIGRATION),
+        f"{MOVED}_KIND_BYTES_TRANSFER_HTOD": ("ABI_TO_DEVICE", unified.TO_DEVICE),
+        f"{MOVED}_KIND_BYTES_TRANSFER_DTOH": ("ABI_TO_HOST", unified.TO_HOST),
+        f"{MOVED}_KIND_BYTES_TRANSFER_DTOD": ("ABI_MIGRATED_BETWEEN", unified.BETWEEN_DEVICES),
+        f"{MOVED}_SCOPE_PROCESS_ALL_DEVICES": (unified.ALL_DEVICES,),
+        "CUPTI_ACTIVITY_MEMCPY_KIND_PTOP": ("ABI_COPIED_BETWEEN",),
+        "CUPTI_ACTIVITY_MEMORY_KIND_MANAGED": (sites.MANAGED,),
+        "CUPTI_ACTIVITY_OBJECT_THREAD": ("ABI_THREAD",),
+        "CUPTI_ACTIVITY_OVERHEAD_CUPTI_BUFFER_FLUSH": overheads.OF_CUPTI[:1],
+        "CUPTI_ACTIVITY_OVERHEAD_CUPTI_INSTRUMENTATION": overheads.OF_CUPTI[1:2],
+        "CUPTI_ACTIVITY_OVERHEAD_CUPTI_RESOURCE": overheads.OF_CUPTI[2:3],
+        "CUPTI_CB_DOMAIN_DRIVER_API": ("ABI_DRIVER_DOMAIN", cupti.DRIVER_DOMAIN),
         "CUPTI_API_ENTER": ("ABI_ENTER",),
         "CUPTI_ERROR_MAX_LIMIT_REACHED": ("ABI_NO_MORE_RECORDS",),
         "CUPTI_ACTIVITY_FLAG_FLUSH_FORCED": (subscription.FORCED,),
@@ -112,19 +143,18 @@ def test_records_and_constants_match_the_headers(release):
         *same_fields("abi_peer_copy", newest(release, "MemcpyPtoP"), CORRELATED | NODE),
         *same_fields("abi_local_transfer", newest(release, "Memcpy"), NODE),
         *same_fields("abi_local_transfer", newest(release, "Memset"), NODE),
+        *same_fields("abi_migration", newest(release, "UnifiedMemoryCounter"), MIGRATION),
         *same_fields("abi_call", "CUpti_CallbackData", CALL),
         "CUPTI_DRIVER_TRACE_CBID_SIZE <= 2048",
     ]
     if version_of(release) >= cupti.CUDA_12_4:
-        overheads = {
+        kinds = {
             "RUNTIME_TRIGGERED_MODULE_LOADING": ("ABI_FIRST_CORRELATED_OVERHEAD", rows.LOADING[0]),
             "LAZY_FUNCTION_LOADING": rows.LOADING[1:],
             "COMMAND_BUFFER_FULL": (stalls.COMMAND_BUFFER_FULL,),
         }
         claims += [
-            f"int(CUPTI_ACTIVITY_OVERHEAD_{name}) == int({ours})"
-            for name in overheads
-            for ours in overheads[name]
+            f"int(CUPTI_ACTIVITY_OVERHEAD_{name}) == int({ours})" for name in kinds for ours in kinds[name]
         ]
         claims += same_fields("abi_overhead", newest(release, "Overhead"), OVERHEAD)
     if version_of(release) >= 130000:
@@ -137,6 +167,13 @@ def test_records_and_constants_match_the_headers(release):
         holds(release, headers, same_fields("abi_transfer", newest(release, "MemcpyPtoP"), CORRELATED))
 
 
+BLOCKS = {
+    call_kinds.FREES: "CUdeviceptr;",
+    call_kinds.ALLOCATES: "CUdeviceptr*;size_t;",
+    call_kinds.ALLOCATES_PITCHED: "CUdeviceptr*;size_t*;size_t;size_t;",
+}
+
+
 def test_handles_lie_where_the_roles_say(release):
     header = (release / "include/generated_cuda_meta.h").read_text()
     checked = set()
@@ -144,12 +181,17 @@ def test_handles_lie_where_the_roles_say(release):
         if signature := call_kinds.signature(function):
             types = [field.split()[0] for field in body.split(";")[:-1]]
             for position, kind in zip(
-                signature[3:], ("CUstream", "CUevent", "CUcontext", "CUgraphExec"), strict=True
+                signature[3:7], ("CUstream", "CUevent", "CUcontext", "CUgraphExec"), strict=True
             ):
                 if position:
                     assert types[position - 1] == kind, function
                     assert set(types[:position]) <= {"CUstream", "CUevent", "CUcontext", "CUgraphExec"}
                     checked.add(signature[0])
+            if expected := BLOCKS.get(signature[-1]):
+                fields = re.sub(r"\w+;", ";", " ".join(body.split()))
+                assert re.sub(r"\s", "", fields).startswith(expected), function
+                checked.add(signature[0])
+    assert checked >= {Role.ALLOCATE, Role.ALLOCATE_MANAGED, Role.FREE, Role.FREE_ASYNC}
     assert checked >= {Role.GRAPH, Role.RECORD, Role.STREAM_WAIT, Role.SYNC_STREAM, Role.SYNC_EVENT}
 
 

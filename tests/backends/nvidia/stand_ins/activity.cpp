@@ -3,10 +3,13 @@
 // Settings: `drop` counts records instead of writing them, `lose` leaves them out unannounced, `untimed` gives
 // them no times, `fatal` reports that error, and `late` writes a record only once its work has ended. The GPU's
 // times are `early` microseconds too early; `wsl` takes that system's clock; `hides_clock` keeps a registered clock
-// from cuptiGetTimestamp; `moved` puts a kernel's fields elsewhere. The faults of the release notes follow `version`.
+// from cuptiGetTimestamp; `moved` puts a kernel's fields elsewhere. With `shuffle`, finished buffers come late and in
+// any order. The faults of the release notes follow `version`.
 #include <algorithm>
 #include <list>
+#include <random>
 #include <set>
+#include <thread>
 
 #include "tool.h"
 
@@ -16,12 +19,14 @@ struct Buffer {
     uint8_t *bytes;
     size_t size, used;
     std::vector<std::pair<uint64_t *, Work>> times;  // where each record's start and end go
+    std::thread::id filler;                          // none once it is full
 };
 
 std::recursive_mutex lock;
 CUpti_CallbackFunc callback;
 std::set<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> callbacks;
 std::set<CUpti_ActivityKind> kinds;
+std::set<CUpti_ActivityUnifiedMemoryCounterKind> counters;
 CUpti_BuffersCallbackRequestFunc request;
 CUpti_BuffersCallbackCompleteFunc complete;
 std::list<Buffer> buffers;
@@ -61,15 +66,20 @@ size_t size_of(CUpti_ActivityKind kind) {
         case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(CUpti_ActivityMemcpyPtoP4);
         case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
         case CUPTI_ACTIVITY_KIND_OVERHEAD: return sizeof(CUpti_ActivityOverhead3);
+        case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER: return sizeof(CUpti_ActivityUnifiedMemoryCounter3);
         default: return 0;
     }
 }
 
-void deliver(bool forced, bool with_newest) {
+void deliver(bool forced, bool only_full) {
+    static std::minstd_rand random;
+    bool shuffles = setting("shuffle");
+    for (auto buffer = buffers.begin(); shuffles && buffer != buffers.end();)
+        if (auto own = buffer++; random() % 2) buffers.splice(buffers.begin(), buffers, own);
     uint64_t now = realtime_ns();
     auto has_ended = [&](const auto &record) { return record.second.end <= now; };
     for (auto buffer = buffers.begin(); buffer != buffers.end();) {
-        bool is_due = with_newest || std::next(buffer) != buffers.end();
+        bool is_due = forced || ((!only_full || buffer->filler == std::thread::id()) && !(shuffles && random() % 8));
         if (!is_due || !(forced || std::all_of(buffer->times.begin(), buffer->times.end(), has_ended))) {
             ++buffer;
             continue;
@@ -87,23 +97,30 @@ void deliver(bool forced, bool with_newest) {
 
 template <typename Record>
 Record &begin_record(const Work &work) {
-    if (buffers.empty() || buffers.back().used + sizeof(Record) > buffers.back().size) {
+    // From CUDA 13.0, each thread fills its own.
+    static const std::thread::id anyone = std::this_thread::get_id();
+    std::thread::id filler = version() >= 130000 ? std::this_thread::get_id() : anyone;
+    auto own = std::find_if(buffers.begin(), buffers.end(), [&](const Buffer &one) { return one.filler == filler; });
+    if (own == buffers.end() || own->used + sizeof(Record) > own->size) {
+        if (own != buffers.end()) own->filler = {};
         Buffer buffer = {};
+        buffer.filler = filler;
         size_t most_records;
         request(&buffer.bytes, &buffer.size, &most_records);
         if (!buffer.bytes || buffer.size < sizeof(Record) || uintptr_t(buffer.bytes) % 8) abort();
         memset(buffer.bytes, 0, buffer.size);
-        buffers.push_back(buffer);
-        deliver(false, false);
+        own = buffers.insert(buffers.end(), buffer);
+        deliver(false, true);
     }
-    Buffer &buffer = buffers.back();
+    Buffer &buffer = *own;
     uint8_t *bytes = buffer.bytes + buffer.used;
     buffer.used += sizeof(Record);
     buffer.times.push_back({reinterpret_cast<uint64_t *>(bytes + offsetof(Record, start)), work});
     Record &record = *reinterpret_cast<Record *>(bytes);
     record.kind = work.kind;
-    record.correlationId = work.correlation - (work.graph && subscriptions > 1 && version() < 130101);
-    if constexpr (!std::is_same_v<Record, CUpti_ActivityOverhead3>) {
+    constexpr bool has_call = !std::is_same_v<Record, CUpti_ActivityUnifiedMemoryCounter3>;
+    if constexpr (has_call) record.correlationId = work.correlation - (work.graph && subscriptions > 1 && version() < 130101);
+    if constexpr (has_call && !std::is_same_v<Record, CUpti_ActivityOverhead3>) {
         record.deviceId = work.device;
         record.streamId = work.stream;
         record.graphId = work.graph;
@@ -123,8 +140,24 @@ void write_copy(const Work &work) {
     record.dstKind = work.direction == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH ? host : device;
 }
 
+void write_overhead(const Work &work) {
+    auto &record = begin_record<CUpti_ActivityOverhead3>(work);
+    record.overheadKind = work.overhead;
+    record.objectKind = CUPTI_ACTIVITY_OBJECT_THREAD;
+    record.objectId.pt = {uint32_t(getpid()), uint32_t(has_other_profiler ? gettid() : pthread_self())};
+}
+
+void write_migration(const Work &work) {
+    if (!counters.count(work.counter)) return;
+    auto &record = begin_record<CUpti_ActivityUnifiedMemoryCounter3>(work);
+    record.counterKind = work.counter, record.value = work.bytes;
+    record.srcId = record.dstId = record.streamId = UINT32_MAX;
+    (work.counter == CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOH ? record.srcId : record.dstId) = work.device;
+}
+
 void write(const Work &work) {
-    if (work.overhead) return void(begin_record<CUpti_ActivityOverhead3>(work).overheadKind = work.overhead);
+    if (work.overhead) return write_overhead(work);
+    if (work.counter) return write_migration(work);
     if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY) return write_copy<CUpti_ActivityMemcpy6>(work);
     if (work.kind == CUPTI_ACTIVITY_KIND_MEMCPY2) return write_copy<CUpti_ActivityMemcpyPtoP4>(work);
     if (work.kind == CUPTI_ACTIVITY_KIND_MEMSET) return void(begin_record<CUpti_ActivityMemset4>(work).bytes = work.bytes);
@@ -132,7 +165,7 @@ void write(const Work &work) {
     record.name = names.insert(work.name).first->c_str();
     record.gridX = work.grid[0], record.gridY = work.grid[1], record.gridZ = work.grid[2];
     record.blockX = work.block[0], record.blockY = work.block[1], record.blockZ = work.block[2];
-    record.registersPerThread = setting("registers", 32);
+    record.registersPerThread = work.registers;
     record.dynamicSharedMemory = work.shared_bytes;
     if (setting("moved")) record.name = reinterpret_cast<const char *>(work.grid[0]);
 }
@@ -140,7 +173,7 @@ void write(const Work &work) {
 void forget() {
     callback = nullptr;
     request = nullptr;
-    callbacks.clear(), kinds.clear(), names.clear(), buffers.clear(), unwritten.clear();
+    callbacks.clear(), kinds.clear(), counters.clear(), names.clear(), buffers.clear(), unwritten.clear();
     stand_in_tool = nullptr;
 }
 
@@ -182,6 +215,12 @@ extern "C" {
 
 const char *stand_in_history() { return history.c_str(); }
 
+void stand_in_end_all_work() {
+    std::lock_guard held(lock);
+    for (Buffer &buffer : buffers)
+        for (auto &record : buffer.times) record.second.end = std::min(record.second.end, realtime_ns());
+}
+
 // As torch.profiler does, with no subscription.
 void stand_in_leave_a_clock() { registered_clock = ticks, has_other_profiler = true; }
 
@@ -206,7 +245,8 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
         NAMED(cuMemcpyHtoD_v2), NAMED(cuMemcpyDtoH_v2), NAMED(cuMemcpyDtoHAsync_v2), NAMED(cuMemcpyDtoD_v2),
         NAMED(cuMemcpyPeer), NAMED(cuMemsetD8_v2), NAMED(cuCtxSynchronize), NAMED(cuStreamSynchronize),
         NAMED(cuEventRecord), NAMED(cuEventSynchronize), NAMED(cuStreamWaitEvent), NAMED(cuGraphLaunch),
-        NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture)};
+        NAMED(cuStreamBeginCapture_v2), NAMED(cuStreamEndCapture), NAMED(cuMemAlloc_v2), NAMED(cuMemAllocPitch_v2),
+        NAMED(cuMemAllocAsync), NAMED(cuMemFreeAsync), NAMED(cuMemAllocManaged)};
     if (domain != CUPTI_CB_DOMAIN_DRIVER_API || !known.count(id)) return CUPTI_ERROR_INVALID_PARAMETER;
     return *name = known.at(id), CUPTI_SUCCESS;
 }
@@ -269,6 +309,16 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc ask,
     return request = ask, complete = give, CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *wanted, uint32_t count) {
+    MAY_FAIL(CUptiResult);
+    if (int devices; cuDeviceGetCount(&devices)) return CUPTI_ERROR_NOT_INITIALIZED;
+    std::lock_guard held(lock);
+    history += "unified ";
+    for (uint32_t at = 0; at < count; at++)
+        if (wanted[at].enable) counters.insert(wanted[at].kind);
+    return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     MAY_FAIL(CUptiResult);
     std::lock_guard held(lock);
@@ -285,7 +335,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
     if (!request) return CUPTI_ERROR_INVALID_OPERATION;
     bool forced = flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
     unwritten.remove_if([&](const Work &work) { return work.end <= realtime_ns() ? (write(work), true) : forced; });
-    return deliver(forced, true), CUPTI_SUCCESS;
+    return deliver(forced, false), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t *count) {

@@ -2,7 +2,8 @@
 // A kernel runs for as many nanoseconds as its first argument says.
 //
 // Settings: a launch blocks while its stream holds `depth` commands; with `lazy`, a function's first launch takes
-// that many microseconds to load it; from the `skip`-th launch on, a graph leaves its first node out once.
+// that many microseconds to load it, and with `slow` each takes so many for no known reason;
+// from the `skip`-th launch on, a graph leaves its first node out once.
 #include <algorithm>
 #include <thread>
 #include <utility>
@@ -221,8 +222,39 @@ CUresult cuEventCreate(CUevent *event, unsigned int) {
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes) {
-    MAY_FAIL(CUresult);
-    return *pointer = 1 + (shared().allocated += bytes), CUDA_SUCCESS;
+    TRACED(cuMemAlloc_v2, pointer, bytes) { *pointer = 1 + (shared().allocated += bytes); });
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height, unsigned int item) {
+    TRACED(cuMemAllocPitch_v2, pointer, pitch, width, height, item) {
+        *pitch = (width + 511) / 512 * 512;
+        *pointer = 1 + (shared().allocated += *pitch * height);
+    });
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream) {
+    TRACED(cuMemAllocAsync, pointer, bytes, stream) { *pointer = 1 + (shared().allocated += bytes); });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) { TRACED(cuMemFreeAsync, pointer, stream){}); }
+
+CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned int flags) {
+    TRACED(cuMemAllocManaged, pointer, bytes, flags) { *pointer = 1 + (shared().allocated += bytes); });
+}
+
+// As a page fault does, with no call.
+CUresult stand_in_migrate(CUpti_ActivityUnifiedMemoryCounterKind counter, size_t bytes) {
+    Work work = {};
+    work.kind = CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER;
+    work.counter = counter, work.bytes = bytes, work.device = current->device;
+    work.start = realtime_ns();
+    sleep_until(work.end = work.start + bytes / BYTES_PER_NS);
+    if (const Tool *tool = stand_in_tool) tool->on_work(work);
+    return CUDA_SUCCESS;
+}
+
+CUresult stand_in_lose_time(CUpti_ActivityOverheadKind kind, unsigned int microseconds) {
+    return lose_time(kind, realtime_ns() + 1000ull * microseconds), CUDA_SUCCESS;
 }
 
 CUresult cuMemAllocHost_v2(void **pointer, size_t) { return *pointer = pinned = &pinned, CUDA_SUCCESS; }
@@ -236,9 +268,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int gx, unsigned int gy, u
         Work work = {};
         work.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
         work.name = function->name;
-        work.shared_bytes = memory;
+        work.registers = setting("registers", 32), work.shared_bytes = memory;
         if (long us = setting("lazy"); us && !std::exchange(function->is_loaded, true))
             lose_time(CUPTI_ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING, realtime_ns() + 1000 * us);
+        if (long us = setting("slow")) usleep(us);
         work.nanoseconds = *static_cast<uint64_t *>(values[0]);
         unsigned int sizes[] = {gx, gy, gz, bx, by, bz};
         std::copy(sizes, sizes + 3, work.grid);

@@ -5,7 +5,7 @@
 
 extern "C" {
 struct Rows {
-    int64_t fields[10 * 8192];
+    int64_t fields[14 * 8192];
 };
 void collector_start(const void *functions, const void *signatures, bool is_unknown);
 void collector_stop();
@@ -39,7 +39,7 @@ int main() {
     constexpr int THREADS = 4, LAUNCHES = 5000;
     void *functions[] = {(void *)cuptiActivityGetNextRecord, (void *)cuptiGetDeviceId, (void *)cuptiGetStreamIdEx,
                          (void *)cuptiUnsubscribe, (void *)cuptiFinalize, nullptr};
-    static uint8_t signatures[2048][7];
+    static uint8_t signatures[2048][8];
     signatures[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel][0] = 1;
     memcpy(signatures[CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize], "\x09\x01\x00\x01\x00", 6);
     static Rows rows;

@@ -30,7 +30,8 @@ struct Work {
     uint32_t device, stream, correlation, graph;
     uint64_t node;
     CUpti_ActivityOverheadKind overhead;
-    uint32_t shared_bytes;
+    uint32_t registers, shared_bytes;
+    CUpti_ActivityUnifiedMemoryCounterKind counter;
 };
 
 struct Tool {

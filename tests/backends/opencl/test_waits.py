@@ -39,12 +39,14 @@ def test_one_wait_that_ends_after_its_command(gpu, way):
         gpu.queue.flush()
         WAYS[way](gpu, event)
     profile = session.profile
-    (wait,) = profile.waits.itertuples()
+    *earlier, wait = profile.waits.itertuples()
+    # A garbage collection or an interrupt between two polls is work, which ends a wait.
+    assert len(earlier) <= (10 if way in ("status", "get_info") else 0)
     assert (wait.file, wait.thread) == (__file__, threading.get_ident())
     slack = max(profile.stats["clock_uncertainty_ns"].values())
     assert profile.commands["enqueued_ns"][0] < wait.start_ns < wait.end_ns
     assert wait.end_ns >= profile.commands["end_ns"][0] - slack
-    assert edges(profile) == [(1, 0)]
+    assert edges(profile)[-1:] == [(wait.id, 0)]
 
 
 def test_blocking_copies_and_maps_wait_and_others_do_not(gpu):

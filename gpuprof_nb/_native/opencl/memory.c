@@ -102,7 +102,13 @@ static cl_mem made(cl_context context, cl_mem buffer) {
     return buffer;
 }
 
-#define MAKE(name, ...) return made(context, driver_of(context)->name(context, __VA_ARGS__, error))
+/* On some runtimes, an event that we hold keeps its command's buffers alive after the user has released them. */
+static const struct driver *with_room(cl_context context) {
+    if (IS_TRACING(opencl_epoch)) each_active_queue(read_oldest_times);
+    return driver_of(context);
+}
+
+#define MAKE(name, ...) return made(context, with_room(context)->name(context, __VA_ARGS__, error))
 
 cl_mem on_CreateBuffer(cl_context context, cl_bitfield flags, size_t size, void *host, cl_int *error) {
     MAKE(CreateBuffer, flags, size, host);
@@ -140,7 +146,7 @@ cl_mem on_CreatePipe(cl_context context, cl_bitfield flags, cl_uint packet_size,
 }
 
 void *on_SVMAlloc(cl_context context, cl_bitfield flags, size_t size, unsigned alignment) {
-    const struct driver *driver = driver_of(context);
+    const struct driver *driver = with_room(context);
     void *pointer = driver->SVMAlloc(context, flags, size, alignment);
     int64_t when = opencl_epoch;
     if (pointer && IS_TRACING(when)) count(driver, when, context, pointer, size);

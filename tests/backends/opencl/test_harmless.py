@@ -130,6 +130,17 @@ def test_no_event_or_queue_is_kept(gpu, properties):
     assert our_threads() == []
 
 
+def test_released_buffers_do_not_pile_up_behind_the_tracers_events(gpu):
+    with gp.Session() as session:
+        for _ in range(60):
+            scratch = cl.Buffer(gpu.context, cl.mem_flags.READ_WRITE, 1_000_000)
+            cl.enqueue_fill_buffer(gpu.queue, scratch, b"x", 0, 1).wait()
+            scratch.release()
+            time.sleep(0.001)
+    alive = session.profile._recording.allocations.sort_values("time_ns", kind="stable")["bytes"]
+    assert alive.cumsum()[alive > 0].median() <= 2_000_000
+
+
 def test_work_that_outlasts_a_profile_is_let_go_of_in_the_next(gpu, properties, monkeypatch):
     monkeypatch.setattr("gpuprof_nb._api.session.IN_FLIGHT_TIMEOUT_S", 0)
     context = cl.Context([gpu.queue.device])

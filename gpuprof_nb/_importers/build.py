@@ -34,6 +34,12 @@ def build(trace: Trace) -> Recording:
     return with_forward_lines(_Builder(trace).recording())
 
 
+def build_with_nodes(trace: Trace) -> tuple[Recording, np.ndarray]:
+    """Also whether each command came from the launch of a graph."""
+    builder = _Builder(trace)
+    return with_forward_lines(builder.recording()), builder.are_nodes()
+
+
 class _Builder:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -103,6 +109,9 @@ class _Builder:
         for column in work.values():  # in place, since a second copy would set the peak of memory
             column[:] = column[order]
         self._waits = take(calls, waits[np.argsort(calls["id"][waits])])
+
+    def are_nodes(self) -> np.ndarray:
+        return np.asarray(pick(self._calls["role"], self._work["call"]) == call_kinds.GRAPH)
 
     def recording(self) -> Recording:
         trace = self._trace

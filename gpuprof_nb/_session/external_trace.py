@@ -3,16 +3,16 @@
 import re
 import time
 from bisect import bisect_left
-from collections import Counter
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb import _importers
 from gpuprof_nb._analysis.duplicates import Seen, duplicates
 from gpuprof_nb._backends.protocols import Trace
+from gpuprof_nb._importers.build import build_with_nodes
+from gpuprof_nb._importers.files import read_files
 from gpuprof_nb._importers.notes import NO_KERNEL, OVERFLOWED
 from gpuprof_nb._model.occupancy import Resources
 from gpuprof_nb._model.records import MISSING, Site
@@ -26,7 +26,9 @@ _GRAPH = re.compile(r"graph [0-9]+")  # what the HIP tracer calls one that it ti
 _SHAPE = ["name", "kind", "backend", "device", "queue", "global_size", "local_size", *Resources._fields]
 
 
-def _unseen(store: Store, table: str, clock: str, times: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def _unseen(
+    store: Store, table: str, clock: str, times: np.ndarray, codes: np.ndarray, are_nodes: np.ndarray
+) -> np.ndarray:
     """The other profiler sees a whole interface, of which a tracer may see one library's calls."""
     snapshot = store.snapshot()
 
@@ -39,15 +41,18 @@ def _unseen(store: Store, table: str, clock: str, times: np.ndarray, codes: np.n
     if not own.size:
         return np.ones(len(times), bool)
     ours, theirs = seen(own[clock] + store.origin_ns, own["site"]), seen(times, codes)
-    return np.asarray(~(duplicates(ours, theirs) | _in_our_graphs(ours, theirs)))
+    is_twice = np.empty(len(times), bool)
+    is_twice[~are_nodes] = duplicates(ours, list(compress(theirs, ~are_nodes)))
+    is_twice[are_nodes] = _in_our_graphs(ours, list(compress(theirs, are_nodes)))
+    return ~is_twice
 
 
-def _in_our_graphs(ours: list[Any], theirs: list[Any]) -> np.ndarray:
+def _in_our_graphs(ours: list[Any], nodes: list[Any]) -> np.ndarray:
     """They have a command for each node of a graph, all from one call on one thread and device."""
     graphs = [(time_ns, key[:2]) for time_ns, key in ours if key[3] and _GRAPH.fullmatch(key[3])]
-    calls = [(time_ns, key[:2]) for time_ns, key in theirs]
-    of_several: list[Seen] = [call for call, count in Counter(calls).items() if count > 1]
-    twice = set(compress(of_several, duplicates(graphs, of_several)))
+    calls = [(time_ns, key[:2]) for time_ns, key in nodes]
+    launches: list[Seen] = list(dict.fromkeys(calls))
+    twice = set(compress(launches, duplicates(graphs, launches)))
     return np.array([call in twice for call in calls], bool)
 
 
@@ -92,7 +97,7 @@ class _SampledCallers:
 
 
 def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
-    recording = _importers.read([trace.path])
+    recording, are_nodes = build_with_nodes(read_files([[trace.path]]))
     commands, waits = recording.commands, recording.waits
     if commands.empty:
         return
@@ -126,11 +131,11 @@ def merge(backend: str, trace: Trace, store: Store, catalog: Catalog) -> None:
     began = times(waits["start_ns"])
     command_sites = np.array(sites(commands, enqueued, rows_of(shapes)))
     wait_sites = np.array(sites(waits, began, [(None,) * len(_SHAPE)] * len(waits)), np.int64)
-    new = _unseen(store, "commands", "enqueued_ns", enqueued, command_sites)
+    new = _unseen(store, "commands", "enqueued_ns", enqueued, command_sites, are_nodes)
     columns = (ids, command_sites, enqueued, plain(commands["bytes"]), np.full(len(ids), MISSING))
     batch.commands.extend(*(column[new] for column in columns))
     batch.timings.extend(ids[new], times(commands["start_ns"])[new], times(commands["end_ns"])[new])
-    kept, new = ids[new], _unseen(store, "waits", "start_ns", began, wait_sites)
+    kept, new = ids[new], _unseen(store, "waits", "start_ns", began, wait_sites, np.zeros(len(waits), bool))
     wait_ids = plain(waits["id"])
     batch.waits.extend(*(column[new] for column in (wait_ids, wait_sites, began, times(waits["end_ns"]))))
     pairs = np.array([plain(recording.dependencies[column]) for column in ("id", "after")])

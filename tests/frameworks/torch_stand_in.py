@@ -48,13 +48,13 @@ def install(interface, set_module=sys.modules.__setitem__):
     device.is_initialized, device.synchronize = lambda: device.initialised, lambda: None
     device.device_count, device.get_device_name = lambda: 1, lambda _: "Some GPU"
 
-    def work(name, microseconds):
+    def work(name, microseconds, call="LaunchKernel"):
         device._lazy_init()
         if (profile := torch.running) is not None:
             now, number = (time.time_ns() - BASE_NS) // 1000, len(profile.events) + 1
             thread = threading.get_native_id()
             calls = [
-                written.call(f"{interface}LaunchKernel", number, now, tid=thread),
+                written.call(interface + call, number, now, tid=thread),
                 written.call(
                     f"{interface}DeviceSynchronize", number + 1, now + 2, microseconds + 8, tid=thread
                 ),

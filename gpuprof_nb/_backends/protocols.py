@@ -134,6 +134,7 @@ class Wanted(NamedTuple):
     metrics: list[str]
     settings: Any  # what `Backend.settings` gave there
     interval_ns: int = 10_000_000
+    left_out: Sequence[str] = ()  # the devices that another process polls
 
 
 class Tracer(Protocol):

@@ -34,7 +34,7 @@ class Common:
         self.store = ClusterStore(self.catalog)
         self.labels = DeviceLabels()
         self.ceilings: dict[str, Any] = {}  # by device, as `about["roofline"]` has them
-        # Several workers may see one GPU. Its series are kept from one, and from another once that has ended.
+        # Several ranks may poll one GPU. Its series are kept from one, and from another once that has ended.
         self.pollers: dict[tuple[str | None, str], WorkerDecoder] = {}
         self.polled: dict[tuple[str | None, str], Series] = {}
         self.departures = 0

@@ -31,6 +31,7 @@ _ids = count(1)
 @dataclass(eq=False)
 class Subscription:
     store: Store
+    left_out: list[str] = field(default_factory=list)  # devices
     id: int = field(default_factory=lambda: next(_ids))
     series: list[Series] = field(default_factory=list)
     newest_ns: dict[int, int] = field(default_factory=dict)
@@ -131,6 +132,7 @@ class SamplerClient:
             interval_ns=interval_ns,
             metrics=names,
             sources=sources,
+            left_out=subscription.left_out,
         )
         self._await(subscription.started, START_TIMEOUT_S)
 

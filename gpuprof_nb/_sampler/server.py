@@ -41,11 +41,11 @@ class Subscription:
         self._series: list[dict[str, Any]] = []
         self._absent: list[Absent] = []
         self._identities: list[Identity] = []
-        failures = {}
+        failures, left_out = {}, request.get("left_out", ())
         for backend, (opener, settings) in request["sources"].items():
             try:
                 for source in pkgutil.resolve_name(opener)(
-                    Wanted(request["pid"], request["metrics"], settings, request["interval_ns"])
+                    Wanted(request["pid"], request["metrics"], settings, request["interval_ns"], left_out)
                 ):
                     self._add(source, request["metrics"], request["interval_ns"])
                     writer.send(frame(Kind.AWAKE, 0))  # so that many slow devices are not taken for a hang

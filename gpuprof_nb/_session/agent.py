@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psutil
@@ -58,6 +59,7 @@ class Agent:
         self._running: Running | None = None
         self._answer: dict[str, Any] | None = None
         self._heard_ns = 0
+        self._unclaimed: dict[str, str] = {}  # the identities of the GPUs that others poll, by label
         # Off the event loop; and always the same thread, as an external profiler needs.
         self._thread = ThreadPoolExecutor(1, "gpuprof-agent")
 
@@ -65,7 +67,7 @@ class Agent:
         try:
             callsite.pickled_for.add(self)
             if not self._is_guest:
-                await self._aside(self._open)
+                await self._open()
             tasks.watch(self._worker, self._task_keys)
             state = self._worker.state
             running = len(state.all_running_tasks)
@@ -84,15 +86,28 @@ class Agent:
     async def _aside(self, action: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, action)
 
-    def _open(self) -> None:
+    async def _open(self) -> None:
+        running = await self._aside(self._choose)
+        self._unclaimed = await self._aside(running.visible_gpus)
+        if self._unclaimed:
+            self._newly_granted(await self._post(claims=[*self._unclaimed.values()], only_claims=True))
+        self._running, running.left_out = running, list(self._unclaimed)
+        await self._aside(running.start)
+
+    def _newly_granted(self, answer: dict[str, Any] | None) -> list[str]:
+        labels = [label for label, gpu in self._unclaimed.items() if answer and gpu in answer["granted"]]
+        for label in labels:
+            del self._unclaimed[label]
+        return labels
+
+    def _choose(self) -> Running:
         children.leave(self._settings["children"])
         memory_budget()  # a bad one becomes a note
         metrics, backends = choose(self._settings["metrics"], self._settings["backends"])
         if _descends_from(self._settings["notebook"]):  # whose own CPU and memory include this process's
             backends = [backend for backend in backends if backend is not host.BACKEND]
             metrics = [metric for metric in metrics if metric not in host.BACKEND.metrics]
-        self._running = Running(self._settings["interval_ns"], metrics, backends)
-        self._running.start()
+        return Running(self._settings["interval_ns"], metrics, backends)
 
     def _close(self) -> None:
         running, self._running = self._running, None
@@ -139,6 +154,8 @@ class Agent:
             assert self._answer is not None
             due = time.monotonic() + self._answer["period_s"]
             await self._send_news(running, batcher)
+            if labels := self._newly_granted(self._answer):
+                await self._aside(partial(running.take_over, labels))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), max(0, due - time.monotonic()))
         tasks.unwatch(self._worker, self._task_keys)
@@ -167,7 +184,8 @@ class Agent:
         """Each message carries two readings of this clock, which the notebook brackets with its own."""
         if self._answer is not None:
             message["clock"] = (self._answer["asked_ns"], self._heard_ns, time.perf_counter_ns())
-        self._answer = await self._post(**message)
+        claims = [] if self._stopping.is_set() else [*self._unclaimed.values()]
+        self._answer = await self._post(claims=claims, **message)
         self._heard_ns = time.perf_counter_ns()
         if self._answer is None:
             raise ConnectionError

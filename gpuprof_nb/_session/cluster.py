@@ -30,6 +30,7 @@ class ClusterRunning(JoinedRunning):
 
     def _open_cluster(self) -> None:
         self._settings["children"] = self._inbox and str(self._inbox.folder)
+        self._settings["notebooks_gpus"] = list(self.visible_gpus().values())
         self._receiver.open(START_PATIENCE_S)
 
     def drain(self, timeout_s: float) -> None:

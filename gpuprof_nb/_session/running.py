@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from gpuprof_nb._backends.host.crowding import crowded_share, turns
-from gpuprof_nb._backends.machine import THIS_PROCESS, machine, rank
+from gpuprof_nb._backends.machine import THIS_PROCESS, device_identity, machine, rank
 from gpuprof_nb._backends.protocols import Backend, ExternalProfiler, Tracer, cause, explain
 from gpuprof_nb._capture import interrupts
 from gpuprof_nb._capture.sources import label_of, source_of
@@ -28,6 +28,7 @@ from gpuprof_nb._model.missing import OWN_SPANS
 from gpuprof_nb._model.run import Run
 from gpuprof_nb._model.units import format_count, format_duration
 from gpuprof_nb._model.weak_set import WeakSet
+from gpuprof_nb._model.workers import HOST
 from gpuprof_nb._native import library
 from gpuprof_nb._sampler.client import SamplerClient, Subscription
 from gpuprof_nb._session.choosing import polled_backends
@@ -89,6 +90,7 @@ class Running:
         self._own_spans: list[list[int]] = []
         self._end_ns: int | None = None
         self._covered: set[str | None] = set()  # the interfaces that an external profiler has traced
+        self.left_out: list[str] = []  # the GPUs that other processes poll as this one starts
 
     def start(self, set_up: Callable[[], object] = lambda: None) -> None:
         """The clock starts last, after the caller's own `set_up`, such as `watch` and `keep_journal`."""
@@ -108,7 +110,7 @@ class Running:
         if any(ALLOCATED in backend.metrics for backend in self._backends):
             self._held.callback(pipeline.tensors.unsubscribe, self.store)
             pipeline.tensors.subscribe(self.store, self.metrics, self.interval_ns, self._stats)
-        subscription = Subscription(self.store)
+        subscription = Subscription(self.store, self.left_out)
         if sampler is not None:
             self._held.callback(self._unsubscribe, sampler, subscription)
             sampler.subscribe(subscription, polled, self.metrics, self.interval_ns)
@@ -130,6 +132,23 @@ class Running:
             self._keep_tail(0)
             self._has_begun = True
         _sessions.add(self)
+
+    def visible_gpus(self) -> dict[str, str]:
+        """The identity of each GPU whose counters are wanted, by its label."""
+        found = (device for backend in self._gpu_backends() for device in backend.devices())
+        return {one.device: device_identity(one.device) for one in found if one.device and not one.reason}
+
+    def take_over(self, labels: list[str]) -> None:
+        """From now on, poll these of the GPUs that were left out."""
+        assert self._pipeline is not None
+        if (sampler := self._pipeline.sampler.running) is not None:
+            subscription = Subscription(self.store, [one for one in self.visible_gpus() if one not in labels])
+            self._held.callback(self._unsubscribe, sampler, subscription)
+            sampler.subscribe(subscription, self._gpu_backends(), self.metrics, self.interval_ns)
+            sampler.begin(subscription)
+
+    def _gpu_backends(self) -> list[Backend]:
+        return [one for one in polled_backends(self.metrics, self._backends) if one.name != HOST]
 
     def stop_clock(self) -> int:
         """The user's code has ended. Only its commands in flight can make the profile longer."""

@@ -33,7 +33,7 @@ def open_sources(wanted: Wanted) -> Iterator[Opened]:
         card = Card(*fields)
         if nodes is None:
             yield Absent(card.label, metrics, _HIDDEN)
-        else:
+        elif card.label not in wanted.left_out:
             visible[card] = nodes
             yield from telemetry.open_sources(card, wanted.metrics)
     yield from hardware.open_sources(visible, wanted.metrics, settings["libraries"], settings["environment"])

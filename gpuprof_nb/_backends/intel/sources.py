@@ -15,12 +15,13 @@ def open_sources(wanted: Wanted) -> Iterator[Opened]:
     level_zero = _level_zero(Mode(*wanted.settings["mode"]))
     gpus = list(map(Gpu._make, wanted.settings["gpus"]))
     yield from (Identity(gpu.label, gpu.uuids) for gpu in gpus)
-    yield from map(Absent._make, wanted.settings["absent"])
-    for gpu in gpus:
+    yield from (Absent(*one) for one in wanted.settings["absent"] if one[0] not in wanted.left_out)
+    polled = [gpu for gpu in gpus if gpu.label not in wanted.left_out]
+    for gpu in polled:
         if gpu.part is None:
             parts = [part for part in gpus if part.whole == gpu.uuid and part is not gpu]
             yield from telemetry.open_sources(level_zero, gpu, parts, wanted.metrics)
-    for gpu in gpus:
+    for gpu in polled:
         if (group := wanted.settings["streams"].get(gpu.label)) is not None:
             from gpuprof_nb._backends.intel import sharing  # and with it NumPy
 

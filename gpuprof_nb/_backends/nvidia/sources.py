@@ -9,5 +9,6 @@ from gpuprof_nb._backends.protocols import Opened, Wanted
 
 def open_sources(wanted: Wanted) -> Iterator[Opened]:
     for gpu in map(Gpu._make, wanted.settings["gpus"]):
-        yield from telemetry.open_sources(gpu, wanted.metrics)
-        yield from hardware.open_sources(gpu, wanted)
+        if gpu.label not in wanted.left_out:
+            yield from telemetry.open_sources(gpu, wanted.metrics)
+            yield from hardware.open_sources(gpu, wanted)

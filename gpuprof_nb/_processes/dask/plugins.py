@@ -3,10 +3,14 @@
 They travel by value and import nothing of ours at the top, so that a scheduler or a worker without this
 package can still load them. A worker posts a message to the scheduler, and gets its answer only once the
 notebook has collected it. So the scheduler holds one message for each worker at most.
+
+A GPU's counters have one owner at a time. So a worker claims the GPUs that it sees before it opens them, and
+the scheduler grants each to one process. The others claim it again with each message.
 """
 
 import asyncio
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib import import_module
@@ -31,11 +35,12 @@ class Recorder(WorkerPlugin):
             await agent.stop()
 
     async def _start(self, worker: Any) -> Any:
-        async def post(**message: Any) -> Any:
+        async def post(claims: Sequence[str] = (), **message: Any) -> Any:
             """The notebook's answer, or None if it is gone."""
             with suppress(Exception):
                 ask = getattr(worker.scheduler, f"{self.name}-post")
-                return await ask(message={"id": worker.id, "name": str(worker.name), **message})
+                named = {"id": worker.id, "name": str(worker.name), **message}
+                return await ask(message=named, address=worker.address, claims=claims)
             return None
 
         try:
@@ -54,10 +59,11 @@ class Recorder(WorkerPlugin):
 class Relay(SchedulerPlugin):
     """It installs the recorder, and takes that and itself away when the notebook stops or is gone."""
 
-    def __init__(self, name: str, client: str, recorder: bytes) -> None:
+    def __init__(self, name: str, client: str, recorder: bytes, clients_gpus: list[str]) -> None:
         self.name = name
         self._client = client
         self._recorder = recorder
+        self._owners = dict.fromkeys(clients_gpus, client)  # by a GPU's identity
 
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
@@ -74,6 +80,7 @@ class Relay(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
         self._have_workers_changed = True
+        self._free_gpus(worker)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         if client == self._client:
@@ -83,12 +90,22 @@ class Relay(SchedulerPlugin):
         self._is_closed = True
         self._answer(None)
 
-    async def _post(self, message: dict[str, Any]) -> Any:
+    async def _post(self, message: dict[str, Any], address: str = "", claims: Sequence[str] = ()) -> Any:
         if self._is_closed:
             return None
+        if message.get("is_last") or "problem" in message:
+            self._free_gpus(address)
+        if address not in self._scheduler.workers:  # it has gone, and would keep them for good
+            claims = ()
+        granted = {"granted": [gpu for gpu in claims if self._owners.setdefault(gpu, address) == address]}
+        if message.get("only_claims"):
+            return granted
         answer = asyncio.get_running_loop().create_future()
         self._held.append((message, time.perf_counter_ns(), answer))
-        return await answer
+        return (told := await answer) and told | granted
+
+    def _free_gpus(self, address: str) -> None:
+        self._owners = {gpu: owner for gpu, owner in self._owners.items() if owner != address}
 
     async def _collect(self, answer: dict[str, Any], stage: str) -> dict[str, Any]:
         if stage == "closing":

@@ -95,7 +95,8 @@ class Receiver:
 
         cloudpickle.register_pickle_by_value(plugins)
         recorder = cloudpickle.dumps(plugins.Recorder(self._name, self._settings))
-        relay = cloudpickle.dumps(plugins.Relay(self._name, self._client.id, recorder))
+        gpus = self._settings["notebooks_gpus"]
+        relay = cloudpickle.dumps(plugins.Relay(self._name, self._client.id, recorder, gpus))
         # What `register_plugin` sends. That would block with no way out, were the scheduler stalled.
         self._call(
             "register_scheduler_plugin", lambda: {"plugin": relay, "name": self._name, "idempotent": False}

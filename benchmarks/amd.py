@@ -1,4 +1,7 @@
-"""What tracing adds to a HIP launch, over the tests' stand-in. A real driver's events cost more."""
+"""What tracing adds to a HIP launch, over the tests' stand-in. A real driver's events cost more.
+
+The times are CPU times of the whole process, so that no cost hides on another thread.
+"""
 
 import json
 import subprocess
@@ -16,7 +19,7 @@ from benchmarks.measure import Result, interleave, ratio
 ROUNDS = 41
 BURSTS, BURST = 10, 2000
 LAUNCHES = BURSTS * BURST
-_TARGET_US = 6
+_TARGET_US = 3
 
 
 def _measure() -> None:
@@ -28,20 +31,20 @@ def _measure() -> None:
     kernel, stream, extra = function("empty"), new_stream(), lasting(0)
 
     def plain() -> float:
-        began = time.perf_counter()
+        began = time.process_time()
         for _ in range(BURSTS):
             for _ in range(BURST):
                 hip.hipModuleLaunchKernel(kernel, 1, 1, 1, 64, 1, 1, 0, stream, None, extra)
             hip.hipStreamSynchronize(stream)
-        return time.perf_counter() - began
+        return time.process_time() - began
 
     def profiled() -> float:
-        """Until every time is in the store, so that no cost hides on another thread."""
+        """Until every time is in the store."""
         with gp.Session(backends="amd", metrics="device.busy") as session:
-            began = time.perf_counter()
+            began = time.process_time()
             plain()
             timed = len(session._running._snapshot().tables["timings"]["id"])
-            elapsed = time.perf_counter() - began
+            elapsed = time.process_time() - began
         if timed != LAUNCHES:
             raise RuntimeError(f"only {timed} launches were timed: {session.profile.notes}")
         return elapsed
@@ -64,7 +67,7 @@ def run() -> Iterator[Result]:
     low, added, high = np.percentile(each_us["profiled"] - each_us["plain"], (25, 50, 75))
     _, times = ratio(each_us["profiled"], each_us["plain"])
     yield Result(
-        "Added to a HIP launch, **against a stand-in**",
+        "CPU time added to a HIP launch, **against a stand-in**",
         f"{added:.1f} µs ({low:.1f}–{high:.1f}); {times} of {np.median(each_us['plain']):.1f} µs",
         f"under {_TARGET_US} µs",
         bool(added < _TARGET_US),

@@ -8,7 +8,7 @@ import numpy as np
 from gpuprof_nb._capture.clock import ClockFit, ClockRate
 from gpuprof_nb._capture.native_log import Chunk, LoggedDevice, LoggedSite, LogKeys
 from gpuprof_nb._model.metrics import BUFFER_BYTES
-from gpuprof_nb._model.records import KINDS, MISSING, SHADOW_GAPS, Site, Unfinished
+from gpuprof_nb._model.records import MISSING, SHADOW_GAPS, Site, Unfinished
 from gpuprof_nb._store.batch import Batch, Catalog
 
 _MOST_SITES = 1 << 21
@@ -54,12 +54,31 @@ class Renumbering:
         return np.asarray(np.array(self._offsets)[np.searchsorted(self._firsts, ids, "right") - 1])
 
 
+class SiteCodes:
+    """From the log's numbers for sites to the catalog's codes."""
+
+    def __init__(self, catalog: Catalog, keys: LogKeys, decode: Callable[[LoggedSite], Site]) -> None:
+        self._catalog, self._keys, self._decode = catalog, keys, decode
+        self._codes = np.empty(0, np.int64)
+
+    def __call__(self, numbers: np.ndarray) -> np.ndarray:
+        if (highest := int(numbers.max())) >= len(self._codes):
+            if highest > _MOST_SITES:
+                raise ValueError(f"there is no call site {highest}")
+            self._codes = np.pad(self._codes, (0, highest + 1), constant_values=-1)
+        for number in np.unique(numbers[self._codes[numbers] < 0]).tolist():
+            logged = self._keys.site(number)  # None if it had no room
+            site = Site(None, None, None) if logged is None else self._decode(logged)
+            self._codes[number] = self._catalog.sites.code(site)
+        return np.asarray(self._codes[numbers])
+
+
 class LogDecoder:
     def __init__(
         self, catalog: Catalog, keys: LogKeys, backend: str, label: Callable[[LoggedDevice], str]
     ) -> None:
         self._catalog, self._keys, self._backend, self._label = catalog, keys, backend, label
-        self._codes = np.empty(0, np.int64)  # the catalog's, by the log's numbers
+        self._sites = SiteCodes(catalog, keys, self._site)
         self._devices: dict[int, tuple[str, LoggedDevice]] = {}
         self._unordered: set[tuple[str, int]] = set()
         self._clocks: defaultdict[str | None, ClockFit] = defaultdict(ClockFit)
@@ -111,10 +130,8 @@ class LogDecoder:
             self._devices[number] = self._label(device), device
         return self._devices[number][0]
 
-    def _site(self, logged: LoggedSite | None) -> Site:
-        if logged is None:  # it had no room
-            return Site(None, None, None)
-        kind, device, queue, flags, dimensions, has_local, *sizes = logged.numbers
+    def _site(self, logged: LoggedSite) -> Site:
+        kind, device, queue, flags, *_ = logged.numbers
         label = self._device(device) if device else None
         if kind < 0 or label is None:
             return logged.place.site(logged.thread, device=label)
@@ -122,19 +139,7 @@ class LogDecoder:
             self._batch.notes.append(SHADOW_GAPS)
         if flags & _IS_UNORDERED:
             self._unordered.add((label, queue))
-        outer, inner = tuple(sizes[:dimensions]) or None, tuple(sizes[3 : 3 + dimensions * has_local]) or None
-        return logged.place.site(
-            logged.thread, logged.name, KINDS[kind], self._backend, label, queue, outer, inner
-        )
-
-    def _sites(self, numbers: np.ndarray) -> np.ndarray:
-        if (highest := int(numbers.max())) >= len(self._codes):
-            if highest > _MOST_SITES:
-                raise ValueError(f"there is no call site {highest}")
-            self._codes = np.pad(self._codes, (0, highest + 1), constant_values=-1)
-        for number in np.unique(numbers[self._codes[numbers] < 0]).tolist():
-            self._codes[number] = self._catalog.sites.code(self._site(self._keys.site(number)))
-        return np.asarray(self._codes[numbers])
+        return logged.of_command(self._backend, label)
 
     def _add_dependencies(self, pairs: np.ndarray) -> None:
         if (pairs[0, 1:] == pairs[0, :-1]).any():  # a wait list may name an event twice

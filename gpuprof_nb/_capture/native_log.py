@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuprof_nb._capture.outlines import Outlines
 from gpuprof_nb._capture.stacks import Place, Stacks
-from gpuprof_nb._model.records import Frame
+from gpuprof_nb._model.records import KINDS, Frame, Site
 from gpuprof_nb._native import function, keys
 from gpuprof_nb._store.batch import Codes
 
@@ -38,6 +38,11 @@ class LoggedSite(NamedTuple):
     name: str
     # The rest of `struct site`.
     numbers: Sequence[int]
+
+    def of_command(self, backend: str, label: str) -> Site:
+        kind, _, queue, _, dimensions, has_local, *sizes = self.numbers
+        outer, inner = tuple(sizes[:dimensions]) or None, tuple(sizes[3 : 3 + dimensions * has_local]) or None
+        return self.place.site(self.thread, self.name, KINDS[kind], backend, label, queue, outer, inner)
 
 
 class LoggedDevice(NamedTuple):
@@ -76,8 +81,8 @@ class LogKeys:
         self._stacks = Stacks(codes, frames, outlines)
 
     @classmethod
-    def of_this_process(cls, codes: Codes[Frame]) -> "LogKeys":
-        return cls(codes, *map(keys, ("core_sites", "core_devices", "core_frames")))
+    def of_this_process(cls, codes: Codes[Frame], sites: str = "core_sites") -> "LogKeys":
+        return cls(codes, *map(keys, (sites, "core_devices", "core_frames")))
 
     def site(self, number: int) -> LoggedSite | None:
         if (key := self._sites(number)) is None:

@@ -266,6 +266,33 @@ void each_import(void *address, void (*act)(void **slot)) {
         }
 }
 
+struct visit {
+    uintptr_t address;
+    void (*act)(void **slot);
+};
+
+static int visit_variables(struct dl_phdr_info *library, size_t size, void *argument) {
+    (void)size;
+    const struct visit *visit = argument;
+    const ElfW(Phdr) *first = library->dlpi_phdr, *last = first + library->dlpi_phnum, *part;
+    uintptr_t base = library->dlpi_addr, fixed = 0, fixed_size = 0;
+    bool is_its = false;
+    for (part = first; part < last; part++) {
+        is_its |= part->p_type == PT_LOAD && visit->address - base - part->p_vaddr < part->p_memsz;
+        if (part->p_type == PT_GNU_RELRO) fixed = part->p_vaddr, fixed_size = part->p_memsz;
+    }
+    for (part = first; is_its && part < last; part++) {
+        if (part->p_type != PT_LOAD || !(part->p_flags & PF_W)) continue;
+        for (uintptr_t at = (part->p_vaddr + 7) & ~(uintptr_t)7; at + 8 <= part->p_vaddr + part->p_memsz; at += 8)
+            if (at - fixed >= fixed_size) visit->act((void **)(base + at));
+    }
+    return is_its;
+}
+
+void each_variable(void *address, void (*act)(void **slot)) {
+    dl_iterate_phdr(visit_variables, &(struct visit){(uintptr_t)address, act});
+}
+
 #else
 
 #ifdef _WIN32
@@ -278,6 +305,17 @@ void each_import(void *address, void (*act)(void **slot)) {
     const IMAGE_NT_HEADERS *headers = (void *)(base + ((IMAGE_DOS_HEADER *)library)->e_lfanew);
     IMAGE_DATA_DIRECTORY imports = headers->OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_IAT];
     for (size_t at = 0; at < imports.Size / sizeof(void *); at++) act((void **)(void *)(base + imports.VirtualAddress) + at);
+}
+
+void each_variable(void *address, void (*act)(void **slot)) {
+    HMODULE library;
+    if (!GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, address, &library)) return;
+    char *base = (char *)library;
+    IMAGE_NT_HEADERS *headers = (void *)(base + ((IMAGE_DOS_HEADER *)library)->e_lfanew);
+    const IMAGE_SECTION_HEADER *sections = IMAGE_FIRST_SECTION(headers);
+    for (const IMAGE_SECTION_HEADER *one = sections; one < sections + headers->FileHeader.NumberOfSections; one++)
+        for (size_t at = 0; one->Characteristics & IMAGE_SCN_MEM_WRITE && at < one->Misc.VirtualSize / sizeof(void *); at++)
+            act((void **)(void *)(base + one->VirtualAddress) + at);
 }
 
 #else
@@ -294,6 +332,8 @@ void each_import(void *address, void (*act)(void **slot)) {
         for (size_t at = 0; slots && at < size / sizeof *slots; at++) act(&slots[at]);
     }
 }
+
+void each_variable(void *address, void (*act)(void **slot)) { (void)address, (void)act; }
 
 #endif
 

@@ -1,4 +1,5 @@
-/* The shared libraries of this process, and noticing new ones. Outside Linux, all but `each_import` find nothing. */
+/* The shared libraries of this process, and noticing new ones.
+ * Outside Linux, all but `each_import` and `each_variable` find nothing. */
 #pragma once
 
 #include "platform.h"
@@ -22,3 +23,5 @@ void *find_symbol(void *library, const char *symbol);
 const char *pin_library_at(void *address);
 /* Calls `act` for each pointer through which the library that holds this address calls other libraries. */
 void each_import(void *address, void (*act)(void **slot));
+/* Calls `act` for each word that the library that holds this address can write to. On macOS it finds none. */
+void each_variable(void *address, void (*act)(void **slot));

@@ -1,136 +1,142 @@
-"""Reading the arguments of every enqueueing function that the real hip-python has."""
+"""Every function of the real hip-python that enqueues work, over a runtime in which they all succeed."""
 
-import inspect
-from types import SimpleNamespace
+import json
+import shutil
 
 import pytest
 
-from gpuprof_nb._backends.amd.hip import runtime
-from gpuprof_nb._backends.amd.hip.calls import ENQUEUES, UNTRACEABLE, Blocks, Calls
-from gpuprof_nb._backends.amd.hip.observers import Observers
-from gpuprof_nb._model.records import MISSING
-from tests.backends.amd.building import compile_c
-from tests.backends.amd.conftest import has_recent_bindings
+from gpuprof_nb._backends.amd.hip import hooks
+from tests.backends.amd.building import STAND_INS, compile_c
+from tests.importers.written_traces import cells
 
 hip = pytest.importorskip("hip").hip
-FUNCTIONS = {name: value for name, value in vars(hip).items() if inspect.isroutine(value)}
-NAMING = SimpleNamespace(kernel_name=lambda handle, is_host_function: "k")
+ENQUEUES = [
+    name for name in hooks.functions_of(hip) if hooks.ENQUEUES.fullmatch(name) or "AddCallback" in name
+]
+UNTRACED = {name for name in ENQUEUES if "MultiDevice" in name or name == "hipLaunchByPtr"}
+# Each parameter that says how much is moved has a prime of its own.
+FACTORS = {"sizeBytes": 3, "ByteCount": 5, "count": 7, "width": 11, "height": 13}
+CALL_EACH = """
+    import inspect, json
+    kernel, stream = function("k"), new_stream()
+    def example(name, parameter):
+        if parameter in ("stream", "hStream"):
+            return stream
+        if parameter in ("f", "function_address", "fPtr"):
+            return kernel
+        if parameter == "config":
+            fields = (ctypes.c_uint32 * 16)(2, 3, 4, 5, 6, 7)
+            ctypes.c_void_p.from_buffer(fields, 32).value = int(stream)
+            return bytearray(fields)
+        if parameter in ("gridDim", "numBlocks"):
+            return hip.dim3(2, 3, 4)
+        if parameter in ("blockDim", "dimBlocks") or (parameter == "blockDimX" and "Module" not in name):
+            return hip.dim3(5, 6, 7)
+        if parameter[:-1] in ("gridDim", "blockDim"):
+            return 2 + 3 * ("block" in parameter) + "XYZ".index(parameter[-1])
+        if parameter in ("p", "pCopy"):
+            return bytearray(512)
+        known = {"extent": hip.hipExtent(2, 3, 5), "kind": TO_HOST}
+        known |= {"pitchedDevPtr": hip.hipPitchedPtr(), "location": hip.hipMemLocation(), **FACTORS}
+        return known.get(parameter, 0)
+    given = {name: list(inspect.signature(getattr(hip, name)).parameters) for name in ENQUEUES}
+    with session():
+        launch("first, so that the stream is queue 1", 0, stream)
+        for name, parameters in given.items():
+            with gp.region(name):
+                ok(getattr(hip, name)(*(example(name, one) for one in parameters))[:1])
+    print(json.dumps(given))
+"""
 
 
-def work(function, **arguments):
-    return Calls(hip).work(NAMING, function, arguments)
+@pytest.fixture(scope="module")
+def rocm(tmp_path_factory, rocm):
+    """The stand-in, but these functions do nothing."""
+    folder = shutil.copytree(rocm, tmp_path_factory.mktemp("lenient") / "rocm")
+    (folder / "stubs.c").write_text("".join(f"int {name}(void) {{ return 0; }}\n" for name in ENQUEUES))
+    sources = folder / "stubs.c", STAND_INS / "hip.c"
+    linking = "-Wl,-soname,libamdhip64.so,--allow-multiple-definition"
+    compile_c("-shared", "-fPIC", linking, "-o", folder / "lib/libamdhip64.so", *sources)
+    return folder
 
 
-def example(function, parameter):
-    if parameter in ("config", "p", "pCopy"):
-        return bytearray(512)
-    if parameter in ("gridDim", "blockDim", "numBlocks", "dimBlocks") or (
-        parameter == "blockDimX" and "Module" not in function
-    ):
-        return hip.dim3(2, 2, 2)
-    return hip.hipExtent(2, 2, 2) if parameter == "extent" else 8
+def expected_bytes(name, parameters):
+    if "Batch" in name or "Prefetch" in name or "Mem" not in name:
+        return None
+    size = 30 if "extent" in parameters else 0 if {"p", "pCopy"} & set(parameters) else 1
+    for parameter in parameters:
+        size *= FACTORS.get(parameter, 1)
+    return size * (4 if "D32" in name else 2 if "D16" in name else 1)
 
 
-def test_every_function_that_launches_copies_or_fills_is_traced_or_counted():
-    verbs = ("Launch", "Memcpy", "Memset", "Prefetch")
-    wanted = {name for name in FUNCTIONS if any(verb in name for verb in verbs) and "Node" not in name}
-    left = {name for name in wanted if not (ENQUEUES.fullmatch(name) or UNTRACEABLE.fullmatch(name))}
-    assert (len(wanted) > 80, left) == (True, set())
+def test_each_has_its_stream_size_and_direction_or_is_counted_as_lost(traced):
+    script = f"    ENQUEUES, FACTORS = {ENQUEUES}, {FACTORS}{CALL_EACH}"
+    ran = traced(script)
+    given, commands = json.loads(ran.printed), ran.profile.commands.iloc[1:]
+    called = ran.profile.regions.set_index("id").loc[commands["region"], "name"].tolist()
+    assert (called, ran.profile.dropped["commands"]) == ([one for one in ENQUEUES if one not in UNTRACED], 4)
+    assert len(called) > 70
+    rows = cells(commands, "name", "queue", "bytes", "global_size", "local_size")
+    for name, (shown, queue, size, *sizes) in zip(called, rows, strict=True):
+        parameters = given[name]
+        has_stream = {"stream", "hStream", "config"} & set(parameters)
+        assert queue == (1 if has_stream else 2 if name.endswith("_spt") else 0), name
+        assert size == expected_bytes(name, parameters), name
+        if "Kernel" in name:
+            assert (shown, *sizes) == ("k", (10, 18, 28), (5, 6, 7)), name
+        elif "kind" in parameters or "toH" in name:
+            assert shown == "copy to host", name
 
 
-@pytest.mark.parametrize("function", list(filter(ENQUEUES.fullmatch, FUNCTIONS)))
-def test_the_stream_and_work_of_each_are_understood(function):
-    arguments = {name: example(function, name) for name in inspect.signature(FUNCTIONS[function]).parameters}
-    found, stream = work(function, **arguments), Calls(hip).stream(function, arguments)
-    has_stream = "Async" in function or "WithStream" in function or found.kind in ("kernel", "other")
-    default = runtime.PER_THREAD_STREAM if function.endswith("_spt") else 0
-    assert stream == (8 if has_stream and "config" not in arguments else default)
-    if "Kernel" in function:
-        assert len(found.global_size) == len(found.local_size) == 3
-    elif found.kind in ("copy", "fill") and not {"p", "pCopy"} & set(arguments):
-        assert found.size in (
-            (MISSING,) if "Batch" in function or "Prefetch" in function else (8, 16, 32, 64, 128, 256)
-        )
-
-
-def test_sizes_and_directions():
-    extent, kinds, memory = hip.hipExtent(10, 20, 30), hip.hipMemcpyKind, hip.hipMemoryType
-    box = hip.hipMemcpy3DParms(kind=kinds.hipMemcpyDeviceToHost)
-    box.extent.width, box.extent.height, box.extent.depth = 10, 20, 30
-    rows = hip.hip_Memcpy2D(
-        srcMemoryType=memory.hipMemoryTypeHost,
-        dstMemoryType=memory.hipMemoryTypeDevice,
-        WidthInBytes=8,
-        Height=3,
-    )
-    cases = [
-        (work("hipMemsetD16Async", count=10), "fill", 20),
-        (work("hipMemsetD2D32", width=10, height=3), "fill", 120),
-        (work("hipMemset2D", pitch=512, width=10, height=3), "fill", 30),
-        (work("hipMemset3D", extent=extent), "fill", 6000),
-        (work("hipMemcpyHtoAAsync", ByteCount=7), "copy to device", 7),
-        (work("hipMemcpyDtoD", sizeBytes=7), "copy on device", 7),
-        (work("hipMemcpyPeer", sizeBytes=7), "copy between devices", 7),
-        (work("hipMemcpy", sizeBytes=7, kind=kinds.hipMemcpyDefault), "copy", 7),
-        (work("hipMemcpy", sizeBytes=7, kind=kinds.hipMemcpyHostToHost), "copy on host", 7),
-        (work("hipMemcpy3D", p=box), "copy to host", 6000 if has_recent_bindings() else MISSING),
-        (work("hipMemcpyParam2DAsync", pCopy=rows), "copy to device", 24),
+def test_copies_that_are_described_by_structures(traced, recent_bindings):
+    ran = traced("""
+        kinds, memory = hip.hipMemcpyKind, hip.hipMemoryType
+        host, device = memory.hipMemoryTypeHost, memory.hipMemoryTypeDevice
+        box, peers = hip.hipMemcpy3DParms(kind=TO_HOST), hip.hipMemcpy3DPeerParms()
+        for extent in (box.extent, peers.extent):
+            extent.width, extent.height, extent.depth = 10, 20, 30
+        rows = hip.hip_Memcpy2D(srcMemoryType=host, dstMemoryType=device, WidthInBytes=8, Height=3)
+        slabs = hip.HIP_MEMCPY3D(srcMemoryType=device, dstMemoryType=host, WidthInBytes=8, Height=3, Depth=2)
+        with session():
+            hip.hipMemcpy3D(box), hip.hipMemcpy3DPeer(peers)
+            hip.hipMemcpyParam2DAsync(rows, None), hip.hipDrvMemcpy3DAsync(slabs, None)
+            box.dstArray = peers.dstArray = 8
+            slabs.dstMemoryType = memory.hipMemoryTypeUnified
+            hip.hipMemcpy3DAsync(box, None), hip.hipMemcpy3DPeerAsync(peers, None), hip.hipDrvMemcpy3D(slabs)
+            for kind in ("Default", "HostToHost", "DeviceToDeviceNoCU"):
+                hip.hipMemcpy(None, None, 7, kinds[f"hipMemcpy{kind}"])
+            hip.hipMemcpyHtoA(None, 0, None, 7), hip.hipMemcpyDtoD(None, None, 7)
+        """)
+    assert cells(ran.profile.commands, "name", "bytes") == [
+        *(
+            ("copy to host", 6000),
+            ("copy between devices", 6000),
+            ("copy to device", 24),
+            ("copy to host", 48),
+        ),
+        *(("copy to host", None), ("copy between devices", None), ("copy", 48)),
+        *(
+            (name, 7)
+            for name in ("copy", "copy on host", "copy on device", "copy to device", "copy on device")
+        ),
     ]
-    assert [(found.name, found.size) for found, *_ in cases] == [case[1:] for case in cases]
-    assert [found.blocks for found, *_ in cases[-2:]] == [Blocks.ALWAYS, Blocks.MAYBE]
-    assert work("hipMemcpyPeerAsync", sizeBytes=7).blocks is Blocks.NEVER
 
 
-@pytest.mark.skipif("hipDrvLaunchKernelEx" not in FUNCTIONS, reason="needs hip-python 7")
-def test_a_launch_by_configuration_has_its_sizes_and_stream():
-    config = hip.HIP_LAUNCH_CONFIG_st(
-        gridDimX=3, gridDimY=1, gridDimZ=1, blockDimX=64, blockDimY=1, blockDimZ=1
+def test_a_function_whose_parameters_have_changed_is_left_alone_and_noted(traced):
+    ran = traced("""
+        from gpuprof_nb._backends.amd.hip import hooks
+        real, changed = hooks.c_functions_of, ("hipMemset", "hipMalloc")
+        def of_a_later_release(module):
+            return {
+                name: (signature.replace(")", ", int)") if name in changed else signature, at)
+                for name, (signature, at) in real(module).items()
+            }
+        hooks.c_functions_of = of_a_later_release
+        with session():
+            hip.hipMemset(ok(hip.hipMalloc(8)), 0, 8), launch("k", 0)
+        """)
+    assert (ran.profile.commands["name"].tolist(), ran.profile.dropped["commands"]) == (["k"], 1)
+    assert (ran.noted("of hipMemset are not traced"), ran.noted("of hipMalloc are not traced")) == (
+        True,
+        True,
     )
-    assert work("hipDrvLaunchKernelEx", config=config, f=1).global_size == (192, 1, 1)
-    raw = bytearray(config.c_sizeof())
-    raw[32] = 48
-    assert Calls(hip).stream("hipDrvLaunchKernelEx", {"config": raw}) == 48
-    assert Calls(hip).stream("hipDrvLaunchKernelEx", {"config": None}) == 0
-
-
-def test_both_configurations_have_their_stream_where_it_is_read(recent_bindings):
-    raw = bytearray(range(128))
-    streams = hip.HIP_LAUNCH_CONFIG_st.fromObj(raw).hStream, hip.hipLaunchConfig_st.fromObj(raw).stream
-    assert set(map(int, streams)) == {Calls(hip).stream("hipLaunchKernelExC", {"config": raw})}
-
-
-def test_every_observed_function_exists(recent_bindings):
-    known = {*FUNCTIONS, *vars(pytest.importorskip("hip").hiprtc)}
-    assert set(Observers(None, None).by_name()) <= known
-
-
-def test_our_own_calls_and_constants_match_the_headers(tmp_path):
-    types = {
-        "hipEventRecord": "hipError_t(hipEvent_t, hipStream_t)",
-        "hipEventCreateWithFlags": "hipError_t(hipEvent_t *, unsigned)",
-        "hipRuntimeGetVersion": "hipError_t(int *)",
-        "hipEventDestroy": "hipError_t(hipEvent_t)",
-        "hipEventElapsedTime": "hipError_t(float *, hipEvent_t, hipEvent_t)",
-        "hipStreamIsCapturing": "hipError_t(hipStream_t, hipStreamCaptureStatus *)",
-        "hipStreamGetFlags": "hipError_t(hipStream_t, unsigned *)",
-        "hipGetStreamDeviceId": "int(hipStream_t)",
-        "hipGetDeviceCount": "hipError_t(int *)",
-        "hipGetDevice": "hipError_t(int *)",
-        "hipSetDevice": "hipError_t(int)",
-        "hipDeviceGetName": "hipError_t(char *, int, int)",
-        "hipDeviceGetPCIBusId": "hipError_t(char *, int, int)",
-        "hipKernelNameRef": "const char *(hipFunction_t)",
-        "hipKernelNameRefByPtr": "const char *(const void *, hipStream_t)",
-    }
-    claims = [
-        *(f"__builtin_types_compatible_p(typeof({name}), {kind})" for name, kind in types.items()),
-        f"hipErrorNotReady == {runtime.NOT_READY}",
-        f"hipStreamNonBlocking == {runtime._NON_BLOCKING}",
-        f"(size_t)hipStreamPerThread == {runtime.PER_THREAD_STREAM}",
-        "hipStreamCaptureStatusNone == 0 && sizeof(hipStreamCaptureStatus) == sizeof(int)",
-    ]
-    source = tmp_path / "claims.c"
-    source.write_text(
-        "#include <hip/hip_runtime_api.h>\n" + "".join(f'_Static_assert({c}, "");\n' for c in claims)
-    )
-    compile_c("-fsyntax-only", source)

@@ -132,8 +132,8 @@ def test_when_events_run_out_commands_still_run_and_are_counted(traced):
 
 def test_a_full_pool_makes_no_launch_wait(traced):
     ran = traced("""
-        from gpuprof_nb._backends.amd.hip import streams
-        streams.MOST_TIMERS = 10
+        from gpuprof_nb._backends.amd.hip import tracer
+        tracer.MOST_TIMERS = 10
         kernel = function("k")
         with session():
             for _ in range(30):
@@ -192,16 +192,24 @@ def test_a_launch_that_cannot_be_traced_is_counted_as_lost(traced):
     assert (ran.profile.dropped["commands"], ran.noted("hipLaunchByPtr are not traced")) == (1, True)
 
 
-def test_a_forked_child_has_no_wrappers(traced):
-    ran = traced("""
-        original = id(hip.hipMemcpy)
-        with session():
+def test_a_forked_child_has_no_hooks(traced):
+    ran = traced(
+        """
+        def records():  # of events, for one launch
+            before = count("cache_flushes")
             launch("k", MS)
+            return count("cache_flushes") - before
+        with gp.Session(backends="amd", children=False) as running:
+            in_parent = records()
+            hip.hipDeviceSynchronize(), running.profile  # or a child could inherit the stand-in's lock
             if (child := os.fork()) == 0:
-                os._exit(id(hip.hipMemcpy) != original)
-            print(os.waitpid(child, 0)[1], id(hip.hipMemcpy) == original)
-        """)
-    assert ran.printed == "0 False"
+                os._exit(records())
+            print(os.waitpid(child, 0)[1], in_parent)
+        print(records())
+        """,
+        release=502,
+    )
+    assert ran.printed.split() == ["0", "2", "0"]
 
 
 def test_a_runtime_with_no_device_gives_its_own_errors_and_a_note(traced):

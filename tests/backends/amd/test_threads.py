@@ -7,8 +7,8 @@ from tests.importers.written_traces import cells
 MS = 1_000_000
 # A loaded machine must not make a thread give up its wait.
 PATIENT = """
-        from gpuprof_nb._backends.amd.hip import stream_locks
-        stream_locks._PATIENCE_S = 60
+        from gpuprof_nb._backends.amd.hip import tracer
+        tracer.PATIENCE_NS = 60_000 * MS
 """
 
 

@@ -26,7 +26,7 @@ def test_two_callers_of_one_helper_have_their_own_stacks(traced):
         def helper():
             hip.hipModuleLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, length)
         with session():
-            for _ in range(3):  # a repeated launch takes the short cut
+            for _ in range(3):
                 helper()  # first
                 helper()  # second
             hip.hipDeviceSynchronize()
@@ -36,6 +36,16 @@ def test_two_callers_of_one_helper_have_their_own_stacks(traced):
     assert set(cells(launches, "function", "call")) == {("helper", "hip.hipModuleLaunchKernel")}
     assert stacks["line"][launches["parent"]].tolist() == [ran.line("# first"), ran.line("# second")] * 3
     assert waits["call"].tolist() == ["hip.hipDeviceSynchronize"]
+
+
+def test_a_function_that_was_put_away_before_the_profile_is_traced(traced):
+    ran = traced("""
+        import functools
+        fill = functools.partial(hip.hipMemset, ok(hip.hipMalloc(8)), 0)
+        with session():
+            fill(8)
+        """)
+    assert cells(ran.profile.commands, "name", "bytes", "line") == [("fill", 8, ran.line("fill(8)"))]
 
 
 def test_launches_have_names_sizes_streams_lines_and_regions(traced):
@@ -210,7 +220,7 @@ def test_a_graph_is_one_command_and_its_capture_is_none(traced):
     ran = traced("""
         stream, forked, event, kernel = new_stream(), new_stream(), ok(hip.hipEventCreate()), function("k")
         with session() as running:
-            for capturing in (False, True, False):  # the same line, which takes the short cut
+            for capturing in (False, True, False):
                 if capturing:
                     stand_in.hipStreamBeginCapture(ctypes.c_void_p(int(stream)), 0)  # by another library
                 for _ in range(3):
@@ -424,12 +434,13 @@ def test_what_if_follows_a_hip_profile(traced):
     assert hidden == pytest.approx(0, abs=0.01)
 
 
-def test_pytorchs_kernels_join_hip_pythons_on_one_card_and_none_is_counted_twice(traced):
-    ran = traced("""
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_pytorchs_kernels_join_hip_pythons_on_one_card_and_none_is_counted_twice(traced, nodes):
+    ran = traced(f"""
         from types import SimpleNamespace
         from tests.frameworks import torch_stand_in
         from gpuprof_nb._analysis import duplicates
-        duplicates._SAME_CALL_NS = 100 * MS  # the stand-ins are called in turn, not one inside the other
+        duplicates._SAME_CALL_NS = 250 * MS  # the stand-ins are called in turn, not one inside the other
         torch = torch_stand_in.install("hip")
         card = SimpleNamespace(name="Some GPU", pci_domain_id=0, pci_bus_id=0xC3, pci_device_id=0)
         torch.cuda.get_device_properties = lambda _: card
@@ -439,18 +450,23 @@ def test_pytorchs_kernels_join_hip_pythons_on_one_card_and_none_is_counted_twice
             for _ in range(2):
                 launch("own", 10 * MS), torch.work("own.kd", 10), hip.hipDeviceSynchronize()
             ok(hip.hipStreamBeginCapture(stream := new_stream(), GLOBAL))
-            launch("node", MS, stream), launch("node", MS, stream)
+            for _ in range({nodes}):
+                launch("node", MS, stream)
             graph = ok(hip.hipGraphInstantiateWithFlags(ok(hip.hipStreamEndCapture(stream)), 0))
-            torch.work("just before", 10), hip.hipGraphLaunch(graph, stream), torch.work("node", 10)
-            torch.running.events.append(torch.running.events[-1])
+            torch.work("just before", 10), hip.hipGraphLaunch(graph, stream)
+            torch.work("node", 10, "GraphLaunch")
+            torch.running.events += torch.running.events[-1:] * {nodes - 1}
+            time.sleep(0.01)
+            torch.work("of its own graph", 10, "GraphLaunch")
         """)
     assert sorted(cells(ran.profile.commands, "name", "backend", "device")) == [
         ("gemm", "torch", "amd:0"),
         ("graph 1", "amd", "amd:0"),
         ("just before", "torch", "amd:0"),
+        ("of its own graph", "torch", "amd:0"),
         *[("own", "amd", "amd:0")] * 2,
     ]
-    assert (len(ran.profile.waits), len(ran.profile.dependencies)) == (5, 4)
+    assert (len(ran.profile.waits), len(ran.profile.dependencies)) == (6, 5)
 
 
 def test_the_courses_hip_python_example_runs(traced):

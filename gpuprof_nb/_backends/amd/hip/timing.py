@@ -1,180 +1,139 @@
-"""On the consumer: reading finished commands' events, and putting their times on the host's clock.
-
-HIP gives only the time between two events, as 24 bits of milliseconds. So each command's start is measured
-from the one before, and each device keeps the newest as its anchor.
-"""
+"""On the consumer: putting the times that the hooks have read from their events on the host's clock."""
 
 import time
-from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from ctypes import byref, c_float, sizeof
-from dataclasses import dataclass, field
-from operator import itemgetter
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
-from gpuprof_nb._backends.amd.hip.calls import Blocks
-from gpuprof_nb._backends.amd.hip.columns import Columns
-from gpuprof_nb._backends.amd.hip.runtime import NOT_READY, Handle
-from gpuprof_nb._backends.amd.hip.streams import Gpu, QueueState, Timer
+from gpuprof_nb._backends.amd.hip.log import TIME, Blocks, Untimed
 from gpuprof_nb._capture.clock import ClockFit
 from gpuprof_nb._model.records import MISSING, Site, Unfinished
-from gpuprof_nb._store.batch import Batch
+from gpuprof_nb._store.batch import Batch, Columns, size_of, take
 
-_STEP = 256  # commands that are read at a time
 _SLOW_CALL_NS = 500_000
 _EVENT_LATENCY_NS = 100_000
+_QUEUE_BITS = 32
+_KEPT = ("handle", "site", "detail", "before_ns", "called_ns", "returned_ns")
 
-_FAILED = "HIP gave no times for some commands (error {}), so theirs are NA."
+_WHY_UNTIMED: dict[int, str] = {
+    Untimed.TOO_MANY: "Too many HIP commands were in flight at once; the further ones have NA times.",
+    Untimed.NO_EVENTS: "Some HIP commands have NA times: hipEventCreateWithFlags gave HIP error {}.",
+    Untimed.REFUSED: "HIP refused to record an event on a stream (error {}), so some commands have NA times.",
+    Untimed.MIXED: "Some HIP commands have NA times: another thread put work on their stream, or on one that "
+    "it waits for, during their call.",
+    Untimed.UNREADABLE: "HIP gave no times for some commands (error {}), so theirs are NA.",
+}
 _HELD_UP = (
-    "Some short HIP commands have NA times: their thread was held up, as by another that had the GIL, "
-    "between the call and the event that marks its end."
+    "Some short HIP commands have NA times: their thread was held up between the call and the event that "
+    "marks its end."
 )
 
 
-@dataclass
-class _Clock:
-    fit: ClockFit = field(default_factory=ClockFit)
-    anchor: Timer | None = None
-    anchor_ns: float = 0  # when its first event passed, on a scale of our own
+def _joined(earlier: Columns, later: Columns) -> Columns:
+    if not size_of(earlier):
+        return {name: later[name] for name in earlier}
+    return {name: np.concatenate([column, later[name]]) for name, column in earlier.items()}
+
+
+def _where(rows: Columns, chosen: np.ndarray) -> Columns:
+    return rows if chosen.all() else take(rows, chosen)
 
 
 class Timing:
     def __init__(self, sites: list[Site], add_wait: Callable[[Site, int, int, list[int]], int]) -> None:
         self._sites = sites
         self._add_wait = add_wait
-        self.elapsed: Any = None  # HIP's function, which is there before the first command
-        answers = (c_float * _STEP)()
-        self._answers = np.ctypeslib.as_array(answers)
-        self._into = [byref(answers, row * sizeof(c_float)) for row in range(_STEP)]
-        self._pending: dict[QueueState, Columns] = {}
-        self._clocks: dict[Gpu, _Clock] = {}
+        # Commands that have no times yet, in order; and times that were read before their command came.
+        self._pending: Columns = dict.fromkeys(("id", "stream", *_KEPT), np.empty(0, np.int64))
+        self._early: Columns = dict.fromkeys(TIME.split(), np.empty(0, np.int64))
+        self._newest = -1
+        self._fits: defaultdict[int, ClockFit] = defaultdict(ClockFit)  # by device
+        self._last_end_ns: dict[int, int] = {}  # by stream
         self._ended_by: dict[int, int] = {}  # by command
-        self._ended_after: dict[int, int] = {}
         self._launched: set[tuple[str | None, str | None]] = set()  # device and kernel
 
-    def add(self, queue: QueueState, commands: Columns) -> None:
-        if (pending := self._pending.setdefault(queue, commands)) is not commands:
-            pending.extend(commands)
+    @property
+    def is_waiting(self) -> bool:
+        return bool(size_of(self._pending))
 
-    def is_busy(self, queue: QueueState) -> bool:
-        return queue in self._pending
+    def add(self, ids: np.ndarray, commands: Columns) -> None:
+        streams = commands["gpu"] << _QUEUE_BITS | commands["queue"]
+        self._pending = _joined(self._pending, commands | {"id": ids, "stream": streams})
+        self._newest = int(commands["handle"][-1])
+
+    def idle_since(self, gpu: int, queue: int) -> int | None:
+        stream = gpu << _QUEUE_BITS | queue
+        return None if stream in self._pending["stream"] else self._last_end_ns.get(stream, 0)
 
     def had_ended(self, commands: Iterable[int], time_ns: int) -> None:
         for command in commands:
             self._ended_by.setdefault(command, time_ns)
 
-    def resolve(self, batch: Batch) -> None:
-        ended_after, self._ended_after = self._ended_after, {}
-        for queue, pending in self._pending.copy().items():
-            if None in pending.timers:
-                self._give_up(queue, pending.where(timer is None for timer in pending.timers), batch)
-                pending = self._pending[queue] = pending.where(pending.timers)
-            asked_ns = time.perf_counter_ns()
-            starts, lengths, status = self._read(queue.gpu, pending.timers)
-            if len(starts):
-                self._place(queue, pending.take(len(starts)), starts, starts + lengths, ended_after, batch)
-            if status == NOT_READY:
-                self._ended_after[pending.ids[0]] = asked_ns - _EVENT_LATENCY_NS
-                since_ns = max(pending.called_ns[0], queue.last_end_ns)
-                batch.unfinished.append(Unfinished(self._sites[pending.sites[0]], since_ns))
-                continue
-            if status:
-                batch.notes.append(_FAILED.format(status))
-            self._give_up(queue, self._pending.pop(queue), batch)
+    def resolve(self, times: Columns, batch: Batch) -> None:
+        if size_of(times) or size_of(self._early):
+            self._take(_joined(self._early, times), batch)
         self._ended_by.clear()
+        pending = self._pending
+        for stream, row in zip(*np.unique(pending["stream"], return_index=True), strict=True):
+            since_ns = max(int(pending["called_ns"][row]), self._last_end_ns.get(stream, 0))
+            batch.unfinished.append(Unfinished(self._sites[pending["site"][row]], since_ns))
 
-    def let_go(self, gpu: Gpu, batch: Batch) -> None:
-        """Destroy the device's events. Commands that have not ended get NA times."""
-        self.resolve(batch)
-        for queue in [queue for queue in self._pending if queue.gpu is gpu]:
-            self._give_up(queue, self._pending.pop(queue), batch)
-        if (anchor := self._clocks.pop(gpu, _Clock()).anchor) is not None:
-            gpu.timers.release(anchor)
-        gpu.timers.clear()
+    def _take(self, times: Columns, batch: Batch) -> None:
+        """The times of each stream's commands come in order, and mostly together."""
+        numbers = self._pending["handle"]
+        self._early = take(times, times["number"] > self._newest)
+        times = _where(times, np.isin(times["number"], numbers))
+        is_left, rows = np.ones(len(numbers), bool), np.searchsorted(numbers, times["number"])
+        is_left[rows] = False
+        ended, self._pending = take(self._pending, rows) | times, take(self._pending, is_left)
+        if (is_untimed := ended["why_untimed"] != Untimed.TIMED).any():
+            untimed, ended = take(ended, is_untimed), take(ended, ~is_untimed)
+            batch.timings.extend(untimed["id"], *[np.full(size_of(untimed), MISSING)] * 2)
+            for why, status in np.unique([untimed["why_untimed"], untimed["status"]], axis=1).T.tolist():
+                batch.notes += [_WHY_UNTIMED[why].format(status)] if why in _WHY_UNTIMED else []
+        # An event passes before a wait for it returns, or a poll finds it done.
+        ended["latest_ns"] = np.full(size_of(ended), time.perf_counter_ns())
+        awaited = np.flatnonzero(np.isin(ended["id"], [*self._ended_by]))
+        ended["latest_ns"][awaited] = [self._ended_by[command] for command in ended["id"][awaited].tolist()]
+        starts = np.flatnonzero(np.diff(ended["stream"], prepend=-1)).tolist()
+        for start, end in pairwise([*starts, size_of(ended)]):
+            self._place(take(ended, slice(start, end)), batch)
 
-    @staticmethod
-    def _give_up(queue: QueueState, commands: Columns, batch: Batch) -> None:
-        batch.timings.extend(commands.ids, *[[MISSING] * len(commands.ids)] * 2)
-        queue.gpu.timers.release_all(filter(None, commands.timers))
-
-    def _between(self, firsts: list[Handle], seconds: Iterable[Handle]) -> tuple[np.ndarray, int]:
-        """Nanoseconds for each pair of events until HIP has none to give, and its status there."""
-        statuses = map(self.elapsed, self._into, firsts, seconds)
-        count, status = next(filter(itemgetter(1), enumerate(statuses)), (len(firsts), 0))
-        return 1e6 * self._answers[:count].astype(np.float64), status
-
-    def _read(self, gpu: Gpu, timers: list[Timer]) -> tuple[np.ndarray, np.ndarray, int]:
-        """Starts, on our own scale, and lengths of those that have ended; and the status of the next.
-
-        Their timers go back to the pool.
-        """
-        clock, status, parts = self._clocks.setdefault(gpu, _Clock()), 0, [np.empty((2, 0))]
-        for row in range(0, len(timers), _STEP):
-            step = timers[row : row + _STEP]
-            firsts, seconds = map(list, zip(*step, strict=True))
-            lengths, status = self._between(firsts, seconds)
-            chain = [(clock.anchor or step[0])[0], *firsts[: len(lengths)]]
-            hops, failure = self._between(chain[:-1], chain[1:])
-            if count := len(hops):
-                starts = clock.anchor_ns + np.cumsum(hops)
-                parts.append(np.array([starts, np.maximum(lengths[:count], 0)]))
-                gpu.timers.release_all(filter(None, (clock.anchor, *step[: count - 1])))
-                clock.anchor, clock.anchor_ns = step[count - 1], starts[-1]
-            if status := failure or status:
-                break
-        starts, lengths = np.rint(np.hstack(parts)).astype(np.int64)
-        return starts, lengths, status
-
-    def _place(
-        self,
-        queue: QueueState,
-        ended: Columns,
-        starts: np.ndarray,
-        ends: np.ndarray,
-        ended_after: dict[int, int],
-        batch: Batch,
-    ) -> None:
-        now_ns, fit = time.perf_counter_ns(), self._clocks[queue.gpu].fit
-        ids, sites, _, _, blocks, _, *clocks = ended
-        before, called, returned = np.array(clocks, np.int64)
-
-        # An event passes after it is recorded, and before a wait for it returns or a poll finds it done.
-        earliest, latest = called.copy(), np.full(len(ids), now_ns)
-        earliest[0] = max(earliest[0], ended_after.get(ids[0], 0))
-        for command, time_ns in self._ended_by.items():
-            if (row := bisect_left(ids, command)) < len(ids) and ids[row] == command:
-                latest[row] = time_ns
-        fit.observe(np.append(before, earliest), np.append(starts, ends), np.append(latest, latest), now_ns)
-        batch.clock_uncertainty_ns[queue.gpu.label] = fit.uncertainty_ns
+    def _place(self, ended: Columns, batch: Batch) -> None:
+        """The commands of one stream."""
+        ids, sites, blocks, before, called, returned = (ended[name] for name in ("id", *_KEPT[1:]))
+        stream, latest = int(ended["stream"][0]), ended["latest_ns"]
+        fit = self._fits[stream >> _QUEUE_BITS]
+        # An event passes after it is recorded, and after a poll that found it unfinished.
+        earliest = np.append(before, np.maximum(called, ended["running_ns"] - _EVENT_LATENCY_NS))
+        stamps = np.append(ended["start"], ended["end"])
+        fit.observe(earliest, stamps, np.tile(latest, 2), time.perf_counter_ns())
+        batch.clock_uncertainty_ns[str(self._sites[sites[0]].device)] = fit.uncertainty_ns
 
         # On an idle stream the first event passes at once, but the command cannot start before its call.
         # Nor does it start before the one ahead has ended, whatever rounding says.
-        ends = np.maximum(ends + fit.offset_ns, called)
-        starts = np.maximum(
-            np.maximum(starts + fit.offset_ns, called), np.append(queue.last_end_ns, ends[:-1])
-        )
+        ends = np.maximum(ended["end"] + fit.offset_ns, called)
+        ahead = np.append(self._last_end_ns.get(stream, 0), ends[:-1])
+        starts = np.maximum(np.maximum(ended["start"] + fit.offset_ns, called), ahead)
         ends = np.maximum(ends, starts)
-        queue.last_end_ns = int(ends[-1])
+        self._last_end_ns[stream] = int(ends[-1])
         # There, too, the second event may be waiting for the call to return rather than for the command.
         ended_in_call = ends < returned + _EVENT_LATENCY_NS
-        if blocks.count(Blocks.NEVER) < len(ids):
-            for row in np.flatnonzero(ended_in_call).tolist():
-                if blocks[row] in (Blocks.MAYBE, Blocks.SERIALISED):
-                    self._add_wait(self._sites[sites[row]], called[row], returned[row], [ids[row]])
-        learned = 0
-        for row in np.flatnonzero(ended_in_call & (returned - starts > _SLOW_CALL_NS)).tolist():
-            if blocks[row] is Blocks.NEVER:
-                site = self._sites[sites[row]]
-                # A kernel's first launch may be slow in its own right.
-                self._learn_launches(sites[learned:row])
-                learned = row
-                if site.kind != "kernel" or (site.device, site.name) in self._launched:
-                    starts[row] = ends[row] = MISSING
-                    batch.notes.append(_HELD_UP)
+        for row in np.flatnonzero(ended_in_call & ((blocks == Blocks.MAYBE) | (blocks == Blocks.SERIALISED))):
+            self._add_wait(self._sites[sites[row]], called[row], returned[row], [ids[row]])
+        is_slow, learned = (returned - starts > _SLOW_CALL_NS) & (blocks == Blocks.NEVER), 0
+        for row in np.flatnonzero(ended_in_call & is_slow):
+            # A kernel's first launch may be slow in its own right.
+            self._learn_launches(sites[learned:row])
+            site, learned = self._sites[sites[row]], int(row)
+            if site.kind != "kernel" or (site.device, site.name) in self._launched:
+                starts[row] = ends[row] = MISSING
+                batch.notes.append(_HELD_UP)
         self._learn_launches(sites)
         batch.timings.extend(ids, starts, ends)
 
-    def _learn_launches(self, sites: Iterable[int]) -> None:
-        self._launched.update((self._sites[site].device, self._sites[site].name) for site in set(sites))
+    def _learn_launches(self, sites: np.ndarray) -> None:
+        known = (self._sites[site] for site in np.unique(sites).tolist())
+        self._launched.update((site.device, site.name) for site in known)

@@ -39,7 +39,7 @@ def test_constants_slots_and_signatures_are_opencls(tmp_path):
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_threads_launch_while_profiles_start_and_stop(tmp_path, sanitizers):
     checked = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-g", "-O1"]
-    sources = [file for file in c_files() if file.parent.name != "cuda"]
+    sources = [file for file in c_files() if file.parent.name in ("core", "opencl")]
     compile_c(
         *FLAGS,
         *checked,

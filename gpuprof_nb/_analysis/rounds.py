@@ -11,10 +11,15 @@ from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.intervals import holding
 from gpuprof_nb._analysis.selection import on_device
 from gpuprof_nb._analysis.verdicts import Estimate, median_of, quickest_of, warm_up_of
-from gpuprof_nb._model.missing import missing_from
+from gpuprof_nb._model.missing import may_have_locked_clocks, missing_from
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording
 from gpuprof_nb._model.units import format_duration
+
+LOCKED_CLOCKS = (
+    "NVIDIA's hardware counters were being sampled, which can lock the GPU's clocks. Without them, these "
+    "times and their ratios may differ."
+)
 
 # An interval is tight within 1%, or within 3% of a large difference. Both are in logarithms.
 _TIGHT, _TIGHT_SHARE = 0.01, 0.03
@@ -131,6 +136,8 @@ def notes(measured: Measured) -> Iterator[str]:
                     "its time, which pulls its ratio towards 1. Give each call more work."
                 )
     if (clocks := measured.clocks) is not None:
+        if may_have_locked_clocks(clocks.notes):
+            yield LOCKED_CLOCKS
         # Another user's device may be throttled too.
         used = [*measured.commands.device_names] if measured.commands is not None else []
         for own in [on_device(clocks, device) for device in used] or [clocks]:

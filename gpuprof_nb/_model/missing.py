@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from gpuprof_nb._model.records import LOCKS_CLOCKS
 from gpuprof_nb._model.units import format_count
 from gpuprof_nb._model.workers import NOTEBOOK
 
@@ -53,6 +54,10 @@ def own_spans(recording: Recording) -> list[list[int]]:
 def has_holes(missing: Iterable[str]) -> bool:
     """Whether work is missing from within the recorded time."""
     return any(phrase != ENDS_EARLY for phrase in missing)
+
+
+def may_have_locked_clocks(notes: Iterable[str]) -> bool:
+    return any(LOCKS_CLOCKS in note for note in notes)  # a worker's name may come first
 
 
 def is_of_ranks(recording: Recording) -> bool:

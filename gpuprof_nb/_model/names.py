@@ -14,6 +14,8 @@ _MUTE = re.compile(
     r"|u?int\d+_t|__half|Half|BFloat16|bfloat16_t|half_t|gpu_kernel_impl\w*|func_wrapper_t|ReduceOp"
     r"|[AB]UnaryFunctor|BinaryFunctor|TensorListMetadata|decltype"
 )
+# What PyTorch appends to its NVTX ranges, which would make nearly every name unique.
+NVTX_DETAILS = re.compile(r", (?=(?:seq|op_id|sizes|input_op_ids) = )")
 
 
 def _essence(name: str) -> str | None:

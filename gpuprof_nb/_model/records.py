@@ -13,6 +13,11 @@ SMALL_SAMPLED = "small_tensors_sampled"  # in a profile's stats, if those on the
 
 Sizes = tuple[int, ...] | None
 
+# A note, by which comparisons know such a profile.
+LOCKS_CLOCKS = (
+    "Sampling NVIDIA's hardware counters can lock the GPU's clocks, which changes how long kernels take. "
+    "Compare this profile only with others that sample them."
+)
 # A note, which analyses of idle time repeat.
 SHADOW_GAPS = (
     "A GPU's queue without profiling was timed through a second queue, which can itself put gaps between "

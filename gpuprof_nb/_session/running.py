@@ -54,6 +54,13 @@ def is_profiling() -> bool:
     return any(running._end_ns is None for running in _sessions)
 
 
+def notes_so_far() -> list[str]:
+    """Of the sessions that are running."""
+    return [
+        note for running in _sessions if running._end_ns is None for note in running.store.snapshot().notes
+    ]
+
+
 @contextmanager
 def own_time() -> Iterator[None]:
     """Around a session's start or stop, so that an outer session does not take it for the user's time."""

@@ -99,13 +99,18 @@ def test_the_peak_of_a_training_step_is_torch_profilers_own_which_sees_no_differ
     )
 
 
+def build_cuda_allocator(folder):
+    torch, library = Path(find_spec("torch").origin).parent, folder / "libc10_cuda.so"
+    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{torch}/include", f"-L{torch}/lib", "-lc10"]
+    subprocess.run(["g++", Path(__file__).with_name("cuda_allocator.cpp"), *flags, "-o", library], check=True)
+    return library
+
+
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_on_cuda_the_peak_has_earlier_and_reserved_memory_and_the_line_of_the_backward_pass(
     notebook, tmp_path
 ):
-    torch, library = Path(find_spec("torch").origin).parent, tmp_path / "libc10_cuda.so"
-    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{torch}/include", f"-L{torch}/lib", "-lc10"]
-    subprocess.run(["g++", Path(__file__).with_name("cuda_allocator.cpp"), *flags, "-o", library], check=True)
+    library = build_cuda_allocator(tmp_path)
     notebook.run(f"""
         import ctypes
         report = ctypes.CDLL({str(library)!r}).report

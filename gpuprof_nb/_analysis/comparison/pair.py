@@ -14,7 +14,7 @@ from gpuprof_nb._analysis.comparison.totals import Figure, Kernel
 from gpuprof_nb._analysis.comparison.work import CALL, RUN, declared_units, inferred_units
 from gpuprof_nb._analysis.findings import throttling
 from gpuprof_nb._analysis.verdicts import CANNOT_TELL, FASTER, SLOWER, Estimate
-from gpuprof_nb._model.missing import is_our_own, losses_text
+from gpuprof_nb._model.missing import is_our_own, losses_text, may_have_locked_clocks
 from gpuprof_nb._model.spans import STEP
 from gpuprof_nb._model.tables import Recording, table_of_rows
 
@@ -141,6 +141,13 @@ class Pair:
             if side.has_failed:
                 yield f"An exception ended the run from {when}, so its totals may be too low."
             yield from (f"In the run from {when}, {one.evidence}" for one in throttling.find(side.recording))
+        locked = [may_have_locked_clocks(side.recording.notes) for side in self.wholes]
+        if locked[0] != locked[1]:
+            yield (
+                f"Only the run from {'before' if locked[0] else 'after'} sampled NVIDIA's hardware "
+                "counters, which can lock the GPU's clocks and so change how long kernels take. Give both "
+                "the same metrics."
+            )
         before, after = (side.crowded for side in self.wholes)
         if max(before, after) >= _TELLING_CROWDED:
             yield (

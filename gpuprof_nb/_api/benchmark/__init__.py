@@ -14,9 +14,10 @@ from gpuprof_nb._api.benchmark.trial import Trial
 from gpuprof_nb._api.benchmark.waiting import Devices
 from gpuprof_nb._capture.interrupts import Held
 from gpuprof_nb._importers.progress import progress
+from gpuprof_nb._model.missing import may_have_locked_clocks
 from gpuprof_nb._model.tables import SCHEMAS
 from gpuprof_nb._model.units import parse_interval
-from gpuprof_nb._session.running import is_profiling
+from gpuprof_nb._session.running import is_profiling, notes_so_far
 from gpuprof_nb._views.static.benchmarked import Point, benchmark_table, settings_text, show
 
 Variant = Callable[..., object]
@@ -81,6 +82,7 @@ def benchmark(
     functions, settings = _named(variants), _settings({} if over is None else over)
     left_ns = budget_ns = parse_interval(budget, "budget")
     notes = [_UNDER_A_PROFILE] * is_profiling()
+    notes += [rounds.LOCKED_CLOCKS] * may_have_locked_clocks(notes_so_far())
     trials: list[tuple[dict[str, Any], Trial]] = []
 
     def advance() -> None:

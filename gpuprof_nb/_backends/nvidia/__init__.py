@@ -17,6 +17,13 @@ def _absence() -> str | None:
     return absence()
 
 
+def _prepare() -> None:
+    if _absence() is None:
+        from gpuprof_nb._capture.nvtx.tool import become_the_tool
+
+        become_the_tool()
+
+
 def _devices() -> list[Device]:
     from gpuprof_nb._backends.nvidia.inventory import list_devices
 
@@ -44,5 +51,6 @@ BACKEND = Backend(
     sources="gpuprof_nb._backends.nvidia.sources:open_sources",
     settings=_settings,
     tracer=_tracer,
+    prepare=_prepare,
     workload="gpuprof_nb._backends.nvidia.workload:known_work",
 )

@@ -10,10 +10,11 @@ from typing import Any
 from gpuprof_nb._backends.nvidia import pm_calls
 from gpuprof_nb._backends.nvidia.cupti import CUDA_12_8, OUT_OF_MEMORY, Cupti, CuptiError
 from gpuprof_nb._backends.nvidia.inventory import Gpu
-from gpuprof_nb._backends.nvidia.metrics import HARDWARE, LOCKS_CLOCKS
+from gpuprof_nb._backends.nvidia.metrics import HARDWARE
 from gpuprof_nb._backends.nvidia.pm_config import Config, refusals
 from gpuprof_nb._backends.protocols import Absent, Opened, Reports, UnavailableError, Wanted
 from gpuprof_nb._model.metrics import Metric
+from gpuprof_nb._model.records import LOCKS_CLOCKS
 
 _FINEST_NS, _USUAL_NS = 100_000, 1_000_000  # each sample is evaluated by a call from Python
 _MOST_WILD = 100  # stamps in a row

@@ -28,7 +28,3 @@ HARDWARE = (
     Metric("pcie__read_bytes.sum.per_second", "B/s", "Received over PCIe"),
     Metric("pcie__write_bytes.sum.per_second", "B/s", "Sent over PCIe"),
 )
-LOCKS_CLOCKS = (
-    "Sampling NVIDIA's hardware counters can lock the GPU's clocks, which changes how long kernels take. "
-    "Compare this profile only with others that sample them."
-)

@@ -13,9 +13,13 @@ from functools import wraps
 from numbers import Real
 from threading import get_ident
 from time import perf_counter_ns
-from typing import Any, SupportsFloat, SupportsIndex, TypeVar, cast
+from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar, cast
 
+from gpuprof_nb._capture.nvtx.tool import other_tool
 from gpuprof_nb._model.records import MISSING
+
+if TYPE_CHECKING:
+    from gpuprof_nb._capture.nvtx.sending import Sender
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Declared = str | tuple[str, float, int]  # a region's name, alone or with its flops and bytes
@@ -31,6 +35,8 @@ class Inbox:
         self.departures: list[Any] = []
         self.counters: list[Any] = []
         self.notes: dict[str, None] = {}
+        # From the innermost region: the NVTX range within that, if this thread is in one.
+        self.parent_of: Callable[[int], int] | None = None
 
 
 inbox: Inbox | None = None  # None while no session runs
@@ -42,13 +48,26 @@ _enter = innermost_region.set
 _new_id = itertools.count().__next__
 
 
+def _sender_to(path: str | None) -> "Sender | None":
+    """Not to a bare CUPTI, whose release 13.0 crashes on a range that comes before its own start."""
+    if path is None or "libcupti" in path:
+        return None
+    from gpuprof_nb._capture.nvtx.sending import Sender
+
+    return Sender(path)
+
+
+_sender = _sender_to(other_tool())
+
+
 def _arrive(declared: Declared) -> tuple[int, int] | None:
     """Not inlined in the decorator, since cloudpickle would give that its own copy of `inbox`."""
     if (box := inbox) is None:
         return None
     own, parent = _new_id(), current_region()
     _enter(own)
-    box.arrivals.extend((perf_counter_ns(), declared, get_ident(), own, parent))
+    around = parent if box.parent_of is None else box.parent_of(parent)
+    box.arrivals.extend((perf_counter_ns(), declared, get_ident(), own, around))
     return own, parent
 
 
@@ -143,13 +162,20 @@ class region:
         self._open: dict[int, tuple[int, int]] = {}  # by id: the parent and the thread
 
     def __enter__(self) -> None:
+        if _sender is not None:
+            _sender.start(
+                (id(self), get_ident()), name if isinstance(name := self._declared, str) else name[0]
+            )
         if (box := inbox) is not None:
             own, parent, thread = _new_id(), current_region(), get_ident()
             self._open[own] = parent, thread
             _enter(own)
-            box.arrivals.extend((perf_counter_ns(), self._declared, thread, own, parent))
+            around = parent if box.parent_of is None else box.parent_of(parent)
+            box.arrivals.extend((perf_counter_ns(), self._declared, thread, own, around))
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if _sender is not None:
+            _sender.end((id(self), get_ident()))
         if not self._open:
             return
         if kind is not None:
@@ -194,7 +220,15 @@ class region:
             with self._copy():
                 return await function(*args, **kwargs)
 
-        return cast(Function, awaiting if inspect.iscoroutinefunction(function) else plain)
+        @wraps(function)
+        def sending(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self._copy():
+                return function(*args, **kwargs)
+
+        if inspect.iscoroutinefunction(function):
+            return cast(Function, awaiting)
+        return cast(Function, plain if _sender is None else sending)
 
     def _copy(self) -> "region":
         """So that no call can be taken for another one that is under way."""

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuprof_nb._capture.nvtx import tool
+from gpuprof_nb._capture.nvtx.ranges import Ranges
 from gpuprof_nb._capture.points import calls
 from gpuprof_nb._model.metrics import Metric
 from gpuprof_nb._model.records import MISSING
@@ -28,16 +30,23 @@ class PointReader:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._inbox = calls.Inbox()
+        self._ranges = Ranges(self._inbox) if tool.is_ours else None
 
     def start(self) -> None:
+        if self._ranges is not None:
+            self._ranges.start()
         calls.inbox = self._inbox
 
     def stop(self) -> None:
         if calls.inbox is self._inbox:
             calls.inbox = None
+            if self._ranges is not None:
+                self._ranges.stop()
 
     def poll(self) -> tuple[dict[str, Columns], list[str], int]:
         """New rows, notes, and how many values were left out."""
+        if self._ranges is not None:
+            self._ranges.hand_over()
         inbox, lost = self._inbox, 0
         tables: dict[str, Columns] = {}
         # Departures first, so that none is taken without its arrival.

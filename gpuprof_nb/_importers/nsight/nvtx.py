@@ -11,6 +11,7 @@ from gpuprof_nb._importers.joining import take
 from gpuprof_nb._importers.nsight.identities import Identities
 from gpuprof_nb._importers.torch.host import HostReader
 from gpuprof_nb._importers.trace import Columns, Trace, correlation_ids
+from gpuprof_nb._model.names import NVTX_DETAILS
 from gpuprof_nb._model.operator_work import operator_work
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import OPERATOR
@@ -19,7 +20,6 @@ _RANGES = "NVTX_EVENTS"
 _MARK, _PUSHED, _STARTED = 34, (59, 70), (60, 71)
 # Older releases have these calls among the NVTX ranges.
 _MPI = ("MPI_COLLECTIVES_EVENTS", "MPI_P2P_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS")
-_DETAILS = re.compile(r", (?=(?:seq|op_id|sizes|input_op_ids) = )")
 # `record_function` gets an op_id too, so an operator is one with a namespace, or one that autograd knows.
 _OPERATOR = re.compile(r"[a-z_][a-z0-9_]*::\w+|(torch::)?autograd::.*")
 _BACKWARD = re.compile(r"^autograd::engine::|Backward\d?$")
@@ -54,7 +54,7 @@ def _parts(label: str) -> tuple[str, dict[str, str]]:
     >>> _parts("aten::mm, seq = 3, op_id = 41, sizes = [[2, 3], [3, 4]]")
     ('aten::mm', {'seq': '3', 'op_id': '41', 'sizes': '[[2, 3], [3, 4]]'})
     """
-    name, *details = _DETAILS.split(label)
+    name, *details = NVTX_DETAILS.split(label)
     return name or "unnamed", dict(detail.split(" = ", 1) for detail in details)
 
 

@@ -54,7 +54,7 @@ void join_thread(uintptr_t thread) {
 #include <signal.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void (*after_fork[8])(void);
+static void (*after_fork[16])(void);
 
 void core_lock(void) { pthread_mutex_lock(&lock); }
 

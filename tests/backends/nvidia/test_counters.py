@@ -230,3 +230,22 @@ def test_without_a_driver_nvidia_is_left_out_unless_asked_for(monkeypatch):
     assert "device.power" not in gp.Session(metrics="all").start().stop().metrics["metric"].tolist()
     assert "no NVIDIA driver" in reasons(gp.Session(metrics="hardware").start().stop())[SM_CYCLES]
     assert "no NVIDIA driver" in gp.Session(backends="nvidia").start().stop().notes[0]
+
+
+def test_comparisons_and_benchmarks_say_when_counters_may_have_locked_the_clocks(profiled):
+    ran = profiled("""
+        from tests.helpers import eventually
+        cuda = Cuda()
+        def timed():
+            return "lock the GPU's clocks" in repr(gp.benchmark(lambda: cuda.spin(1000), budget="50ms"))
+        with gp.Session() as plain:
+            said = [timed()]
+        with gp.Session(metrics="hardware") as counted:
+            eventually(lambda: counted.profile.notes)
+            said.append(timed())
+        for before, after in (plain, counted), (counted, counted):
+            text = " ".join(repr(gp.compare(before.profile, after.profile)).split())
+            said.append("run from after sampled NVIDIA's" in text)
+        print(said)
+        """)
+    assert ran.printed == "[False, True, True, False]"

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.importers.written_traces import cells
+from tests.memory.test_peak import build_cuda_allocator
 
 
 def test_the_peak_has_the_lines_and_stacks_of_the_blocks_that_were_alive(profiled):
@@ -27,6 +28,20 @@ def test_the_peak_has_the_lines_and_stacks_of_the_blocks_that_were_alive(profile
     ]
     callers = dict(cells(ran.profile.peak_memory(inclusive=True), "line", "bytes"))
     assert callers[ran.line("kept = ")] == 5_000_000_000
+
+
+def test_pytorchs_blocks_are_not_counted_a_second_time(profiled, tmp_path):
+    ran = profiled(f"""
+        import torch
+        cuda, report = Cuda(), ctypes.CDLL("{build_cuda_allocator(tmp_path)}").report
+        report.argtypes = [ctypes.c_long] * 4 + [ctypes.c_int]
+        with gp.Session():
+            cuda.make("cuMemAlloc_v2", c_size_t(300))
+            report(cuda.make("cuMemAlloc_v2", c_size_t(2000)).value, 500, 500, 2000, 0)
+            cuda.make("cuMemAlloc_v2", c_size_t(4000))
+        """)
+    sizes = ran.profile.peak_memory().groupby("kind")["bytes"].sum().to_dict()
+    assert sizes == {"buffer": 4300, "tensor": 500, "cached": 1500}
 
 
 def test_an_allocation_that_fails_is_none(profiled):

@@ -4,6 +4,7 @@ Each test has a process of its own, since torch.profiler keeps CUPTI once it has
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -277,3 +278,30 @@ def test_cuptis_own_time_is_reported_and_small(measured):
         result = session.profile.stats.get("overhead_ns", 0) / session.profile.stats["duration_ns"]
         """)
     assert 0 < share < 0.2
+
+
+def test_pytorchs_nvtx_ranges_hold_their_kernels(measured):
+    names = measured(
+        """
+        import torch
+        values = torch.ones(1000, device="cuda")
+        with gp.Session() as session:
+            with torch.cuda.nvtx.range("mine"):
+                values.add_(1)
+            with torch.autograd.profiler.emit_nvtx():
+                values.mul_(2)
+        regions = session.profile.regions.set_index("id")["name"]
+        result = regions[session.profile.commands["region"]].tolist()
+        """,
+        needs="torch",
+    )
+    assert names == ["mine", "aten::mul_"]
+
+
+def test_nsight_systems_gets_our_regions(tmp_path):
+    if not (nsys := shutil.which("nsys")):
+        pytest.skip("needs nsys")
+    (script := tmp_path / "script.py").write_text(f"{PRELUDE}with gp.region('mine'): Cuda().spin(1000)")
+    command = [nsys, "profile", "--trace=cuda,nvtx", "-o", tmp_path / "run", sys.executable, script]
+    subprocess.run(command, check=True, capture_output=True)
+    assert "mine" in gp.load(tmp_path / "run.nsys-rep").regions["name"].tolist()

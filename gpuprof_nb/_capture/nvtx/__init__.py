@@ -1,0 +1,1 @@
+"""NVTX: other libraries' ranges as our regions, and our regions as another tool's ranges."""

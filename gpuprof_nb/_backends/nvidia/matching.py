@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuprof_nb._backends.nvidia.call_kinds import MAKE_WORK, Role
-from gpuprof_nb._backends.nvidia.collector import CALL, WORK
+from gpuprof_nb._backends.nvidia.collector import CALL, UNKNOWN, WORK
 from gpuprof_nb._model.records import MISSING
 
 NO_CALL = -1
@@ -96,6 +96,7 @@ class Matcher:
         self._given_up = np.concatenate([self._given_up, given_up])[-_REMEMBERED:]
         self.launches_without_record += int((given_up["role"] == Role.LAUNCH).sum())
         is_stray = everything | (work["end_ns"] < complete_before_ns - PATIENCE_NS)
+        is_stray |= work["stream"] == UNKNOWN  # a migration has no call to wait for
         taken = np.where(rows == NO_CALL, is_stray, rows < count)
         order = np.flatnonzero(taken)[np.lexsort((work["start_ns"][taken], rows[taken]))]
         self.calls, self._work = calls[count:], work[~taken]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuprof_nb._backends.nvidia.call_kinds import Role
-from gpuprof_nb._backends.nvidia.collector import CALL, WORK
+from gpuprof_nb._backends.nvidia.collector import CALL, UNKNOWN, WORK
 from gpuprof_nb._backends.nvidia.matching import NO_CALL, PATIENCE_NS, Matcher
 
 STEP_NS = PATIENCE_NS // 4
@@ -54,6 +54,12 @@ def test_calls_settle_in_order_with_all_their_work(calls):
 def test_a_record_that_comes_after_its_call_was_given_up_still_finds_it(calls):
     _, pairs, expected = play(calls, holds_buffers=False)
     assert sorted(pairs) == expected
+
+
+def test_a_migration_waits_for_no_call():
+    matcher = Matcher()
+    matcher.add(rows(CALL), rows(WORK, {"correlation": UNKNOWN, "stream": UNKNOWN}))
+    assert matcher.settle(0, everything=False).call_of_work.tolist() == [NO_CALL]
 
 
 def test_a_record_with_no_call_is_kept():

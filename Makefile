@@ -58,9 +58,9 @@ $(VENV)/.lab: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(INSTALL) --editable '.[cpu,dask,lab]'
 	@touch $@
 
-# PyTorch is not in the extra: it is too large to install for the oldest and newest dependencies as well.
-$(VENV)/.dev: $(VENV)/.lab tests/requirements-torch.txt
-	$(INSTALL) --editable '.[dev]' --requirement tests/requirements-torch.txt
+# PyTorch and the other front ends are not in the extra: they are too large to install for the oldest and newest dependencies as well.
+$(VENV)/.dev: $(VENV)/.lab $(wildcard tests/requirements-*.txt)
+	$(INSTALL) --editable '.[dev]' $(addprefix --requirement ,$(filter %.txt,$^))
 	@touch $@
 
 node_modules/.installed: package.json

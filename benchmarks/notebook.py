@@ -29,11 +29,12 @@ while time.perf_counter() < end:
     pass"""
 # After each repaint of one counter, note its newest sample and the time of the frame that shows it.
 WATCH_PAINTS = """async () => {
-  const counter = document.querySelector(".gpuprof-view").gpuprof.counters.get("host.memory host");
-  const view = (await counter.views).get(counter.plot);
+  const { counters } = document.querySelector(".gpuprof-view").gpuprof;
+  const view = (await counters.views).get(counters.plot);
   window.paints = [];
   view.repainted.connect(() => {
-    const newest = counter.model("points").data.time.at(-1);
+    const row = [...counters.rows.keys()].indexOf("host.memory host");
+    const newest = counters.model("lines").data.xs[row].at(-1);
     requestAnimationFrame(() => window.paints.push([newest * 1e3, Date.now()]));
   });
 }"""
@@ -72,11 +73,14 @@ def cell_seconds(tab: Tab, index: int) -> float:
     return seconds
 
 
-def _in_browser(lab: Lab) -> Iterator[Result]:
+def _beside_browser(lab: Lab) -> Result:
     with lab.open(notebook_of(SET_UP, PURE_PYTHON, f"%%gpuprof\n{PURE_PYTHON}", ""), height=1100) as tab:
         tab.run(0)
         variants = {"plain": partial(cell_seconds, tab, 1), "profiled": partial(cell_seconds, tab, 2)}
-        yield _slow_down("Chromium drawing on the same cores", interleave(variants, ROUNDS // 3))
+        return _slow_down("Chromium drawing on the same cores", interleave(variants, ROUNDS // 3))
+
+
+def _latency(lab: Lab) -> Result:
     report = "print(origin / 1e6, *profile.samples.query('metric == \"host.memory\"').time_ns / 1e6)"
     with lab.open(notebook_of(SET_UP, SAMPLED, report, ""), height=1100) as tab:
         tab.run(0)
@@ -92,7 +96,7 @@ def _in_browser(lab: Lab) -> Iterator[Result]:
     latency = painted_at[np.searchsorted(newest + 1e-3, times)] - origin - times
     median, p95 = np.percentile(latency, (50, 95))
     measured = f"{p95:.0f} ms (median {median:.0f} ms)"
-    yield Result("Sample to pixel, p95, beside a Python loop", measured, "250 ms or less", p95 <= 250)
+    return Result("Sample to pixel, p95, beside a Python loop", measured, "150 ms or less", p95 <= 150)
 
 
 def run() -> Iterator[Result]:
@@ -103,4 +107,5 @@ def run() -> Iterator[Result]:
             yield Result("The figures that need a browser", "not run: Chromium is not on PATH")
             return
         with running_lab(Path(folder)) as lab:
-            yield from _in_browser(lab)
+            yield _beside_browser(lab)
+            yield _latency(lab)

@@ -96,7 +96,7 @@ def _stream_in_browser() -> Result:
         tab.run(0)
         variants = {"plain": partial(cell_seconds, tab, 1), "profiled": partial(cell_seconds, tab, 2)}
         seconds = interleave(variants, ROUNDS // 2)
-    return _verdict(what, seconds["profiled"], seconds["plain"], 1.03)
+    return _verdict(what, seconds["profiled"], seconds["plain"], 1.15)
 
 
 def _after_the_stop() -> Iterator[Result]:

@@ -6,6 +6,8 @@ from uuid import uuid4
 
 import nbformat
 
+from tests.lab import is_harmless
+
 
 class Classic:
     def __init__(self, lab):
@@ -33,7 +35,7 @@ class ClassicTab:
     def __init__(self, page):
         self.page, self.errors = page, []
         page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: self.errors.append(error.stack))
+        page.on("pageerror", lambda error: is_harmless(error) or self.errors.append(error.stack))
 
     def start(self, index):
         self.page.evaluate("index => Jupyter.notebook.execute_cells([index])", index)

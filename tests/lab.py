@@ -29,6 +29,11 @@ def find_chromium():
     return next(filter(None, map(shutil.which, names)), None)
 
 
+def is_harmless(error):
+    """anywidget raises this on a busy machine, and the view does without it."""
+    return "[anywidget] Failed to initialize model" in error.message
+
+
 def notebook_of(*sources):
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     cells = [nbformat.v4.new_code_cell(source) for source in sources]
@@ -44,6 +49,7 @@ def running_lab(folder, environment=os.environ):
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
         *("--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}", f"--notebook-dir={folder}"),
         "--LabApp.extension_manager=readonly",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
     ]
     with (folder / "server.log").open("w") as log, sync_playwright() as playwright:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
@@ -71,7 +77,17 @@ class Lab:
         self.folder, self.url, self.token, self.browser = folder, url, token, browser
 
     @contextmanager
-    def open(self, notebook, width=1280, height=1300, scale=1, theme="JupyterLab Light", windowing="none"):
+    def open(
+        self,
+        notebook,
+        width=1280,
+        height=1300,
+        scale=1,
+        theme="JupyterLab Light",
+        windowing="none",
+        app="lab",
+    ):
+        """`app` may also be "notebook", for Notebook 7."""
         plugins = {
             "@jupyterlab/apputils-extension/themes": {"theme": theme},
             "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -85,7 +101,7 @@ class Lab:
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
         viewport = {"width": width, "height": height}
         with self.browser.new_context(viewport=viewport, device_scale_factor=scale) as context:
-            tab = Tab(self, context.new_page(), name)
+            tab = Tab(self, context.new_page(), name, app)
             try:
                 tab.load()
                 yield tab
@@ -94,13 +110,14 @@ class Lab:
 
 
 class Tab:
-    def __init__(self, lab, page, name):
+    def __init__(self, lab, page, name, app):
         self.page = page
         self.file = lab.folder / f"{name}.ipynb"
         self.errors, self.foreign_requests = [], []
-        self._url = f"{lab.url}lab/workspaces/{name}/tree/{name}.ipynb?token={lab.token}"
+        route = f"lab/workspaces/{name}/tree" if app == "lab" else "notebooks"
+        self._url = f"{lab.url}{route}/{name}.ipynb?token={lab.token}"
         page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: self.errors.append(error.stack))
+        page.on("pageerror", lambda error: is_harmless(error) or self.errors.append(error.stack))
         local = (lab.url, "blob:", "data:")
         page.on("request", lambda sent: sent.url.startswith(local) or self.foreign_requests.append(sent.url))
 

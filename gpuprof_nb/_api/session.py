@@ -31,6 +31,7 @@ from gpuprof_nb._session.joined import JoinedRunning
 from gpuprof_nb._session.registry import BACKENDS
 from gpuprof_nb._session.running import INTERRUPTED_TIMEOUT_S, Running, own_time
 from gpuprof_nb._store.spill import memory_budget
+from gpuprof_nb._views.live.marimo import is_in_marimo
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from gpuprof_nb._api.profile import Profile
     from gpuprof_nb._formats.destination import SessionDestination
     from gpuprof_nb._formats.journal.writer import Journal
+    from gpuprof_nb._views.live.output import Output
 
 # How long the stop waits for commands in flight.
 IN_FLIGHT_TIMEOUT_S = 5.0
@@ -90,6 +92,7 @@ class Session:
         self._running: Running | None = None
         self._final: Profile | None = None
         self._holders: list[Holder] | None = None
+        self._output: Output | None = None
 
     def start(self) -> Self:
         """Start recording. A running session goes on; a stopped one begins a new profile."""
@@ -168,7 +171,15 @@ class Session:
         return self._final
 
     def __enter__(self) -> Self:
-        return self.start()
+        if self._running is not None or not is_in_marimo():
+            return self.start()
+        # marimo has no magics, so the block has the live view.
+        from gpuprof_nb._views.live.output import Output
+
+        output = self._output = Output()
+        return self._start(
+            lambda new: new.watch(output.follow(new.metrics, new.interval_ns)) if output.open_live() else None
+        )
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -178,6 +189,11 @@ class Session:
         except KeyboardInterrupt:
             self._stop(interrupted=True)  # it may have come ahead of the hold
             raise
+        finally:
+            output, self._output = self._output, None
+            if output is not None and is_in_marimo():
+                with own_time():
+                    output.finish(None if self._final is None else self._final._recording)
 
     def _stop(self, interrupted: bool, error: BaseException | None = None) -> Profile:
         global _newest

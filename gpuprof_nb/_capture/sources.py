@@ -1,6 +1,7 @@
 """The text of the cells and files that call sites point to."""
 
 import linecache
+import re
 import sys
 from collections.abc import Iterable
 from itertools import takewhile, zip_longest
@@ -13,6 +14,7 @@ from gpuprof_nb._model.records import Source
 
 # By file and then by process: the text that ran in each of a cluster's processes.
 _reported: dict[str, dict[int, str | None]] = {}
+_before_rewording: dict[str, str] = {}  # by file
 
 
 def running_shell() -> Any:
@@ -29,9 +31,21 @@ def _execution_count(file: str) -> int | None:
     return int(named[1].removeprefix("In[").removesuffix("]")) if named else None
 
 
+def reword(file: str, ours: str, text: str) -> None:
+    """Let tracebacks show `text` for a line that we put in a cell."""
+    if ours in (lines := linecache.getlines(file)):
+        _before_rewording.setdefault(file, _compiled(file))
+        lines[lines.index(ours)] = text
+
+
+def _compiled(file: str) -> str:
+    """A cell's text as IPython's history has it."""
+    return _before_rewording.get(file) or "".join(linecache.getlines(file)).rstrip("\n")
+
+
 def _count_in_history(shell: Any, file: str) -> int | None:
     """IPython 7 does not remember which cell it compiled under a name, so find the last with that text."""
-    text = "".join(linecache.getlines(file)).rstrip("\n")
+    text = _compiled(file)
     cells = shell.history_manager.input_hist_parsed
     return next((n for n in reversed(range(len(cells))) if cells[n] == text), None) if text else None
 
@@ -43,9 +57,10 @@ def cells_newest_first() -> list[str]:
 
 
 def label_of(file: str) -> str:
-    """`In[3]` for a cell, and the last part of a path."""
-    count = _execution_count(file)
-    return PurePath(file).name if count is None else f"In[{count}]"
+    """`In[3]` for a cell, `cell Hbol` for one of marimo's, and the last part of a path."""
+    if (count := _execution_count(file)) is not None:
+        return f"In[{count}]"
+    return re.sub(r"^__marimo__cell_(\w+)_\.py$", r"cell \1", PurePath(file).name)
 
 
 def is_cell(file: str) -> bool:
@@ -57,7 +72,7 @@ def _typed(file: str) -> str | None:
     """Python ran the cell with its magics rewritten; the history has it as it was."""
     if (count := _execution_count(file)) is None or (history := running_shell().history_manager) is None:
         return None
-    is_same = history.input_hist_parsed[count : count + 1] == ["".join(linecache.getlines(file)).rstrip("\n")]
+    is_same = history.input_hist_parsed[count : count + 1] == [_compiled(file)]
     return history.input_hist_raw[count] if is_same else None
 
 

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from gpuprof_nb._backends.protocols import CounterSource, CounterStream
 from gpuprof_nb._backends.rates import Stamped
 from gpuprof_nb._sampler.channel import IMPOSSIBLE_TIMES, Channel
-from gpuprof_nb._sampler.wire import Kind
+from gpuprof_nb._sampler.wire import BEAT_NS, Kind
 
-# As often as the live view is drawn. Each sending wakes a thread in the user's process, which takes the GIL.
-_SEND_EVERY_NS = 100_000_000
 DRAIN_EVERY_S = 0.05
 _CLOCK_ERROR_NS = 10**9
 # Shorter delays are a busy machine's, and count only as missed deadlines.
@@ -88,7 +86,7 @@ class Poller(Reader):
                     soonest = polled.deadline_ns
             assert soonest is not None
             if soonest > send_at:
-                send_at = soonest + _SEND_EVERY_NS - 1
+                send_at = soonest + -soonest % BEAT_NS
                 with self.channels[0].writer.together():
                     for channel in self.channels:
                         channel.send()

@@ -10,6 +10,9 @@ HEADER = struct.Struct("=BIHI")
 SAMPLE = struct.Struct("=qd")
 ROW_COUNT = struct.Struct("=q")
 LARGEST_PAYLOAD = 2048 * SAMPLE.size
+# Samples are sent just before each multiple of this on the clock, and the live view is updated just after.
+# Each sending wakes a thread in the user's process, which takes the GIL.
+BEAT_NS = 100_000_000
 
 
 class Kind(IntEnum):

@@ -31,6 +31,7 @@ from gpuprof_nb._model.weak_set import WeakSet
 from gpuprof_nb._model.workers import HOST
 from gpuprof_nb._native import library
 from gpuprof_nb._sampler.client import SamplerClient, Subscription
+from gpuprof_nb._sampler.wire import BEAT_NS
 from gpuprof_nb._session.choosing import polled_backends
 from gpuprof_nb._session.pipeline import Pipeline, shared_pipeline
 from gpuprof_nb._session.registry import BACKENDS
@@ -43,8 +44,8 @@ if TYPE_CHECKING:
 
 # How long the stop waits for commands in flight when the user has asked to be let out.
 INTERRUPTED_TIMEOUT_S = 0.5
-_UPDATE_PERIOD_S = 0.1
-_JOURNAL_PERIOD_S = 0.4
+_JOURNAL_PERIOD_NS = 4 * BEAT_NS
+_AFTER_BEAT_NS = 3_000_000  # for the newest samples to arrive
 
 
 _sessions: WeakSet[Running] = WeakSet()
@@ -184,7 +185,7 @@ class Running:
 
     def watch(self, show: Callable[[Snapshot, int], None]) -> None:
         """Until the stop, call `show` with a fresh snapshot and the elapsed time, on a thread of its own."""
-        self._repeat("view", _UPDATE_PERIOD_S, "The live view stopped", show)
+        self._repeat("view", BEAT_NS, "The live view stopped", show)
 
     def keep_journal(self, journal: Journal) -> None:
         failure = "The journal stopped, so a crash would lose what came later"
@@ -195,7 +196,7 @@ class Running:
             self.store.note(f"{failure} ({cause(error)}).")
         else:
             self._watchers.callback(self._finish_journal, journal)
-            self._repeat("journal", _JOURNAL_PERIOD_S, failure, lambda now, _: self._append(journal, now))
+            self._repeat("journal", _JOURNAL_PERIOD_NS, failure, lambda now, _: self._append(journal, now))
             self._journal = journal
 
     def _append(self, journal: Journal, snapshot: Snapshot) -> None:
@@ -211,14 +212,18 @@ class Running:
         with suppress(Exception):
             journal.append(snapshot := self._snapshot(), self._run(snapshot), is_last=True)
 
-    def _repeat(self, name: str, period_s: float, failure: str, act: Callable[[Snapshot, int], None]) -> None:
+    def _repeat(self, name: str, period_ns: int, failure: str, act: Callable[[Snapshot, int], None]) -> None:
         stopping = threading.Event()
 
+        def next_ns() -> int:
+            soonest_ns = time.perf_counter_ns() + period_ns - BEAT_NS // 2
+            return soonest_ns + (_AFTER_BEAT_NS - soonest_ns) % BEAT_NS
+
         def run() -> None:
-            due = time.monotonic() + period_s
+            due_ns = next_ns()
             try:
-                while not stopping.wait(max(due - time.monotonic(), period_s / 4)):
-                    due = time.monotonic() + period_s
+                while not stopping.wait(max(due_ns - time.perf_counter_ns(), period_ns / 4) / 1e9):
+                    due_ns = next_ns()
                     if self._has_begun:
                         act(self._snapshot(), self._end_ns or self._elapsed_ns())
             except Exception as error:

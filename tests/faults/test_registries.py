@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import gpuprof_nb as gp
 from gpuprof_nb._api import history
 from gpuprof_nb._model.recent import Recent
-from gpuprof_nb._views.live.clear_output_hook import ClearingWatch
+from gpuprof_nb._views.live.slot import Slot
 from tests.helpers import race
 
 
@@ -28,12 +28,17 @@ def walk_while_adding(walk, add):
     return added
 
 
-def test_clearing_the_output_while_another_thread_opens_views():
-    publisher = SimpleNamespace(clear_output=lambda: None)
-    watches = walk_while_adding(lambda: publisher.clear_output(), lambda: ClearingWatch(publisher))
-    for watch in watches:
-        watch.stop()
-    assert all(watch.cleared for watch in watches)
+def test_clearing_the_output_while_another_thread_opens_views(monkeypatch):
+    monkeypatch.setattr("IPython.core.display_functions.display", lambda *_, **__: None)
+    session = SimpleNamespace(send=lambda *_, **__: None)
+    publisher, send = SimpleNamespace(session=session, parent_header={}), session.send
+    slots = walk_while_adding(
+        lambda: session.send(None, "clear_output", {"wait": True}), lambda: Slot(publisher, {})
+    )
+    session.send(None, "stream", {})
+    for slot in slots:
+        slot.fill({})
+    assert all(slot.was_cleared for slot in slots) and session.send is send
 
 
 def test_a_profile_ending_while_another_thread_opens_dashboards(monkeypatch):

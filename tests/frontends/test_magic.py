@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from nbclient import NotebookClient
@@ -61,7 +62,7 @@ print(sorted({"pandas", "bokeh"} & before), sorted(set(sys.modules) - before))""
 
 
 def results(reply):
-    return [shown for shown in reply.displays if "text/html" in shown]
+    return [shown for shown in reply.displays if "data-waiting" not in shown.get("text/html", "data-waiting")]
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,24 @@ def test_an_error_has_one_traceback_with_the_editors_line(kernel, first):
     assert (len(results(reply)), kernel.value("ran, p is gp.last()")) == (1, "(None, True)")
 
 
+@pytest.mark.parametrize(
+    ("cell", "marked"),
+    [
+        ("%%gpuprof -o p\n1 / 0", "----> 2 1 / 0"),
+        ("%%gpuprof --repeat 2\n1 / 0", "----> 2 1 / 0"),
+        ("%%gpuprof\n%%gpuprof -o p\n1 / 0", "----> 3 1 / 0"),
+        ("%%gpuprof --interval 7ms\npass", "----> 1 # %%gpuprof --interval 7ms"),  # the start itself fails
+    ],
+)
+def test_a_traceback_does_not_show_our_call(kernel, cell, marked):
+    kernel.run("import unittest.mock as m\npatch = m.patch.object(gp.Session, '_start', side_effect=OSError)")
+    kernel.run("patch.start()" * cell.endswith("pass"))
+    replies = [kernel.run(cell) for _ in range(2)]
+    kernel.run("patch.stop()")
+    for (traceback,) in (reply.tracebacks for reply in replies):
+        assert marked in traceback and "get_ipython()" not in traceback
+
+
 @pytest.mark.parametrize("body", ["ran = True\nx = = 1", "if True:\n    a = 1\n  ran = True"])
 def test_a_syntax_error_starts_nothing(kernel, body):
     reply = kernel.run(f"%%gpuprof -o p\n{body}")
@@ -164,12 +183,37 @@ def test_the_kernels_own_threads_are_not_sampled(kernel):
     assert kernel.value("set(p.host_samples.thread) == {__import__('threading').get_ident()}") == "True"
 
 
-def test_the_result_outlives_clear_output(kernel):
-    reply = kernel.run("%%gpuprof\nfrom IPython.display import clear_output\nclear_output()")
-    kinds = [m["msg_type"] for m in reply.messages if m["msg_type"] in ("display_data", "clear_output")]
-    assert kinds == ["display_data", "clear_output", "display_data"]
-    assert "text/html" in reply.of_type("display_data")[-1]["data"]
-    assert kernel.value("'clear_output' in vars(get_ipython().display_pub)") == "False"
+@pytest.mark.parametrize(
+    "body",
+    [
+        "clear_output()",
+        "print(1)\nclear_output()\nprint(2)",
+        "for i in range(3):\n    clear_output(wait=True)\n    print(i)",
+        "for i in range(3):\n    display(i)\n    clear_output(wait=True)",  # the last one stays
+        "display(1)\nclear_output(wait=True)\n2",
+        "display(1)\nclear_output(wait=True)\n1 / 0",
+        "print(1)\nbox = ipywidgets.Output()\nwith box:\n    clear_output()\n    print(2)\nprint(3)",
+    ],
+)
+def test_the_result_outlives_clear_output_and_leaves_the_cells_own_output(kernel, body):
+    def outputs(source):
+        """As nbclient would keep them."""
+        client = NotebookClient(notebook_of(source), record_timing=False)
+        (cell,), client.clear_before_next_output = client.nb.cells, False
+        client.kc = Mock()  # it answers for an Output widget
+        for message in kernel.run(source).messages[:-1]:
+            client.process_message(message, cell, 0)
+        return [one.get("text") or one.get("ename") or one.data["text/plain"] for one in cell.outputs]
+
+    kernel.run("import ipywidgets\nfrom IPython.display import clear_output")
+    result, *own = outputs(f"%%gpuprof\n{body}")
+    assert (result, own) == (kernel.value("gp.last()"), outputs(body))
+    assert kernel.value("'send' in vars(get_ipython().kernel.session)") == "False"
+
+
+def test_no_output_names_a_widget(kernel):
+    shown = kernel.run("%%gpuprof\npass").displays
+    assert [sorted(one) for one in shown] == [["text/html", "text/plain"]] * 2
 
 
 @pytest.mark.parametrize(

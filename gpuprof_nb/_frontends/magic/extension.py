@@ -24,6 +24,7 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 
 from gpuprof_nb._backends.opencl.runtime import came_too_late
 from gpuprof_nb._capture.interrupts import Held
+from gpuprof_nb._capture.sources import reword
 from gpuprof_nb._frontends.magic.flags import Flags, find_client, help_text, parse, parse_cell_line
 from gpuprof_nb._frontends.magic.looping import Looping
 from gpuprof_nb._sampler.process import start_early
@@ -38,6 +39,10 @@ if TYPE_CHECKING:
 
 _MAGIC_CALL = "get_ipython().run_cell_magic('gpuprof', "
 _ATTRIBUTE = "_gpuprof"
+
+
+def _starter(flags: str) -> str:
+    return f"get_ipython().{_ATTRIBUTE}({flags!r})\n"
 
 
 def _running_cells(frame: FrameType | None) -> Iterator[FrameType]:
@@ -157,7 +162,7 @@ class _Extension:
             return lines
         if not isinstance(body, str):
             return lines
-        return [f"get_ipython().{_ATTRIBUTE}({flags!r})\n", *self._as_python(body)]
+        return [_starter(flags), *self._as_python(body)]
 
     def _as_python(self, body: str) -> list[str]:
         """What `transform_cell` does short of its last stage, but keeping the blank lines at the top."""
@@ -177,8 +182,11 @@ class _Extension:
     def __call__(self, line: str) -> None:
         """Line 1 of a transformed cell."""
         __tracebackhide__ = True
+        caller = sys._getframe(1)
+        # As a comment, since IPython has to parse a cell to mark the place of an error.
+        reword(caller.f_code.co_filename, _starter(line), f"# %%gpuprof {line}".rstrip() + "\n")
         with Held():
-            cell = _OpenCell(_Profiling(self._shell, parse_cell_line(line)), sys._getframe(1))
+            cell = _OpenCell(_Profiling(self._shell, parse_cell_line(line)), caller)
             # Under `%%timeit` this line runs again and again.
             if not any(other.place == cell.place for other in self._open):
                 if not self._open:

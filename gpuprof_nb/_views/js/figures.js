@@ -4,12 +4,15 @@ export const [LEFT, RIGHT] = [84, 20]; // the plots' margins
 const fields = (...names) => Object.fromEntries(names.map((name) => [name, { field: name }]));
 const [COLOUR, ALPHA] = [{ field: "colour" }, { field: "alpha" }];
 const EDGES = ["left", "right", "top", "bottom"];
+const FONT = "helvetica, sans-serif"; // with no second choice, Firefox falls back on a serif
 const AXIS = {
   axis_line_color: null,
   major_tick_line_color: null,
   minor_tick_line_color: null,
+  major_label_text_font: FONT,
   major_label_text_font_size: "11px",
   major_label_standoff: 2,
+  axis_label_text_font: FONT,
   axis_label_text_font_size: "11px",
   axis_label_text_font_style: "normal",
 };
@@ -62,22 +65,22 @@ export function timeline(Bokeh) {
   figure.glyph("HStrip", figure.source("groups", "y0", "y1"), { ...fields("y0", "y1"), fill_color: "grey", fill_alpha: 0.09, line_alpha: 0 });
   const bar = { ...fields(...EDGES), line_color: COLOUR, fill_color: COLOUR };
   const renderers = [
-    // The outline keeps a command that is narrower than a pixel visible.
-    figure.glyph("Quad", figure.source("bars", ...EDGES, "colour", "alpha"), { ...bar, line_alpha: ALPHA, fill_alpha: ALPHA, line_width: 0.5 }),
+    figure.glyph("Quad", figure.source("bars", ...EDGES, "colour", "alpha"), fields(...EDGES), { name: "quads" }), // see paintBars
     figure.glyph("Quad", figure.source("unfinished", ...EDGES, "colour", "alpha"), { ...bar, line_dash: "dotted", fill_alpha: ALPHA }),
   ];
-  const text = { x_offset: 4, text_baseline: "middle", text_color: "white", text_font_size: "11px" };
+  const text = { x_offset: 4, text_baseline: "middle", text_color: "white", text_font: FONT, text_font_size: "11px" };
   figure.glyph("Text", figure.source("captions", "x", "y", "text"), { ...fields("x", "y", "text"), ...text });
   return figure.finish({ renderers, point_policy: "follow_mouse", limit: 3 });
 }
 
-export function counter(Bokeh) {
+export function counters(Bokeh) {
   const figure = new Figure(Bokeh, 50, null);
-  const [source, x, y] = [figure.source("points", "time", "value"), { field: "time" }, { field: "value" }];
-  figure.glyph("VArea", source, { x, y1: 0, y2: y, fill_alpha: 0.16 }, { name: "area" });
-  const line = figure.glyph("Line", source, { x, y, line_width: 1.25, line_join: "bevel" }, { name: "line" });
-  figure.glyph("Scatter", source, { x, y, size: 4, line_color: null }, { name: "dots", visible: false });
-  return figure.finish({ renderers: [line], mode: "vline", line_policy: "nearest", limit: 1 });
+  const rows = figure.glyph("HStrip", figure.source("rows", "y0", "y1"), { ...fields("y0", "y1"), fill_color: null, line_color: null });
+  const paths = (name) => figure.source(name, "xs", "ys", "colour");
+  figure.glyph("Patches", paths("areas"), { ...fields("xs", "ys"), fill_color: COLOUR, fill_alpha: 0.16, line_color: null });
+  figure.glyph("MultiLine", paths("lines"), { ...fields("xs", "ys"), line_color: COLOUR, line_width: 1, line_join: "bevel" });
+  figure.glyph("Scatter", figure.source("dots", "x", "y", "colour"), { ...fields("x", "y"), fill_color: COLOUR, size: 4, line_color: null });
+  return figure.finish({ renderers: [rows], point_policy: "follow_mouse", limit: 1 });
 }
 
 export function heat(Bokeh) {

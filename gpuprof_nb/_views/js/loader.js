@@ -15,11 +15,11 @@ async function unpack(bytes) {
   for (const [name, source] of modules) {
     urls[name] = moduleUrl(source.replace(/from "\.\/(.+?)"/g, (_, file) => `from "${urls[file]}"`));
   }
-  document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
+  const style = document.head.appendChild(Object.assign(document.createElement("style"), { textContent: css }));
   const [{ Run }, { View }] = await Promise.all([import(urls["run.js"]), import(urls["view.js"])]);
   // Bokeh takes a button held for 300 ms as a long press, which never turns into a pan. This is a timer's longest.
   scope.Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 2 ** 31 - 1;
-  return (send) => new Run((run) => new View(run, { Bokeh: scope.Bokeh }), send);
+  return (model) => new Run(model, (run) => new View(run, { Bokeh: scope.Bokeh, style }));
 }
 
 // One load serves the whole page, whichever widget brings the bytes.
@@ -38,16 +38,23 @@ function bundleFor(key) {
   return page.bundles.get(key);
 }
 
-// A saved result is this element around a picture. It becomes interactive while its widget lives.
+// A cell's output is this element, around a picture once there is a result. It is interactive while its widget lives.
 if (!customElements.get("gpuprof-plot")) {
   customElements.define("gpuprof-plot", class extends HTMLElement {
     connectedCallback() {
-      queueMicrotask(() => page.runs.get(this.dataset.run)?.mountResult(this));
+      queueMicrotask(() => this.isConnected && page.runs.get(this.dataset.run)?.mount(this));
     }
     disconnectedCallback() {
       page.runs.get(this.dataset.run)?.unmount(this);
     }
   });
+}
+
+// anywidget drops every message to a model that took over 2 s to start, as on a busy machine. So they go past it.
+async function hearDirectly(manager, id) {
+  const model = await manager.get_model(id);
+  const handle = Object.getPrototypeOf(model.constructor).prototype?._handle_comm_msg;
+  if (handle) model.comm?.on_msg(handle.bind(model));
 }
 
 export default () => {
@@ -57,29 +64,20 @@ export default () => {
       const id = model.get("run");
       const bundle = bundleFor(model.get("bundle_key"));
       let run = null;
-      let early = [];
+      const early = [];
       model.on("msg:custom", (content, buffers) => {
         if (content.bundle) bundle.supply(buffers[0]);
         else if (content.answers && !run) return; // to another tab
         else if (run) run.receive(content, buffers);
-        else if (content.replace) early = [[content, buffers]];
         else early.push([content, buffers]);
       });
       bundle.supply(model.get("bundle"));
+      hearDirectly(model.widget_manager, id).catch(() => {}); // only Jupyter has such a manager
       model.send({ needsBundle: !bundle.supplied });
       started = bundle.ready.then((makeRun) => {
-        run = makeRun((question) => {
-          try {
-            model.send(question);
-          } catch {
-            // The kernel has gone. The view says that it is waiting.
-          }
-        });
-        run.onFinal = () => {
-          for (const host of document.querySelectorAll(`gpuprof-plot[data-run="${id}"]`)) run.mountResult(host);
-        };
-        page.runs.set(id, run);
+        page.runs.set(id, (run = makeRun(model)));
         for (const message of early.splice(0)) run.receive(...message);
+        for (const host of document.querySelectorAll(`gpuprof-plot[data-run="${id}"]`)) run.mount(host);
         return run;
       });
       return () => {
@@ -88,7 +86,7 @@ export default () => {
       };
     },
     render({ el }) {
-      started.then((run) => run.mountLive(el));
+      started.then((run) => run.mount(el));
       return () => started.then((run) => run.unmount(el));
     },
   };

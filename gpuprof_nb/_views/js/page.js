@@ -76,7 +76,7 @@ const { default: widget } = await import(`data:text/javascript;base64,${data.loa
 widget().initialize({
   model: {
     get: (name) => traits[name],
-    on: (_, callback) => (listener = callback),
+    on: (event, callback) => event === "msg:custom" && (listener = callback),
     async send(message) {
       const [content, buffers] = message.ask ? await answer(message) : final;
       listener({ ...content, answers: message.id }, buffers);

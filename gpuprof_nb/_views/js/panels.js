@@ -1,7 +1,7 @@
 // The Bokeh panels. Each is a document of its own.
-import { cut, element, setText, swatch } from "./dom.js";
+import { cut, element, swatch } from "./dom.js";
 import * as figures from "./figures.js";
-import { ceiling, formatDuration, formatTimeTicks, formatValue } from "./format.js";
+import { formatDuration, formatTimeTicks, formatValue } from "./format.js";
 import { BAR, HOST_LANE } from "./run.js";
 
 export const SECOND = 1e9;
@@ -11,8 +11,8 @@ const LONGEST_LANE_LABEL = 13; // a longer one would widen the margin
 const CHARACTER_WIDTH = 6.2;
 const SHORT_NAME = 14;
 const GROUPED_LANE = 17;
+const BAR_MARGIN = 0.3; // pixels
 const DIMMED = 0.13;
-const MOST_DOTS = 80;
 
 export function tooltip(title, ...lines) {
   const rest = lines.filter(Boolean).flatMap((line) => line.split("\n"));
@@ -71,6 +71,12 @@ export class Timeline extends Panel {
     this.captioned = "";
     this.labels = [];
     this.plot.above[0].formatter.doFormat = formatTimeTicks;
+    const quads = this.model("quads").glyph;
+    quads.default_view = class extends quads.default_view {
+      _paint(context, indices, data) {
+        paintBars(context, indices, { ...this, ...data }, this.renderer.model.data_source.data);
+      }
+    };
     this.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => this.labels[Math.floor(tick)]?.slice(-LONGEST_LANE_LABEL) ?? "");
   }
 
@@ -170,6 +176,19 @@ export class Timeline extends Panel {
   }
 }
 
+// Bokeh's own way, with a colour to work out and a path to fill for each bar, takes several times as long.
+function paintBars(context, indices, { sleft, sright, stop, sbottom }, { colour, alpha }) {
+  context.save();
+  let style = null;
+  for (const i of indices) {
+    if (colour[i] !== style) context.fillStyle = style = colour[i];
+    context.globalAlpha = alpha[i];
+    // The margin keeps a command that is narrower than a pixel visible.
+    context.fillRect(sleft[i] - BAR_MARGIN, stop[i], sright[i] - sleft[i] + 2 * BAR_MARGIN, sbottom[i] - stop[i]);
+  }
+  context.restore();
+}
+
 function barColumns({ bars, names }, rows, picked) {
   const count = bars.length / BAR.width;
   const [left, right, top, bottom, alpha] = Array.from({ length: 5 }, () => new Float64Array(count));
@@ -185,62 +204,4 @@ function barColumns({ bars, names }, rows, picked) {
     colour[i] = names[bars[at + BAR.name]][1];
   }
   return { left, right, top, bottom, alpha, colour };
-}
-
-export class Counter extends Panel {
-  constructor(bundle, track, onMoved) {
-    super(bundle, "counter", onMoved);
-    this.track = track;
-    this.points = null;
-    this.name = element("span");
-    this.reading = element("b");
-    this.root.append(element("div", { className: "gpuprof-label" }, this.name, " ", this.reading));
-    this.model("line").glyph.line_color = { value: track.colour };
-    for (const name of ["area", "dots"]) this.model(name).glyph.fill_color = { value: track.colour };
-    this.yAxis.formatter.doFormat = (ticks) => ticks.map((tick) => formatValue(tick, track.unit));
-  }
-
-  draw(track, final, start, end, ink) {
-    const source = this.model("points");
-    if (track.points !== this.points) {
-      this.points = track.points;
-      const column = (offset, unit) =>
-        new Float64Array(track.points.length / 2).map((_, i) => track.points[2 * i + offset] / unit);
-      source.data = { time: column(0, SECOND), value: column(1, 1) };
-      // A line needs two points, and a region may end just once.
-      this.model("dots").visible = track.reported && track.points.length <= 2 * MOST_DOTS;
-    }
-    const { time, value } = source.data;
-    let [low, peak] = [0, null];
-    for (let i = 0; i < time.length; i++) {
-      // A point just outside the range still ends a line inside it.
-      if ((time[i + 1] ?? time[i]) < start || (time[i - 1] ?? time[i]) > end) continue;
-      low = Math.min(low, value[i]);
-      peak = Math.max(peak ?? value[i], value[i]);
-    }
-    const bottom = low < 0 ? -ceiling(-low) : 0;
-    const top = bottom && peak <= 0 ? 0 : Math.max(track.unit === "%" ? 100 : 0, ceiling(peak));
-    const ticks = bottom ? [top, bottom] : [top];
-    if (String(this.yAxis.ticker.ticks) !== String(ticks)) {
-      const span = top - bottom;
-      this.yAxis.ticker.ticks = ticks;
-      // The label sits in the headroom.
-      this.plot.y_range.setv({ start: bottom - (bottom ? 0.2 : 0.03) * span, end: top + 0.45 * span });
-    }
-    const text = (number) => formatValue(number, track.unit);
-    setText(this.name, track.label);
-    setText(this.reading, !final ? text(value.at(-1)) : peak === null ? "" : `peak ${text(peak)}`);
-    this.show(start, end, ink);
-  }
-
-  readingAt(seconds) {
-    const { time, value } = this.model("points").data;
-    return `${this.track.label} ${formatValue(value.at(time.findIndex((one) => one >= seconds)), this.track.unit)}`;
-  }
-
-  describe(source, index) {
-    const { time, value } = source.data;
-    if (!(index < time.length)) return null;
-    return tooltip([formatValue(value[index], this.track.unit)], `at ${formatDuration(time[index] * SECOND)}`);
-  }
 }

@@ -62,7 +62,7 @@ export class Steering {
     const found = at < 0 ? inView[0] : inView[at + direction] ?? inView[at];
     this.bar = found?.bar ?? null;
     const lines = found ? [...timeline.describe({}, found.index).children].map((line) => line.textContent) : ["nothing in view"];
-    const readings = found ? [...counters.values()].map((counter) => counter.readingAt(found.bar[BAR.start] / SECOND)) : [];
+    const readings = found ? [...counters.rows.values()].map((counter) => counter.readingAt(found.bar[BAR.start] / SECOND)) : [];
     setText(this.reading, `${label}: ${[...lines, ...readings].join(" · ")}`);
     this.view.requestDraw();
   }

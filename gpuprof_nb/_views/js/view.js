@@ -1,11 +1,13 @@
 // The controls and layout. While the cell runs they work in the browser alone: a busy kernel cannot answer.
+import { Counters } from "./counters.js";
 import { button, element, remark, setText } from "./dom.js";
 import { Explorer } from "./explore.js";
 import { HeatMap } from "./heat.js";
 import { drawHostKey } from "./hostkey.js";
 import { keepKeys } from "./keys.js";
+import { Mover } from "./moving.js";
 import { Overlay } from "./overlay.js";
-import { Counter, SECOND, Timeline } from "./panels.js";
+import { SECOND, Timeline } from "./panels.js";
 import { sheet } from "./sheets.js";
 import { Steering } from "./steering.js";
 import { topRow, topTable } from "./tables.js";
@@ -13,6 +15,8 @@ import { topRow, topTable } from "./tables.js";
 const MOST_HIDDEN_CHIPS = 6;
 const FEW_COUNTERS = 2; // so few were asked for by name
 const WHY_SILENT = "The kernel is blocked or gone, or Jupyter is dropping its output.";
+const WHY_GONE = "The kernel is gone, so there will be no result.";
+const ENDED = "The recording has ended. Resume to see its result.";
 
 export class View {
   constructor(run, bundle) {
@@ -23,7 +27,6 @@ export class View {
     this.mode = "follow"; // or "all", or "manual" with this.range
     this.range = [0, 1];
     this.chosen = new Map(); // whether to show a track, where the user has said
-    this.counters = new Map();
     this.chips = new Map();
     this.explorer = null;
     this.heatMap = null;
@@ -31,7 +34,9 @@ export class View {
     this.request = 0;
     this.onMoved = (start, end) => this.setMode("manual", [start, end]);
     this.timeline = new Timeline(bundle, this.onMoved);
+    this.counters = new Counters(bundle, this.onMoved);
     this.build();
+    this.mover = new Mover(this.root);
     this.themeWatch = new MutationObserver(() => this.requestDraw());
     this.themeWatch.observe(document.body, { attributes: true });
     this.sizeWatch = new ResizeObserver(() => this.requestDraw());
@@ -58,7 +63,7 @@ export class View {
       zoomIn: button("+", "Zoom in (or Ctrl + wheel; drag to pan)", () => this.zoom(0.5)),
     };
     this.hostKey = element("div", { className: "gpuprof-host-key", hidden: true });
-    this.panels = element("div", { className: "gpuprof-panels" }, this.timeline.root);
+    this.panels = element("div", { className: "gpuprof-panels" }, this.timeline.root, this.counters.root);
     this.overlay = new Overlay(this.panels, this);
     this.steering = new Steering(this.panels, this);
     this.chipBar = element("div", { className: "gpuprof-chips" });
@@ -95,6 +100,13 @@ export class View {
     );
     keepKeys(this.root);
     this.root.gpuprof = this; // for tests and benchmarks
+  }
+
+  moveTo(host) {
+    this.mover.moveTo(host);
+    // marimo puts a widget out of reach of the page's styles.
+    if (host.getRootNode() instanceof ShadowRoot) this.root.append((this.style ??= this.bundle.style.cloneNode(true)));
+    if (!this.frame || this.run.frame.final || this.run.silent) this.requestDraw(); // or else the next update draws it
   }
 
   setMode(mode, range = this.range) {
@@ -139,7 +151,7 @@ export class View {
     if (!this.paused || !this.frame) this.frame = this.run.frame;
     const { frame } = this;
     this.drawSilence();
-    if (!frame) return;
+    if (!frame || !this.root.isConnected) return;
     const now = frame.elapsed / SECOND;
     if (frame.final && this.mode === "follow") this.mode = "all";
     if (this.mode === "all") this.range = [0, now];
@@ -151,7 +163,7 @@ export class View {
     const [start, end] = frame.final ? this.range : [now - 1, now];
     drawHostKey(this.hostKey, finest, frame.final ? "host in view" : "host now", Math.max(0, start) * SECOND, Math.min(now, end) * SECOND);
     if (finest.heat) this.drawHeat(finest.heat, ink);
-    this.drawCounters(finest, ink);
+    this.counters.draw(finest.tracks.filter(({ key, points }) => this.shows(key) && points.length), frame.final, ...this.range, ink);
     this.drawControls(frame);
     this.overlay.draw(frame.cells, this.explorer?.selection);
     this.explorer?.whatIf?.draw(this.range, ink);
@@ -161,9 +173,10 @@ export class View {
   }
 
   drawSilence() {
-    const { silent, heardAt } = this.run;
-    this.silence.hidden = !silent;
-    setText(this.silence, silent ? `No update since ${heardAt.toLocaleTimeString()}. ${WHY_SILENT}` : "");
+    const { silent, gone, heardAt, frame } = this.run;
+    const ended = frame?.final && !this.frame.final ? ENDED : "";
+    setText(this.silence, silent ? `No update since ${heardAt.toLocaleTimeString()}. ${gone ? WHY_GONE : WHY_SILENT}` : ended);
+    this.silence.hidden = !this.silence.textContent;
   }
 
   becomeResult() {
@@ -187,23 +200,6 @@ export class View {
   drawHeat(heat, ink) {
     if (!this.heatMap) this.timeline.root.after((this.heatMap = new HeatMap(this.bundle, this.onMoved)).root);
     this.heatMap.draw(heat, ...this.range, ink);
-  }
-
-  drawCounters(frame, ink) {
-    const shown = frame.tracks.filter(({ key, points }) => this.shows(key) && points.length);
-    for (const [key, counter] of this.counters) {
-      if (shown.some((track) => track.key === key)) continue;
-      counter.dispose();
-      this.counters.delete(key);
-    }
-    let above = (this.heatMap ?? this.timeline).root;
-    for (const track of shown) {
-      if (!this.counters.has(track.key)) this.counters.set(track.key, new Counter(this.bundle, track, this.onMoved));
-      const counter = this.counters.get(track.key);
-      if (above.nextSibling !== counter.root) above.after(counter.root);
-      counter.draw(track, this.frame.final, ...this.range, ink);
-      above = counter.root;
-    }
   }
 
   drawControls(frame) {
@@ -253,7 +249,7 @@ export class View {
     cancelAnimationFrame(this.request);
     this.themeWatch.disconnect();
     this.sizeWatch.disconnect();
-    for (const panel of [this.timeline, ...this.counters.values()]) panel.dispose();
+    for (const panel of [this.timeline, this.counters]) panel.dispose();
     this.heatMap?.dispose();
     this.explorer?.whatIf?.dispose();
     this.root.remove();

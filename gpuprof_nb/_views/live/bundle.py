@@ -12,9 +12,12 @@ _MODULES = (
     "format.js",
     "dom.js",
     "keys.js",
+    "notebook.js",
+    "pacing.js",
     "run.js",
     "figures.js",
     "panels.js",
+    "counters.js",
     "heat.js",
     "hostkey.js",
     "overlay.js",
@@ -27,6 +30,7 @@ _MODULES = (
     "curves.js",
     "whatif.js",
     "explore.js",
+    "moving.js",
     "view.js",
 )
 

@@ -20,6 +20,7 @@ from gpuprof_nb._views.live.feed import Feed
 from gpuprof_nb._views.scene import Message
 
 if TYPE_CHECKING:
+    from gpuprof_nb._model.tables import Recording
     from gpuprof_nb._views.result.explorer import Explorer
 
 # While the process uses less than this share of a core and nothing happens, updates come this far apart.
@@ -34,12 +35,15 @@ class Channel(anywidget.AnyWidget):
 
     def __init__(self, live: bool) -> None:
         key, packed = bundle()
+        run = uuid.uuid4().hex
         # A busy kernel cannot be asked for the bundle, so a live view brings it along.
-        super().__init__(run=uuid.uuid4().hex, bundle_key=key, bundle=packed if live else b"")
+        super().__init__(model_id=run, run=run, bundle_key=key, bundle=packed if live else b"")
         self._sending = threading.Lock()
         self._feed: Feed | None = None
         self._explorer: Explorer | None = None
+        self._is_delivered = False
         self.show_again: Callable[[], None] | None = None
+        self.output: Callable[[], dict[str, Any]] | None = None  # the result, as a notebook keeps it
         self.on_msg(self._reply)
 
     def follow(
@@ -66,12 +70,16 @@ class Channel(anywidget.AnyWidget):
         return send
 
     def finish(self, explorer: Explorer) -> None:
+        was_live = self._feed is not None
         self._explorer, self._feed = explorer, None
-        self._post(explorer.message())
+        self._post_final(explorer, is_first=not was_live)
         self.bundle = b""  # or saved widget state would hold a copy for every cell
 
+    def shows(self, recording: Recording) -> bool:
+        return self._explorer is not None and self._explorer.recording is recording
+
     def dispose(self) -> None:
-        self._explorer = self._feed = self.show_again = None
+        self._explorer = self._feed = self.show_again = self.output = None
         self.layout.close()
         self.close()
 
@@ -79,8 +87,18 @@ class Channel(anywidget.AnyWidget):
         with self._sending:
             self.send(*message)
 
+    def _post_final(self, explorer: Explorer, is_first: bool = False) -> None:
+        content, buffers = explorer.message()
+        content |= {"number": 1} if is_first else {}
+        if self.output is not None:
+            # Once a page has had the result, a cell without it is one that the user has cleared.
+            content |= {"output": self.output() | ({"cell": None} if self._is_delivered else {})}
+        self._post((content, buffers))
+
     def _reply(self, _: object, content: dict[str, Any], __: object) -> None:
-        if "ask" not in content:
+        if content.get("delivered"):
+            self._is_delivered = True
+        elif "ask" not in content:
             self._greet(content)
         elif (explorer := self._explorer) is not None:
             try:
@@ -94,9 +112,9 @@ class Channel(anywidget.AnyWidget):
         if content.get("needsBundle"):
             self._post(({"bundle": True}, [bundle()[1]]))
         if (explorer := self._explorer) is not None:
-            if not content.get("hasFinal"):
-                self._post(explorer.message())
             if content.get("needsResult") and self.show_again is not None:
                 self.show_again()
+            if not content.get("hasFinal"):
+                self._post_final(explorer)
         elif (feed := self._feed) is not None:
             feed.replace_next = True

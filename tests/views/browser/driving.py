@@ -23,12 +23,21 @@ def told_to_stop():
     return os.path.exists("stop")'''
 # The cell runs until the test says so, so that no check races with its end.
 BUSY = "%%gpuprof -o p\nwhile not told_to_stop():\n    work()"
+FINISHED = ".gpuprof-view[data-state=finished]"
 VIEW = "document.querySelector('.gpuprof-view').gpuprof"
 # Those that are drawn, but for the host's lines.
 BARS = f"""{VIEW}.timeline.model('bars').data.left.filter(
     (_, i) => {VIEW}.timeline.frame.bars[11 * i] !== {HOST}).length"""
-PANELS = f"[{VIEW}.timeline, ...{VIEW}.counters.values()]"
+PANELS = f"[{VIEW}.timeline, {VIEW}.counters].filter(({{root}}) => !root.hidden)"
 RANGES = f"{PANELS}.map(({{plot}}) => [plot.x_range.start, plot.x_range.end])"
+# For each plot, whether its canvas has any pixel that is blue, as the kernel and its counters are.
+ARE_PAINTED = f"""Promise.all({PANELS}.map(async ({{ plot, views }}) => {{
+    const view = (await views).get(plot);
+    await new Promise((done) => view.repainted.connect(done));
+    const {{ canvas, ctx }} = view.canvas_view.primary;
+    const {{ data }} = ctx.getImageData(0, 0, canvas.width, canvas.height);
+    return data.some((red, i) => i % 4 === 0 && data[i + 3] > 200 && data[i + 2] > red + 100);
+}}))"""
 
 
 def start_busy(tab):

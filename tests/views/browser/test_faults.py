@@ -1,6 +1,4 @@
-"""Jupyter itself gets in the way: its rate limits, a reload and a restart."""
-
-import re
+"""Jupyter itself gets in the way: its rate limits, and a restart."""
 
 import psutil
 import pytest
@@ -9,7 +7,7 @@ from playwright.sync_api import expect
 from tests.faults.leftovers import has_ended, samplers_of, suspended
 from tests.helpers import eventually
 from tests.lab import notebook_of
-from tests.views.browser.driving import SET_UP, shoot, start_busy, stop_busy
+from tests.views.browser.driving import FINISHED, SET_UP, shoot, start_busy, stop_busy
 
 pytestmark = pytest.mark.browser
 
@@ -21,7 +19,6 @@ print("checked", len(p.commands) == 2 * rounds, p.notes, sum(p.dropped.values())
 # The first print, of six bytes a character, brings Jupyter near its limit, and the second one past it.
 # For three seconds it then drops every message.
 FLOOD = "\nfor _ in range(2):\n    print(chr(1) * 450_000, flush=True)"
-FINISHED = ".gpuprof-view[data-state=finished]"
 
 
 @pytest.fixture
@@ -43,19 +40,6 @@ def test_a_flood_of_prints_up_to_the_end_does_not_cost_the_result(lab, check):
         shoot(tab.output(1).locator(FINISHED), "flooded")
         assert_whole_and_clean(tab)
         assert sorted(tab.save().cells[1].outputs[0].data) == ["text/html", "text/plain"]
-
-
-def test_a_reload_in_mid_run(lab, check):
-    with lab.open(notebook_of(SET_UP, COUNTED, check, "")) as tab:
-        start_busy(tab)
-        tab.save()  # as autosave would
-        tab.page.reload()
-        expect(tab.output(1)).to_contain_text(re.compile("Loading widget|gpuprof"))
-        (lab.folder / "stop").touch()
-        expect(tab.output(1).locator(FINISHED)).to_be_visible()
-        shoot(tab.output(1), "reloaded")
-        tab.await_idle()
-        assert_whole_and_clean(tab)
 
 
 def test_a_view_says_when_its_kernel_is_blocked_or_restarted(lab, check):

@@ -93,7 +93,8 @@ def test_the_plot_catches_up_after_the_gil_was_held_and_after_lost_messages(lab)
     with lab.open(notebook_of(SET_UP, cell, "")) as tab:
         start_busy(tab)
         tab.page.wait_for_function(f"{VIEW}.frame.elapsed > 3.5e9")
-        times = tab.page.evaluate(f"[...{VIEW}.counters.get('host.memory host').model('points').data.time]")
+        times = tab.page.evaluate(f"""{VIEW}.counters.model('lines').data.xs.map(xs => [...xs])[
+            [...{VIEW}.counters.rows.keys()].indexOf('host.memory host')]""")
         assert any(1.8 < time < 2.6 for time in times)
         tab.page.evaluate(f"{VIEW}.run.frame.number -= 1")  # as if the next message were dropped
         await_updates(tab.page)

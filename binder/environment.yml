@@ -6,6 +6,7 @@ dependencies:
   - jupyterlab>=4.2
   - distributed>=2024.8
   - pyopencl>=2025.2
+  - pytorch-cpu=2.13  # lesson 8
   - pocl-cpu
   - binutils  # PoCL links each kernel with `ld`
   - pip

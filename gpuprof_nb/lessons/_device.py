@@ -11,6 +11,7 @@ import pyopencl as cl
 from gpuprof_nb._backends.opencl.devices import all_devices, full_name
 from gpuprof_nb._backends.opencl.runtime import cure
 from gpuprof_nb._model.units import format_count
+from gpuprof_nb.lessons._compiling import OWN_SOURCE, kernels_of
 
 _MOST_COUNT = 2**31 - 1
 _TRIALS = 3
@@ -46,8 +47,8 @@ def queue() -> cl.CommandQueue:
 
 def build(source: str, options: str = "") -> SimpleNamespace:
     """Compile OpenCL C. Each kernel is an attribute of the result."""
-    program = cl.Program(context(), source).build(options)
-    return SimpleNamespace(**{kernel.function_name: kernel for kernel in program.all_kernels()})
+    kernels = kernels_of(context(), OWN_SOURCE + source, source, options)
+    return SimpleNamespace(**{kernel.function_name: kernel for kernel in kernels})
 
 
 def calibrate(launch: Callable[[int], cl.Event], seconds: float) -> int:

@@ -1,13 +1,13 @@
 """A kernel whose workers run numbered tasks, which may wait and yield to each other."""
 
 import math
-import warnings
 from functools import cache
 from numbers import Real
 
 import numpy as np
 import pyopencl as cl
 
+from gpuprof_nb.lessons._compiling import OWN_SOURCE, kernels_of
 from gpuprof_nb.lessons._device import calibrate
 from gpuprof_nb.lessons._spin_state import HEADER, MOST, Counts, State, whole
 
@@ -17,9 +17,8 @@ _CALIBRATION_S = 0.1
 
 # OpenCL C has no recursion, so each depth gets a copy of the task, which yields to the next one's.
 _LEVEL = """
-static void task_{depth}(spin_worker *me, const uint task, const uint tasks, volatile global uint *data,
+static void task_{depth}(spin_worker *me, uint task, const uint tasks, volatile global uint *data,
                          global spin_mutex *mutex, global spin_condition *condition) {{
-#line 1 "task"
 {source}
 }}
 static bool run_{depth}(spin_worker *me, volatile global uint *data) {{
@@ -50,22 +49,18 @@ kernel void wait_in_vain(global spin_state *state) {
 """
 
 
-def kernel_source(task: str) -> str:
-    levels = (_LEVEL.format(depth=depth, source=task) for depth in reversed(range(_DEPTH)))
+def kernel_source(task: str, prelude: str = "") -> str:
+    levels = (
+        _LEVEL.format(depth=depth, source=prelude + OWN_SOURCE + task) for depth in reversed(range(_DEPTH))
+    )
     return "".join((HEADER, *levels, _WORKERS))
-
-
-def _kernel(context: cl.Context, source: str) -> cl.Kernel:
-    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-        kernel: cl.Kernel = cl.Program(context, source).build().all_kernels()[0]
-    return kernel
 
 
 @cache
 def _spins_per_second(context: cl.Context, device: cl.Device) -> float:
     """Of one worker, while every compute unit has one: they may be sharing fewer real cores."""
     queue = cl.CommandQueue(context, device, cl.command_queue_properties.PROFILING_ENABLE)
-    kernel = _kernel(context, HEADER + _IN_VAIN)
+    [kernel] = kernels_of(context, HEADER + _IN_VAIN, "")
 
     def launch(spins: int) -> cl.Event:
         return kernel(queue, (device.max_compute_units,), (1,), State(queue, spins).buffer)
@@ -79,11 +74,13 @@ class Tasks:
     They see `task` (its number), `tasks` (how many), `data`, `me`, `mutex` and `condition`.
     """
 
+    _prelude = ""  # statements that come before the task's own
+
     def __init__(self, queue: cl.CommandQueue, source: str) -> None:
         if not isinstance(source, str):
             raise TypeError(f"a task's source must be text, not {type(source).__name__}")
         self._queue = queue
-        self._kernel = _kernel(queue.context, kernel_source(source))
+        [self._kernel] = kernels_of(queue.context, kernel_source(source, self._prelude), source)
         self._spins_per_second = _spins_per_second(queue.context, queue.device)
         self.run(0)  # some drivers compile at the first launch
 

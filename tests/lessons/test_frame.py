@@ -1,5 +1,6 @@
 """`gpuprof lessons`, and what all the notebooks share."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import pytest
 
 from gpuprof_nb import lessons
 from gpuprof_nb.lessons import _device
+from tests.helpers import python
+from tests.kernel import running_kernel
 from tests.lessons.test_notebooks import NOTEBOOKS
 
 
@@ -76,6 +79,71 @@ def test_an_answers_words_stay_text_and_an_unknown_exercise_is_an_error():
         raise ValueError("<img src=x> `<b>`")
 
     html = lessons.check("clocks", answer)._repr_html_()
-    assert "ValueError: &lt;img src=x&gt; <code>&lt;b&gt;</code>" in html
+    assert "ValueError: &lt;img src=x&gt; `&lt;b&gt;`" in html
+    assert "<code>&lt;b&gt;</code>" in lessons.check("target", lambda profile: "<b>")._repr_html_()
     with pytest.raises(ValueError, match=r"unknown exercise 'clock'; exercises: .*clocks"):
         lessons.check("clock", answer)
+
+
+EXERCISE = '''\
+SOURCE = """
+kernel void all_steps(global float *x, global float *v, int steps) {
+    int i = get_global_id(0);
+    while (steps--) v[i] -= x[i] * 0.01f, x[i] += v[i] * 0.01f;
+}"""
+all_steps = lessons.build(SOURCE).all_steps
+
+def simulate(queue, x, v, steps):
+    all_steps(queue, x.shape, None, x.data, v.data, np.int32(steps))'''
+
+
+def test_a_cell_that_fails_shows_its_own_line_and_never_passes_on_its_earlier_code(device, tmp_path):
+    with running_kernel(tmp_path, {**os.environ, "PYOPENCL_CTX": device.platform.name}) as kernel:
+
+        def verdict():
+            return kernel.value('lessons.check("fusion", simulate)')
+
+        kernel.value("import numpy as np; from gpuprof_nb import lessons")
+        kernel.value(EXERCISE)
+        assert verdict().startswith("Passed.")
+        assert kernel.run(EXERCISE.replace("(steps--)", "(count--)")).tracebacks == [
+            "The kernel does not compile.\n"
+            "In[4] line 4: use of undeclared identifier 'count'\n"
+            "    while (count--) v[i] -= x[i] * 0.01f, x[i] += v[i] * 0.01f;\n"
+            "           ^"
+        ]
+        assert verdict().startswith("Not yet. In[4] ended in an error, so `simulate` is an old version.")
+
+        stale = {
+            EXERCISE.replace("steps):", "steps)"): "simulate",
+            'all_steps = lessons.build("kernel void all_steps() {").all_steps': "all_steps",
+        }
+        for cell, name in stale.items():
+            kernel.value(EXERCISE)
+            assert not kernel.run(cell).ok
+            assert f"so `{name}` is an old version" in verdict()
+        # These errors come after the answer is defined, or have nothing to do with it.
+        for cell in (EXERCISE + "\n1 / 0", "simulate()"):
+            assert not kernel.run(cell).ok
+            assert verdict().startswith("Passed.")
+        count = kernel.run("\n" + EXERCISE.replace("x.shape", "x.shap")).content["execution_count"]
+        assert f"error at In[{count}] line 10.\nAttributeError" in verdict()
+
+
+def test_a_cell_is_known_by_its_id_when_the_mistake_is_in_the_name(tmp_path):
+    script = """
+        from IPython import InteractiveShell
+        shell = InteractiveShell.instance()
+        for cell in ("from gpuprof_nb import lessons", "def work(n): pass", "deff work(n): pass"):
+            shell.run_cell(cell, store_history=True, cell_id="same")
+        print(shell.ev("lessons.check('intensity', work)"))
+    """
+    printed = python(script, env={**os.environ, "IPYTHONDIR": str(tmp_path)})
+    assert "In[3] ended in an error, so `work` is an old version" in printed
+
+
+def test_without_pytorch_the_lesson_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ModuleNotFoundError) as raised:
+        lessons.pytorch()
+    assert "%pip install torch" in raised.value._render_traceback_()[0]

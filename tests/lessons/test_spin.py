@@ -502,5 +502,5 @@ def test_other_mistakes_are_named(queue):
         spin.State(queue, 1).watch(None)
     with pytest.raises(TypeError, match="source must be text"):
         spin.Tasks(queue, ...)
-    with pytest.raises(cl.Error, match=r"task:2:.*nonsense"):
+    with pytest.raises(cl.Error, match=r"Line 2 of its source: .*nonsense"):
         spin.Tasks(queue, "data[0] = 1;\nnonsense;")

@@ -89,5 +89,5 @@ def test_the_c_compiles_for_each_platform_without_a_warning(tmp_path, target):
 def test_the_demo_prints_the_tours_summaries_and_writes_its_page(any_opencl, tmp_path):
     command = [sys.executable, ROOT / "notebooks/demo.py", tmp_path / "tour.html"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert ("mandelbrot" in printed, "Launch-bound" in printed) == (True, True)
+    assert ("mandelbrot" in printed, "Idle device" in printed) == (True, True)
     assert "gpuprof-picture" in (tmp_path / "tour.html").read_text("utf-8")

@@ -10,6 +10,7 @@ from gpuprof_nb._analysis.replay import across
 from gpuprof_nb._analysis.replay.blocking import Blocking, Links
 from gpuprof_nb._analysis.replay.handoffs import handoffs, predecessors
 from gpuprof_nb._analysis.replay.pacing import Pacing
+from gpuprof_nb._analysis.replay.reporters import reporters
 from gpuprof_nb._analysis.replay.steps import AFTER_CALLS, BEFORE_CALLS, Added, Steps
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.tables import Recording
@@ -41,7 +42,8 @@ def _calls(recording: Recording, collectives: Collectives | None, slow: SlowLaun
 def host_side(
     recording: Recording, samples: HostSamples, collectives: Collectives | None, slow: SlowLaunches
 ) -> tuple[Steps, Links, Pacing]:
-    known = {**across.steps_of(recording, samples), **_calls(recording, collectives, slow)}
+    reporting = reporters(recording, samples)
+    known = {**across.steps_of(recording, samples), **_calls(recording, collectives, slow), **reporting.steps}
     steps, none, is_cluster = Steps(recording, known), np.empty(0, np.int64), len(recording.workers) > 0
     before, pacing = predecessors(steps), Pacing(recording, samples, steps)
     handed, handing = (
@@ -60,9 +62,9 @@ def host_side(
     new, is_final = steps.renumbered(more), steps.is_last
     if across.shows_waits(recording, samples):
         is_final = is_final & (steps.thread // STRIDE == steps.main_thread // STRIDE)
+    handed, handing = np.append(links.handed, new[handed]), np.append(links.handing, new[handing])
+    finals, counts = np.append(links.finals, new[is_final]), ~np.isin(more.thread, reporting.threads)
     links = links._replace(
-        handed=np.append(links.handed, new[handed]),
-        handing=np.append(links.handing, new[handing]),
-        finals=np.append(links.finals, new[is_final]),
+        handed=handed[counts[handing]], handing=handing[counts[handing]], finals=finals[counts[finals]]
     )
     return more, links, pacing

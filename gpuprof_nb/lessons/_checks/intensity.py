@@ -13,10 +13,14 @@ def verify(work: Callable[[int], Any]) -> str:
     for n in (7, 1000):
         answer = work(n)
         require(
-            isinstance(answer, tuple) and len(answer) == 2 and all(isinstance(one, Real) for one in answer),
+            isinstance(answer, tuple | list)
+            and len(answer) == 2
+            and all(isinstance(one, Real) for one in answer),
             "Return two numbers. How many multiplications and additions does one element of `y` take?",
         )
         flops, size = answer
+        floats = n * n + 2 * n
+        require(flops != _FLOAT_BYTES * floats, "Return the flops first, and then the bytes.")
         require(
             flops not in (n * n, n * n - n), "Count the multiplications and the additions: each is a flop."
         )
@@ -24,11 +28,11 @@ def verify(work: Callable[[int], Any]) -> str:
             flops in (2 * n * n, 2 * n * n - n),  # the first addition of a sum may be left out
             "The flops are off. `y` has `n` elements, and each takes `n` multiplications and `n` additions.",
         )
-        floats = n * n + 2 * n
         require(size not in (floats, n * n, n * n + n), "That counts floats. Each one is 4 bytes.")
+        require(size != 2 * _FLOAT_BYTES * floats, "That counts 8 bytes for a float. These have 4.")
         require(
-            size < 2 * _FLOAT_BYTES * n * n,
-            "Too many bytes. A float is 4 bytes, and the best kernel reads `x` once, not for each row.",
+            size <= _FLOAT_BYTES * floats,
+            "Too many bytes. `x` and `y` have only `n` floats each, and the best kernel moves each one once.",
         )
         require(size == _FLOAT_BYTES * floats, "Count all three arrays, once each: `a`, `x` and `y`.")
     return (

@@ -9,7 +9,8 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from gpuprof_nb.lessons import _device
-from gpuprof_nb.lessons._checks import Hint, require
+from gpuprof_nb.lessons._checks import require
+from gpuprof_nb.lessons._compiling import without_comments
 
 _HEIGHT, _WIDTH = 24, 40
 _PIXELS = _HEIGHT * _WIDTH
@@ -21,13 +22,10 @@ _NEIGHBOURS = 4
 def _kernel(source: Any) -> cl.Kernel:
     require(isinstance(source, str), "Pass the kernel's source, as text.")
     require(
-        "..." not in source, "Fill both gaps in the kernel, with `get_global_id(0)` and `get_global_id(1)`."
+        "..." not in without_comments(source),
+        "Fill both gaps in the kernel, with `get_global_id(0)` and `get_global_id(1)`.",
     )
-    try:
-        kernels = vars(_device.build(source))
-    except cl.Error as error:
-        faults = [line.rpartition("error: ")[2] for line in str(error).splitlines() if "error: " in line]
-        raise Hint(f"The kernel does not compile: {faults[0] if faults else error}") from None
+    kernels = vars(_device.build(source))
     require("brighten" in kernels, "Keep the kernel's name, `brighten`.")
     kernel: cl.Kernel = kernels["brighten"]
     return kernel
@@ -52,6 +50,10 @@ def verify(source: str, work_items: Callable[[int, int], Any]) -> str:
         return np.asarray(image.get())
 
     image = after(tuple(shape))
+    require(
+        np.count_nonzero(image) not in shape or image.max() <= 1,
+        "Many work items brighten the same pixel. `row` and `column` must come from different dimensions.",
+    )
     require(
         (image[:_PIXELS] == 1).all() and not image[_PIXELS:].any(),
         "Some pixels are missed, or brightened twice. The dimension that gives `row` must have `height` work "

@@ -1,37 +1,56 @@
-"""Lesson 6: a conversation between tasks that needs neither a yield nor a second worker."""
+"""Lesson 6: a conversation between tasks that needs neither a yield nor a second worker.
+
+A race seldom shows by chance. So one worker begins the tasks in a chosen order, and yields when one waits.
+"""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
-import pyopencl as cl
 
 from gpuprof_nb.lessons import _device, spin
-from gpuprof_nb.lessons._checks import Hint, require
+from gpuprof_nb.lessons._checks import require
+from gpuprof_nb.lessons._compiling import without_comments
 
-_TASKS = 3
 _NUMBER = 1234
 _STORED = [_NUMBER, 2 * _NUMBER, 2 * _NUMBER]  # the question, the answer and the result
-# The word after those says which task to leave out, as if its worker were slow.
-_SKIPPING = 'if (data[4] == task) return;\n#line 1 "task"\n'
-_COMMENTS = re.compile(r"//.*?$|/\*.*?\*/", re.DOTALL | re.MULTILINE)
+_STORE, _LOAD, _OVERWRITE = 1, 2, 4
+# `data` has four words for the conversation, four for what was done to each, and then the order of the tasks.
+_WATCHED = f"""
+#define NOTE_(word, what) atomic_or(&data[4 + (((word) - data) & 3)], what)
+#define spin_store(word, value) \\
+    (NOTE_(word, *(word) ? {_STORE | _OVERWRITE}u : {_STORE}u), spin_store(word, value))
+#define spin_load(word) (NOTE_(word, {_LOAD}u), spin_load(word))
+task = data[8 + task];
+"""
+
+
+class _Watched(spin.Tasks):
+    _prelude = _WATCHED
+
+
+class _Run(NamedTuple):
+    counts: spin.Counts
+    stored: list[int]
+    done: list[int]  # to the question, the answer and the result
 
 
 def verify(source: str) -> str:
     require(isinstance(source, str), "Give the tasks' source, as text.")
-    code = _COMMENTS.sub("", source)
+    code = without_comments(source)
     require("..." not in code, "Replace each `...` with lines from the conversation above.")
     require(
         not re.search(r"\b(while|for|goto)\b", code),
         "A loop of your own could spin for ever, so it was not run. Wait with `SPIN_UNTIL`, which gives up.",
     )
-    tasks = _compiled(source)
+    tasks = _Watched(_device.queue(), source)
 
-    def run(count: int = _TASKS, without: int = _TASKS) -> tuple[spin.Counts, list[int]]:
-        # With one worker and no yields, no patience would be enough for a wait that has to spin.
-        data = np.array([_NUMBER, 0, 0, 0, without], np.uint32)
-        return tasks.run(count, workers=1, patience_s=0.001, data=data), data[1:4].tolist()
+    def run(*order: int, yield_every: int = 0) -> _Run:
+        data = np.array([_NUMBER, *[0] * 7, *order], np.uint32)
+        counts = tasks.run(len(order), workers=1, yield_every=yield_every, patience_s=0.001, data=data)
+        return _Run(counts, data[1:4].tolist(), data[5:8].tolist())
 
-    counts, stored = run()
+    counts, stored, done = run(0, 1, 2)
     require(
         not counts.stalls,
         f"Task {counts.finished} stalled: it waits for something that no earlier task has stored. "
@@ -43,23 +62,27 @@ def verify(source: str) -> str:
         "Keep all three stores, each after the one that it reads.",
     )
     require(
-        all(np.count_nonzero(run(count)[1]) == count for count in (1, 2)),
+        all(np.count_nonzero(run(*range(count)).stored) == count for count in (1, 2)),
         "Give each task one of the three stores, so that client and server stay separate tasks.",
     )
-    for task, needed in ((1, "question"), (2, "answer")):
-        counts, _ = run(task + 1, without=task - 1)
+    for task, needed, early in ((1, "question", (1, 0, 2)), (2, "answer", (0, 2, 1))):
         require(
-            counts.stalls,
+            run(*range(task - 1), task).counts.stalls,
             f"That works on one worker. With more, task {task} may begin before the {needed} is there. "
             "Keep the `SPIN_UNTIL` that waits for it.",
         )
+        require(
+            run(*early, yield_every=1).stored == _STORED,
+            f"That is a race. If task {task} begins early, it reads the {needed} before it has waited for "
+            "it. Wait first, and read afterwards.",
+        )
+        require(
+            done[task - 1] & _STORE and done[task - 1] & _LOAD,
+            f"That is a race. Another worker may never see a plain write, or see it late. Write the {needed} "
+            "with `spin_store`, and wait for it with `spin_load`.",
+        )
+        require(
+            not done[task - 1] & _OVERWRITE,
+            f"That is a race. The {needed} is written twice, and task {task} may go on with the first value.",
+        )
     return "One worker finished all three tasks without a spin, and each task waits if it begins too early."
-
-
-def _compiled(source: str) -> spin.Tasks:
-    try:
-        return spin.Tasks(_device.queue(), _SKIPPING + source)
-    except cl.Error as error:
-        if not (found := re.search(r"task:(\d+):\d+:? (?:error: )?(.*)", str(error))):
-            raise
-        raise Hint(f"Line {found[1]} of your source does not compile: {found[2]}") from None

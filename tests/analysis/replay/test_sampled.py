@@ -129,6 +129,34 @@ def test_threads_that_get_the_same_number_in_turn(target):
     assert profile.by_line().set_index("line")["host_ns"][10] == approx(15 * 60e6, rel=0.05)
 
 
+def reported_on(m, pause, reports=None):
+    """Unless it makes a fixed number of reports, the thread stops when the kernel has ended."""
+    running = m.launch("kernel", 1010)
+    with m.thread(2):
+        for _ in range(reports or m.end_of(running) // (20 * MS) + 1):
+            getattr(m, pause)(m.now + 20 * MS)
+            m.mark("done")
+    m.wait(running)
+    m.join()
+
+
+@pytest.mark.parametrize("pause", ["sleep", "block"])
+def test_a_thread_that_only_reports_on_a_kernel_stops_with_it(pause):
+    recording = sampled(program := partial(reported_on, pause=pause))._recording
+    true, rows = true_gain(program, "kernel", 0.5), recording.host_samples
+    unsampled = recording.with_tables(host_samples=rows[rows["thread"] == 1])
+    for profile in map(Profile, (recording, unsampled)):
+        assert gains(profile, "kernel", [0.5]) + gains(profile, "kernel", [0.5], "done") == approx(
+            [true, true], abs=0.02
+        )
+
+
+@pytest.mark.parametrize("reports", [40, 60])
+def test_a_thread_that_reports_on_its_own_work_keeps_its_length(reports):
+    program = partial(reported_on, pause="sleep", reports=reports)
+    assert gains(sampled(program), "kernel", [0.5]) == approx([true_gain(program, "kernel", 0.5)], abs=0.02)
+
+
 def test_a_line_that_waits_for_another_thread_has_nothing_to_gain():
     assert gains(sampled(pooled), "In[1] line 98", [1])[0] < 0.03
 

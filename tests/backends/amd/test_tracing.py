@@ -1,9 +1,7 @@
 """Real hip-python over a stand-in for HIP: what is recorded."""
 
 import json
-from pathlib import Path
 
-import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -467,17 +465,6 @@ def test_pytorchs_kernels_join_hip_pythons_on_one_card_and_none_is_counted_twice
         *[("own", "amd", "amd:0")] * 2,
     ]
     assert (len(ran.profile.waits), len(ran.profile.dependencies)) == (6, 5)
-
-
-def test_the_courses_hip_python_example_runs(traced):
-    lesson = nbformat.read(Path(__file__).parents[3] / "notebooks/08-your-framework.ipynb", as_version=4)
-    needed = [
-        cell.source for cell in lesson.cells if "def with_a_gpu" in cell.source or "HIP_SOURCE" in cell.source
-    ]
-    prelude = "import importlib, numpy, gpuprof_nb as gp\nstart = numpy.zeros(256, 'float32')\n"
-    # The stand-in takes a kernel's first argument for its length, which here is a pointer.
-    ran = traced("\n".join(needed), prelude=prelude, instant=1)
-    assert cells(ran.profile.summary().sort_values("calls"), "name", "calls")[-1] == ("step_springs", 500)
 
 
 @pytest.mark.parametrize("is_called", [False, True])

@@ -21,28 +21,3 @@ values.fill(0)
 for stride in kernels:
     add_one(stride)
 assert (values.get() == len(kernels)).all()
-
-
-def filled(row, column):
-    return BRIGHTEN.replace("...", row, 1).replace("...", column, 1)
-
-
-right, swapped = (
-    filled("get_global_id(0)", "get_global_id(1)"),
-    filled("get_global_id(1)", "get_global_id(0)"),
-)
-hinted("Fill both gaps", "memory", BRIGHTEN, work_items)
-hinted("should return two numbers", "memory", right, work_items)
-hinted("one work item for each pixel", "memory", right, lambda height, width: (height, height))
-hinted("missed, or brightened twice", "memory", right, lambda height, width: (width, height))
-hinted("missed, or brightened twice", "memory", swapped, lambda height, width: (height, width))
-hinted("24 floats apart", "memory", swapped, lambda height, width: (width, height))
-flat = filled("get_global_id(1) % height", "get_global_id(1) / height")
-hinted("no neighbours", "memory", flat, lambda height, width: (1, height * width))
-assert lessons.check("memory", flat.replace("(1)", "(0)"), lambda height, width: (height * width,))
-
-hinted("each is a flop", "intensity", lambda n: (n * n, 0))
-hinted("flops are off", "intensity", lambda n: (2 * n**3, 0))
-hinted("counts floats", "intensity", lambda n: (2 * n * n, n * n + 2 * n))
-hinted("Too many bytes", "intensity", lambda n: (2 * n * n, 8 * n * n + 4 * n))
-hinted("all three arrays", "intensity", lambda n: (2 * n * n, 4 * n * n))

@@ -23,22 +23,5 @@ assert (looped.finished, looped.yields, looped.stalls) == (1, 1, 1)
 assert data.tolist() == [21, 21, 42, 0]
 assert looping.timeseries()["spin.stalls"].max() > 0
 
-ASK = "spin_store(&data[1], data[0]);"
-ANSWER = "spin_store(&data[2], 2 * data[1]);"
-KEEP = "spin_store(&data[3], data[2]);"
-ASKED, ANSWERED = (f"SPIN_UNTIL(me, spin_load(&data[{place}]));" for place in (1, 2))
-
-
-def cut(*parts):
-    return "\n".join(f"if (task == {task}) {{ {part} }}" for task, part in enumerate(parts))
-
-
-hinted("as text", "spinning", None)
-hinted("Replace each", "spinning", three_tasks)
-hinted("for ever", "spinning", cut(ASK, "while (!data[1]);" + ANSWER, ANSWERED + KEEP))
-hinted("Line 2 of your source", "spinning", cut(ASK, "nonsense;"))
-hinted("Task 1 stalled", "spinning", cut(ASK, ANSWERED + KEEP, ASKED + ANSWER))
-hinted("but are [1234, 2468, 0]", "spinning", cut(ASK, ASKED + ANSWER, "/* wait for it... */"))
-hinted("one of the three stores", "spinning", cut(ASK + ANSWER + KEEP))
-hinted("before the question", "spinning", cut(ASK, ANSWER, ANSWERED + KEEP))
-hinted("before the answer", "spinning", cut(ASK, ASKED + ANSWER, ASKED + KEEP))
+for profile in (both, yielding, looping):
+    assert profile.what_if("workers", 0.5)["gain"].item() > 0.3

@@ -11,9 +11,3 @@ assert (shares.sum(), shares.idxmin()) == (STEPS * PIECES, "2")
 totals = [run.by_worker().set_index("worker")["busy_ns"] for run in (lockstep, shared)]
 assert totals[1]["2"] / totals[1]["0"] < totals[0]["2"] / totals[0]["0"]
 assert slowest(shared.regions.query("name == 'fit'")) in shares.index
-
-hinted("as text", "straggler", lambda tasks: 1)
-hinted("not the total", "straggler", lambda tasks: tasks["worker"].value_counts().idxmax())
-hinted(
-    "median", "straggler", lambda tasks: (tasks.end_ns - tasks.start_ns).groupby(tasks.worker).mean().idxmax()
-)

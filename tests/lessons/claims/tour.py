@@ -1,12 +1,11 @@
-assert {"mandelbrot", "blur", "copy to device"} <= set(tour.summary()["name"])
-assert launches.waits["line"].tolist() == [4]
-assert {"launch-bound", "idle device"} & set(before.findings()["kind"])
-assert (len(before.commands), len(after.commands)) == (9000, 1)
-halved = gains.query("speedup == 0.5").set_index("target")["gain"]
-assert halved["mandelbrot"] < halved["load"]
-last = gp.last()
-
-hinted("Rank by `wait_ns`", "waiting", lambda profile: profile.by_line()["line"].iloc[0])
-hinted("not its index", "waiting", lambda profile: profile.by_line()["wait_ns"].idxmax())
-hinted("you said 3", "waiting", lambda profile: 3)
-assert gp.last() is last
+assert {"mandelbrot", "copy to device"} <= set(before.summary()["name"])
+use = before.utilization().iloc[0]
+assert use.idle_ns > use.busy_ns
+first = before.findings().iloc[0]
+assert (first["kind"], first["line"], starving_line(before)) == ("idle device", 4, 4)
+assert gains["line"] > 0.5 > gains["kernel"]
+compared = gp.compare(before, after)
+assert compared.verdict == "faster"
+assert compared.lines["line_before"].iloc[0] == 4
+assert abs(compared.predictions["measured_gain"].iloc[0] - gains["line"]) < 0.25
+assert len(np.unique(fast_frame)) > 20  # the last frame is a picture

@@ -6,7 +6,6 @@ assert measured["encode"] > measured["render"]
 assert np.allclose(little["their product"], little["in flight, counted"], rtol=0.01)
 growth = little.loc["four clients"] / little.loc["one client"]
 assert growth["latency in ms"] > growth["requests a second"]
-
-hinted("as text", "target", lambda profile: profile.what_if())
-hinted("is not a kernel", "target", lambda profile: profile.what_if(speedups=0.5)["target"].iloc[0])
-hinted("you chose `resize`", "target", lambda profile: "resize")
+# The Progress tab shows `progress()`, which must have the text's figures and nothing else.
+assert crowd.progress()[["name", "departure"]].values.tolist() == [["request", 60]]
+assert little["in flight, counted"].round().tolist() == [1, 4]

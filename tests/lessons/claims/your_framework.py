@@ -1,8 +1,16 @@
-assert (with_opencl.commands["kind"] == "kernel").sum() == 2000
-loaded = trace.commands.query("kind == 'kernel'")
-assert len(loaded) == 2000
-assert torch or loaded["duration_ns"].tolist() == kernels["duration_ns"].tolist()
-assert all(len(table) for table in (trace.summary(), trace.findings(), trace.what_if()))
+steps = before.steps()
+assert (len(steps), steps[phases].median().idxmax()) == (30, "data_ns")
+assert before.findings()["kind"].iloc[0] == "waiting for the DataLoader"
+gain = gains.set_index(["target", "speedup"])["gain"]
+assert gain["data", 0.5] > gain["backward", 1]
+compared = gp.compare(before, after)
+assert compared.verdict == "faster"
+assert compared.phases.set_index("name")["change_ns"].idxmin() == "data"
+assert layers["flops"].drop("").idxmax() == "second" and layers["calls"].max() < 30
+assert device != "cpu" or layers["device_ns"].isna().all()
 
-hinted("only the rows", "short_kernels", lambda p, limit: (p.commands["duration_ns"] < limit).mean())
-hinted("not a count", "short_kernels", lambda p, limit: (p.commands["duration_ns"] < limit).sum())
+largest = held.iloc[0]
+assert largest["holder"].startswith("Out[") and largest["holder"].endswith(".grad_fn")
+assert largest["bytes"] > 50e6
+assert [name for name in freed["holder"] if not name.startswith("(")] == ["model.parameters()"]
+assert len(before.peak_memory())

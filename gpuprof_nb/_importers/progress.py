@@ -25,6 +25,7 @@ def progress(total: int, unit: str = "B", **looks: Any) -> Iterator[Callable[[in
         yield reach
     finally:
         if bar is not None:
+            bar.n = total  # or a notebook keeps the bar, in red
             bar.close()
 
 

@@ -1,4 +1,7 @@
-assert 0 < peaks(slow) <= 20 < peaks(fast) <= 41
+for name, peaks in (("every 5 ms", 40), ("every 100 ms", 4)):
+    watts = waves.samples["value"][waves.samples["metric"] == name].to_numpy()
+    assert (np.diff((watts > 150).astype(int)) == 1).sum() == peaks
+    assert np.ptp(watts) > 0.8 * watts.max()  # a plot's axis starts at 0
 assert bounds["at least"].max() - bounds["at most"].min() < 10_000
 assert (len(flood.commands), sum(flood.dropped.values())) == (30_000, 0)
 assert ring["peak"] < ring["consumed"] < len(flood.commands)

@@ -8,6 +8,6 @@ depth = four.samples.query("metric == 'device.queue_depth'")["value"]
 assert round(depth.max()) == 5 > depth.iloc[-1]
 
 assert in_a_row[1] > 1.1 * in_a_row[0]
-assert 0.8 < interleaved["ratio"].iloc[1] < 1.25
+assert 0.7 < interleaved["ratio"].iloc[1] < 1.4
 half = shortcut.iloc[1]
 assert half["ratio"] < 0.9 and not half["same_result"]

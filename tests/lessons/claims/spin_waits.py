@@ -1,3 +1,6 @@
+from gpuprof_nb._analysis.replay.questions import Replay
+
+
 def series(profile, metric, kernel):
     """The samples taken well inside that kernel."""
     _, row = list(profile.commands.query("kind == 'kernel'").iterrows())[kernel]
@@ -24,4 +27,4 @@ assert data.tolist() == [21, 21, 42, 0]
 assert looping.timeseries()["spin.stalls"].max() > 0
 
 for profile in (both, yielding, looping):
-    assert profile.what_if("workers", 0.5)["gain"].item() > 0.3
+    assert Replay(profile._recording).best().target.name == "workers"

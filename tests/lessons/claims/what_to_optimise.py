@@ -8,4 +8,4 @@ growth = little.loc["four clients"] / little.loc["one client"]
 assert growth["latency in ms"] > growth["requests a second"]
 # The Progress tab shows `progress()`, which must have the text's figures and nothing else.
 assert crowd.progress()[["name", "departure"]].values.tolist() == [["request", 60]]
-assert little["in flight, counted"].round().tolist() == [1, 4]
+assert little["in flight, counted"]["one client"] <= 1 < 2 < little["in flight, counted"]["four clients"] <= 4

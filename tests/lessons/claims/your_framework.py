@@ -1,10 +1,13 @@
 steps = before.steps()
-assert (len(steps), steps[phases].median().idxmax()) == (30, "data_ns")
+assert (len(steps), steps[["data_ns", "forward_ns", "backward_ns", "optimizer_ns"]].median().idxmax()) == (
+    30,
+    "data_ns",
+)
 assert before.findings()["kind"].iloc[0] == "waiting for the DataLoader"
 gain = gains.set_index(["target", "speedup"])["gain"]
 assert gain["data", 0.5] > gain["backward", 1]
 compared = gp.compare(before, after)
-assert compared.verdict == "faster"
+assert compared.overall.set_index("measure").loc["elapsed per step", "ratio"] < 0.8
 assert compared.phases.set_index("name")["change_ns"].idxmin() == "data"
 assert layers["flops"].drop("").idxmax() == "second" and layers["calls"].max() < 30
 assert device != "cpu" or layers["device_ns"].isna().all()

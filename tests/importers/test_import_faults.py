@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tqdm.notebook import tqdm as notebook_bar
 
 from gpuprof_nb._api.readers import read_trace
 from gpuprof_nb._importers import progress, text
@@ -204,3 +205,13 @@ def test_the_bar_is_a_widget_in_a_notebook(saved, tmp_path):
     assert (reply.value, reply.printed) == ("1499", "")
     assert "application/vnd.jupyter.widget-view+json" in reply.displays[0]
     assert "Loading" in reply.displays[0]["text/plain"]
+
+
+def test_a_bar_that_ends_short_of_its_total_is_not_left_as_a_failure(monkeypatch):
+    monkeypatch.setattr(progress, "BAR_AFTER_S", 0)
+    monkeypatch.setattr(progress, "_bar", lambda total, done, looks: bar)
+    monkeypatch.setattr(notebook_bar, "monitor_interval", 0)
+    bar = notebook_bar(total=10, leave=False, display=False)
+    with progress.progress(10) as reach:
+        reach(0), reach(9)
+    assert bar.container.children[1].bar_style != "danger"

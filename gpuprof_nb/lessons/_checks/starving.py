@@ -30,7 +30,7 @@ def verify(starving_line: Callable[[Profile], Any]) -> str:
     )
 
     def top_lines(column: str) -> list[Any]:
-        return [lines.loc[lines[column].idxmax(), "line"] for lines in tables]
+        return [lines.set_index("line")[column].idxmax() for lines in tables]
 
     name_mistake(_MISTAKES, lambda column: answers == top_lines(column))
     other_parts = {

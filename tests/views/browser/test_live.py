@@ -199,7 +199,7 @@ def test_the_tour_runs_with_off_screen_cells_detached(lab):
         tab.await_cell(max(i for i, cell in enumerate(tour.cells) if cell.cell_type == "code"))
         profiled = next(i for i, cell in enumerate(tour.cells) if cell.source.startswith("%%gpuprof"))
         tab.page.evaluate("i => jupyterapp.shell.currentWidget.content.scrollToItem(i, 'end')", profiled)
-        result = tab.page.locator(".gpuprof-result", has_text="copy to device")
+        result = tab.page.locator(".jp-CodeCell", has_text="-o before").locator(".gpuprof-result")
         result.get_by_role("button", name="Counters (8)").click()
         expect(result.locator(".gpuprof-label")).to_have_count(8)
         assert [out for cell in tab.save().cells for out in cell.get("outputs", []) if "ename" in out] == []

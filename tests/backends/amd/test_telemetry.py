@@ -217,6 +217,12 @@ def test_only_the_cards_that_rocm_shows_are_sampled(root, monkeypatch, choices, 
     assert sum(isinstance(one, Absent) and "VISIBLE" in one.reason for one in found) == 3 - len(expected)
 
 
+def test_a_card_that_another_process_polls_is_not_opened(root):
+    write_cards(root, FIRST, SECOND)
+    wanted = Wanted(0, ["device.clock"], sources.sampler_settings([]), left_out=["amd:0"])
+    assert {one.device for one in sources.open_sources(wanted)} == {"amd:1"}
+
+
 def test_a_card_that_the_container_was_not_given_is_left_out(root):
     write_cards(root, FIRST, SECOND)
     write_topology(root, FIRST, SECOND)

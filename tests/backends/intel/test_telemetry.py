@@ -79,3 +79,15 @@ def test_a_zes_init_without_uuids_gives_way_to_the_older_start(ran):
 def test_a_loader_too_old_for_the_gpus_sysman_is_named(ran):
     profile = ran("record('p', metrics='device.clock')", no_legacy_sysman=1).profiles["p"]
     assert "install a newer Level Zero loader" in described(profile, "device.clock").reason
+
+
+def test_a_gpu_that_another_process_polls_is_not_opened(ran):
+    done = ran("""
+        from gpuprof_nb._backends.intel import planning, sources
+        from gpuprof_nb._backends.protocols import Identity, Wanted
+        settings = planning.sampler_settings(["device.power"], None)
+        for left_out in ([], ["intel:0"]):
+            found = sources.open_sources(Wanted(0, ["device.power"], settings, left_out=left_out))
+            print(sorted({one.device for one in found if not isinstance(one, Identity)}))
+        """)
+    assert [line for line in done.printed if "chatter" not in line] == ["['intel:0']", "[]"]

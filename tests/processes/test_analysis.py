@@ -82,19 +82,31 @@ def found(cluster, now):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "words"), [(28, "its device is slower"), (8, "the time went on its host")]
+    ("usual", "kernel", "wait", "said", "line"),
+    [
+        (8, 28, 0, "Its kernels took 3.5× as long. See whether its device is slower", 2),
+        (8, 8, 0, "went on its host, not on its device. See whether its inputs", None),
+        (1, 4, 0, "others. Most of the difference went on its host", None),
+        (8, 18, 0, "Its device accounts for 50% of the difference, and its host for the rest.", None),
+        (8, 8, 25, "waiting for its device. See whether its device is shared", None),
+    ],
+    ids=["device", "host", "slow but tiny kernels", "both", "a shared device"],
 )
-def test_a_straggler_is_named_with_the_side_that_is_slow(kernel, words):
+def test_a_straggler_is_named_with_the_side_that_is_slow(usual, kernel, wait, said, line):
     cluster = PaperCluster("abc")
     for worker in cluster.workers[:2]:
-        in_a_row(worker, [10] * 10, kernel=8)
+        in_a_row(worker, [10] * 10, kernel=usual)
     in_a_row(cluster.workers[2], [30] * 10, kernel=kernel)
+    for start in range(0, 300, 30) if wait else ():
+        cluster.workers[2].wait(start, start + wait)
     [finding] = found(cluster, 300).itertuples()
-    assert (finding.Index, finding.at_stake_ns, finding.line) == ("straggler", 200 * MS, 2)
+    assert cells(found(cluster, 300).reset_index(), "kind", "at_stake_ns", "line") == [
+        ("straggler", 200 * MS, line)
+    ]
     assert finding.evidence.startswith(
         "On worker c, the task fit took a median of 30 ms over 10 runs, against 10"
     )
-    assert words in finding.evidence + finding.advice
+    assert said in f"{finding.evidence} {finding.advice}"
 
 
 def test_a_straggler_whose_work_the_others_took_over_costs_only_its_share():

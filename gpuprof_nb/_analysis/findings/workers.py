@@ -10,6 +10,7 @@ from gpuprof_nb._analysis.call_tree import Place
 from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.findings.common import Finding, heaviest_place, least_stake_ns, share
+from gpuprof_nb._analysis.findings.slow_side import SLOW_DEVICE, Side, slow_side, time_within
 from gpuprof_nb._analysis.grouping import codes_of
 from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.missing import missing_from
@@ -51,11 +52,11 @@ def _usual(medians: "pd.Series[float]") -> np.ndarray:
     return np.asarray((ordered[low + (rank <= low)] + ordered[high + (rank <= high)]) / 2)
 
 
-def _paces(rows: pd.DataFrame) -> pd.DataFrame:
+def _paces(rows: pd.DataFrame, lengths: np.ndarray) -> pd.DataFrame:
     """For each worker and kind of work. Medians, so that a warm-up or one large input makes no straggler."""
     kinds, _ = codes_of(*(rows[column] for column in ("name", "global_size") if column in rows))
     spans = pd.DataFrame({"kind": kinds, "worker": positions(rows), "row": np.arange(len(rows))})
-    groups = spans.assign(ns=plain(rows["end_ns"]) - plain(rows["start_ns"])).groupby(["kind", "worker"])
+    groups = spans.assign(ns=lengths).groupby(["kind", "worker"])
     paces = groups.agg(row=("row", "first"), calls=("ns", "size"), median=("ns", "median")).reset_index()
     paces = paces[paces["calls"] >= _FEWEST_CALLS]
     paces = paces.assign(usual=paces.groupby("kind")["median"].transform(_usual)).dropna()
@@ -81,7 +82,8 @@ class _Workers:
         self._present = np.flatnonzero(is_worker & (there >= _PRESENT * (last - first)))
 
     def findings(self) -> Iterator[Finding]:
-        paces, count = _paces(self._work), len(self._names)
+        paces = _paces(self._work, plain(self._work["end_ns"]) - plain(self._work["start_ns"]))
+        count = len(self._names)
         taken, usual = (np.bincount(paces["worker"], paces[column], count) for column in ("ns", "usual_ns"))
         is_slow = (usual > 0) & (taken >= _SLOW * usual)
         excess = np.minimum(np.where(is_slow, taken - usual, 0) / self._slots, self._load)
@@ -105,15 +107,8 @@ class _Workers:
             f"{format_duration(kind['median'])} over {format_count(int(kind['calls']), 'run')}, against "
             f"{format_duration(kind['usual'])} on the others."
         )
-        advice = "See whether its inputs are larger, or its machine is slower or busy with something else."
-        kernels = _paces(self._kernels).query("worker == @worst")
-        if kernels["usual_ns"].sum():
-            ratio = kernels["ns"].sum() / kernels["usual_ns"].sum()
-            if (kernels["ns"].sum() - kernels["usual_ns"].sum()) / self._slots[worst] >= excess[worst] / 2:
-                evidence += f" Its kernels took {ratio:.1f}× as long." * (self._noun != "kernel")
-                advice = "See whether its device is slower, throttled or shared, or its inputs are larger."
-            else:
-                evidence += f" Its kernels took {ratio:.1f}× as long, so the time went on its host."
+        side = self._slow_side(worst, own)
+        evidence += side.evidence
         if len(slow) > 1:
             evidence += f" Also slow: {listed([self._names[one] for one in slow[1:]])}."
         # The run waits for it, or else the others took over its work, and all share the loss.
@@ -121,7 +116,20 @@ class _Workers:
         known_stake = (
             round(stake) if self._knows_totals and stake >= least_stake_ns(self._recording) else None
         )
-        return Finding("straggler", known_stake, *self._place(worst), evidence, advice)
+        place = self._place(worst) if side.is_in_kernels else (None, None)
+        return Finding("straggler", known_stake, *place, evidence, side.advice)
+
+    def _slow_side(self, worker: int, own: pd.DataFrame) -> Side:
+        if self._noun == "kernel":
+            return Side("", SLOW_DEVICE, True)
+
+        def compared(rows: pd.DataFrame, when: str) -> tuple[float, float]:
+            paces = _paces(self._work, time_within(self._work, rows, when))
+            paces = paces[paces["worker"] == worker]
+            return paces["ns"].sum(), paces["usual_ns"].sum()
+
+        kernels, waits = compared(self._kernels, "enqueued_ns"), compared(self._recording.waits, "start_ns")
+        return slow_side(own["ns"].sum() - own["usual_ns"].sum(), kernels, waits)
 
     def _imbalance(self, load: np.ndarray, among: np.ndarray) -> Iterator[Finding]:
         if len(among) < 2:

@@ -183,3 +183,12 @@ def test_what_if_gives_what_a_rerun_does_across_dependencies_and_rounds(target, 
     before, after = pipeline(**lengths), pipeline(**lengths | {target: lengths[target] * (1 - speedup)})
     gain = 1 - after.stats["duration_ns"] / before.stats["duration_ns"]
     assert before.what_if(target, speedup)["gain"].item() == pytest.approx(gain, abs=1e-6)
+
+
+@pytest.mark.parametrize(("began", "is_start_up"), [(900, True), (100, False)])
+def test_the_wait_for_a_process_to_start_is_not_taken_for_the_hosts_work(began, is_start_up):
+    cluster = PaperCluster("a")
+    cluster.aggregator._members["a"].hello["origin_ns"] = began * MS
+    cluster.workers[0].kernel(950 - began, 1000 - began)
+    advice = cluster.profile(1000).findings().set_index("kind")["advice"]["idle device"]
+    assert ("process had started" in advice) == is_start_up

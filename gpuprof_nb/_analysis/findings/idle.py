@@ -33,6 +33,7 @@ from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.records import MISSING, SHADOW_GAPS
 from gpuprof_nb._model.tables import Recording, plain
 from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._model.workers import NOTEBOOK
 
 _FEWEST_WAITS, _FEWEST_LAUNCHES = 10, 30
 _TINY_KERNEL_NS = 50_000
@@ -44,6 +45,10 @@ _MOVE_THE_WORK = (
 _AT_THE_ENDS = (
     "If that is start-up or shutdown, a longer run pays it only once. Record only the steady part, or select "
     "it in the timeline, to see what limits that."
+)
+_STARTING_PROCESSES = (
+    "Most of that went by before any worker's process had started and imported its libraries. Give the "
+    "processes more work each time, or do the work in this one."
 )
 
 
@@ -216,6 +221,9 @@ def _idle_behind_host(recording: Recording, gaps: IdleTime) -> Iterator[Finding]
         if not advice and 2 * idle[(gaps.before[rows] < 0) | (gaps.after[rows] < 0)].sum() > total:
             advice = _AT_THE_ENDS
         where += region_sentence(recording, times, total) + more
+    if len(began := plain(recording.workers["start_ns"][recording.workers["worker"] != NOTEBOOK])):
+        early = np.clip(began.min() - gaps.since[rows], 0, idle)
+        advice = _STARTING_PROCESSES if 2 * early[gaps.until[rows] >= began.min()].sum() > total else advice
     cause = "had nothing to run" if (commands["enqueued_ns"] == MISSING).all() else "waited for the host"
     yield Finding(
         "idle device",

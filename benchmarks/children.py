@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import site
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -23,8 +24,6 @@ _READY = "import time; print(time.perf_counter())"
 
 def python_start() -> Result:
     """All that an installation adds to a Python start is reading this file."""
-    import site
-
     read = partial(site.addpackage, str(ROOT), "gpuprof_nb.pth", set())
     taken_ms = 1e3 * median_seconds(read, 201)
     return Result("Added to a Python start, with no profile", f"{taken_ms:.2f} ms", "1 ms", taken_ms < 1)
@@ -54,8 +53,9 @@ def _profiled(work: Callable[[], float]) -> float:
 
 def delay(what: str, start: Callable[[], float], rounds: int) -> Result:
     seconds = interleave({"plain": start, "ours": partial(_profiled, start)}, rounds)
-    low, later_ms, high = np.percentile(1e3 * (seconds["ours"] - seconds["plain"]), (25, 50, 75))
-    text = f"{later_ms:.1f} ms ({low:.1f}–{high:.1f}) later than {1e3 * np.median(seconds['plain']):.0f} ms"
+    plain_ms, ours_ms = (1e3 * seconds[name].min() for name in ("plain", "ours"))  # other work only adds
+    later_ms = ours_ms - plain_ms
+    text = f"{later_ms:.1f} ms later than {plain_ms:.0f} ms"
     return Result(f"The start of {what}", text, "20 ms later", later_ms <= 20)
 
 

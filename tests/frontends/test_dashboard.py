@@ -10,7 +10,7 @@ from gpuprof_nb._formats import file
 from gpuprof_nb._model.recent import Recent
 from gpuprof_nb._views.live.feed import Feed
 from tests.formats.example import full
-from tests.helpers import our_threads
+from tests.helpers import eventually, our_threads
 from tests.kernel import running_kernel
 from tests.made_up import METRICS, MS, MadeUp
 
@@ -41,7 +41,9 @@ def test_cells_get_their_spans_and_counts_and_stopping_leaves_nothing(tmp_path):
         kernel.run("d.stop(); cells = d.profile._recording.cells").raise_on_error()
         assert kernel.value("cells.execution_count.tolist()") == "[2, 3, 4, 5]"
         assert kernel.value("int((cells.end_ns - cells.start_ns)[0]) >= 2e8") == "True"
-        assert kernel.value("d._controls.cells.value.count('>In[')") == "4"
+        assert kernel.value("[row[1:3] for row in d._controls.cells.rows[:3]]") == str(
+            [["In[2]", "time.sleep(0.2)"], ["In[3]", "1 / 0"], ["In[4]", "pass"]]
+        )
         assert (
             kernel.value("[label[:8] for label, _ in d._controls.profile.options]")
             == "['2. monit', '1. In[4]']"
@@ -113,7 +115,7 @@ def test_it_never_offers_to_replace_another_kind_of_file(board, tmp_path, name, 
     assert (tmp_path / name).read_text() == "precious"
 
 
-@pytest.mark.parametrize("typed", ["out/", "out/.", "out/.gpuprof", "~"])
+@pytest.mark.parametrize("typed", ["out", "out/", "out/.", "out/.gpuprof", "~"])
 def test_a_folder_gets_a_visible_file(board, tmp_path, monkeypatch, typed):
     (tmp_path / "out").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "out"))
@@ -127,7 +129,20 @@ def test_a_bad_path_is_a_sentence(board, path, cause):
     board._controls.path.value = path
     for button in (board._controls.save, board._controls.open):
         button.click()
-        assert cause in board._controls.status.value
+        assert cause in board._controls.status.value and "Error:" in board._controls.status.value
+
+
+def test_a_failed_update_is_told_and_the_view_goes_on(board):
+    board.start()
+    update, calls = board._update, []
+
+    def fail_once(*arguments):
+        calls.append(arguments)
+        return update(*arguments) if len(calls) > 1 else 1 / 0
+
+    board._update = fail_once
+    eventually(lambda: len(calls) > 1)
+    assert "Error:</b> division by zero" in board._controls.status.value
 
 
 def test_the_history_is_bounded_and_lets_profiles_go(board):

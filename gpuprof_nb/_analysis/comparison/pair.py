@@ -148,12 +148,11 @@ class Pair:
                 "counters, which can lock the GPU's clocks and so change how long kernels take. Give both "
                 "the same metrics."
             )
-        before, after = (side.crowded for side in self.wholes)
-        if max(before, after) >= _TELLING_CROWDED:
-            yield (
-                f"Other processes had the cores for about {before:.0%} of the run from before, and "
-                f"{after:.0%} of the run from after. The intervals allow for that."
-            )
+        if max(side.crowded for side in self.wholes) >= _TELLING_CROWDED:
+            shares = zip((side.crowded for side in self.wholes), ("before", "after"), strict=True)
+            # A snapshot or an imported trace has no such figure.
+            told = ", and ".join(f"{share:.0%} of the run from {when}" for share, when in shares if share)
+            yield f"Other processes had the cores for about {told}. The intervals allow for that."
         old, new = (", ".join(sorted(set(side.recording.device_names.values()))) for side in self.wholes)
         if old and new and old != new:
             yield f"The runs used different devices: {old} before, and {new} after."

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,18 @@ from gpuprof_nb._api.profile import Profile
 from gpuprof_nb._api.readers import has_data
 from gpuprof_nb._formats.replacing import PROFILE, check_replaceable, export_kind
 from gpuprof_nb._formats.writing import expanded
-from gpuprof_nb._frontends.dashboard.cells import cells_html
+from gpuprof_nb._frontends.dashboard.cells import CellExplorer
 from gpuprof_nb._frontends.dashboard.controls import Controls
 from gpuprof_nb._frontends.dashboard.monitor import Monitor
 from gpuprof_nb._store.store import Snapshot
 from gpuprof_nb._views.live.widget import Channel
-from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.static import html
 
 _LIVE = "monitoring now"
+_CHOSEN = "The timeline and its tables show the chosen cell. The summary above them is of all cells."
+_SNAPSHOT = " This is a snapshot, and monitoring goes on. Press All cells for the live view."
+_FOLLOWING = "This compares with all that has been monitored so far, and is renewed after each cell."
+_ERROR = "border-left:3px solid #d32f2f;padding-left:8px"
 _ENDINGS = (".gpuprof", ".html", ".speedscope.json", ".json.gz", ".json", ".csv", ".coz")
 
 
@@ -40,11 +44,13 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
         self._monitor: Monitor | None = None
         self._channel: Channel | None = None
         self._update: Callable[[Snapshot, int], None] | None = None
+        self._cells_seen = 0  # by the table and the comparison, while they are of the monitor
         self._profiles: dict[str, Profile] = {}
         self._replacing: Callable[[], None] | None = None
         self._written: tuple[object, ...] = ()
         self._ask(None)
         super().__init__(controls.rows())
+        self.add_class("gpuprof-dashboard")
         for button, action in (
             (controls.start, self.start),
             (controls.stop, self.stop),
@@ -63,6 +69,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             (controls.baseline, self._show_comparison),
         ):
             picker.observe(partial(self._act, action), "value")
+        controls.cells.observe(partial(self._act, self._draw), "chosen")
         for field in (controls.path, controls.format, controls.sources):
             field.observe(partial(self._act, lambda: None), "value")
         history.listeners.add(self)
@@ -76,9 +83,12 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
     def profile(self) -> Profile | None:
         """The profile on show; a snapshot while that is the monitor's."""
         with self._turn:
-            if self._monitor is not None and self._controls.profile.value == _LIVE:
-                return self._monitor.session.profile
+            if (monitor := self._shown_monitor()) is not None:
+                return monitor.session.profile
             return self._profiles.get(self._controls.profile.value)
+
+    def _shown_monitor(self) -> Monitor | None:
+        return self._monitor if self._controls.profile.value == _LIVE else None
 
     def start(self) -> None:
         """Begin to monitor, unless it does already."""
@@ -126,13 +136,18 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             with self._changing():
                 self._say("")
                 self._ask(None)
-                try:
-                    action()
-                except Exception as error:  # raised from here, it would reach only the browser's log
-                    self._say(str(error) or type(error).__name__)
+                self._attempt(action)
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Exception as error:  # raised from here, it would reach only the browser's log
+            text = f"<b>Error:</b> {escape(str(error) or type(error).__name__)}"
+            self._controls.status.value = html.wrapped(f'<div role="alert" style="{_ERROR}">{text}</div>')
 
     def _say(self, sentence: str) -> None:
-        self._controls.status.value = html.wrapped(html.remarks([sentence])) if sentence else ""
+        text = f'<div role="status">{escape(sentence)}</div>'
+        self._controls.status.value = html.wrapped(text) if sentence else ""
 
     @contextmanager
     def _if_free(self) -> Iterator[bool]:
@@ -173,12 +188,12 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
             self.start()
 
     def _show(self) -> None:
-        if self._replacing is not None:  # the question was about another profile
-            self._say("")
-            self._ask(None)
+        self._say("")  # it was about another profile
+        self._ask(None)
         shown = self._profiles.get(self._controls.profile.value)
         self._list_devices({} if shown is None else shown._recording.device_names)
-        self._controls.cells.value = "" if shown is None else cells_html(shown._recording)
+        self._controls.cells.chosen, self._cells_seen = "", 0
+        self._controls.cells.list_cells(shown and shown._recording)
         self._draw()
         self._show_comparison()
 
@@ -188,15 +203,18 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
 
     def _draw(self) -> None:
         device = self._controls.device.value or None
-        if self._monitor is not None and self._controls.profile.value == _LIVE:
-            channel, running = Channel(live=True), self._monitor.running
+        monitor, cell = self._shown_monitor(), self._controls.cells.chosen
+        if monitor is not None and not cell:
+            channel, running = Channel(live=True), monitor.running
             self._swap_channel(channel)
             self._update = channel.follow(running.metrics, running.interval_ns, device)
-        else:
-            recording = self._profiles[self._controls.profile.value]._recording
-            channel = Channel(live=False)
-            channel.finish(Explorer(recording, device))
+        elif (profile := self.profile) is not None:
+            channel, explorer = Channel(live=False), CellExplorer(profile._recording, device)
+            explorer.cell = cell
+            channel.finish(explorer)
             self._swap_channel(channel)
+            if cell:
+                self._say(_CHOSEN + _SNAPSHOT * (monitor is not None))
 
     def _swap_channel(self, channel: Channel | None) -> None:
         old, self._channel, self._update = self._channel, channel, None
@@ -206,15 +224,26 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
 
     def _send_update(self, snapshot: Snapshot, elapsed_ns: int) -> None:
         with self._if_free() as free:
-            if free and self._update is not None:
-                self._update(snapshot, elapsed_ns)
-                with self._changing():
-                    self._list_devices(snapshot.device_names)
+            if free and self._shown_monitor() is not None:
+                with self._changing():  # a failure must not end the thread, or the view would wait for ever
+                    self._attempt(partial(self._follow, snapshot, elapsed_ns))
 
-    def _show_comparison(self) -> None:
+    def _follow(self, snapshot: Snapshot, elapsed_ns: int) -> None:
+        if self._update is not None:
+            self._update(snapshot, elapsed_ns)
+        self._list_devices(snapshot.device_names)
+        # Only between cells, so that none of them pays for it.
+        if len(snapshot.cells) > self._cells_seen and snapshot.cells[-1].end_ns is not None:
+            self._cells_seen, profile = len(snapshot.cells), self.profile
+            self._controls.cells.list_cells(profile and profile._recording)
+            self._show_comparison(profile)
+
+    def _show_comparison(self, after: Profile | None = None) -> None:
+        self._controls.comparison.value = ""
         before = self._profiles.get(self._controls.baseline.value)
-        after = None if before is None else self.profile
-        self._controls.comparison.value = compare(before, after)._repr_html_() if before and after else ""
+        if before is not None and (after := after or self.profile) is not None:
+            remark = html.wrapped(html.remarks([_FOLLOWING])) if self._shown_monitor() else ""
+            self._controls.comparison.value = compare(before, after)._repr_html_() + remark
 
     def _typed_path(self) -> str:
         # File managers copy a path with quotes around it.
@@ -231,7 +260,8 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
         text = self._typed_path()
         typed = next((known for known in _ENDINGS if text.lower().endswith(known)), "")
         stem = text[: len(text) - len(typed)]
-        if stem == "~" or os.path.basename(stem) in ("", ".", ".."):  # noqa: PTH119 (Path drops a last slash)
+        is_nameless = os.path.basename(stem) in ("", ".", "..")  # noqa: PTH119 (Path drops a last slash)
+        if is_nameless or (not typed and expanded(stem).is_dir()):
             stem = str(expanded(stem) / "profile")
         return expanded(stem + (text[-len(typed) :] if typed.startswith(ending) else ending)).absolute()
 

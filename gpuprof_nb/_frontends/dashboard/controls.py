@@ -4,6 +4,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from gpuprof_nb._frontends.dashboard.cells import CellTable
 from gpuprof_nb._session.choosing import group_names
 from gpuprof_nb._session.registry import known_sets, select_backends
 
@@ -43,7 +44,7 @@ class Controls:
         self.path = widgets.Text("profile", description="File", style={"description_width": "initial"})
         self.open = _button("Open", "Load a .gpuprof file, another profiler's file, or a run's folder")
         self.save = _button("Save", "Write a .gpuprof file")
-        self.format = _picker("as", list(_EXPORTS.items()), 170)
+        self.format = _picker("Format", list(_EXPORTS.items()), 200)
         self.export = _button("Export", "Write the profile for another tool")
         self.sources = widgets.Checkbox(
             description="with all source text", indent=False, layout={"width": "auto"}
@@ -54,7 +55,7 @@ class Controls:
         self.confirmation = _row(self.replace, self.cancel)
         self.status = widgets.HTML()
         self.comparison = widgets.HTML()
-        self.cells = widgets.HTML()
+        self.cells = CellTable()
         self.view = widgets.VBox()
 
     def rows(self) -> list[Any]:

@@ -135,6 +135,12 @@ export class View {
     this.explorer.select(range && range[1] > range[0] ? range : null);
   }
 
+  showSpan([start, end]) {
+    const margin = (end - start) / 20;
+    this.setMode("manual", [Math.max(0, start - margin), end + margin]);
+    if (this.canSelect) this.select([start, end]);
+  }
+
   async click(x, y) {
     const code = this.explorer && (await this.timeline.commandAt(x, y));
     if (code !== null) this.explorer.pick(code);
@@ -186,6 +192,7 @@ export class View {
     const { tracks } = this.frame;
     const wereAskedFor = tracks.length <= FEW_COUNTERS || tracks.some(({ special, reported }) => special && !reported);
     this.countersOpen = wereAskedFor || this.chosen.size > 0;
+    if (this.frame.chosenCell) this.showSpan(this.frame.chosenCell.map((time) => time / SECOND));
   }
 
   get foldsCounters() {

@@ -132,7 +132,7 @@ def test_the_dashboard_monitors_across_cells_compares_saves_and_exports(front_en
         expect(board.locator(".gpuprof-view[data-state=running]")).to_be_visible()
         tab.run(2)
         expect(board.locator(".gpuprof-cell").first).to_have_text("In[3]")
-        expect(board.locator(".gpuprof-top")).to_contain_text("grind")
+        expect(board.locator(".gpuprof-view .gpuprof-top")).to_contain_text("grind")
         tab.run(3)
         board.get_by_label("Device").select_option(index=1)
         expect(board.locator(".gpuprof-headline")).to_contain_text("4 commands")

@@ -25,7 +25,7 @@ def test_a_double_click_replaces_nothing(front_end):
             return board.get_by_role("button", name=name, exact=True)
 
         board.get_by_label("File", exact=True).fill("opened.json")
-        board.get_by_label("as", exact=True).select_option("Chrome trace")
+        board.get_by_label("Format").select_option("Chrome trace")
         button("Export").dblclick()
         expect(board).to_contain_text("is not a trace that gpuprof exported")
         expect(button("Replace")).to_be_hidden()

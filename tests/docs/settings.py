@@ -71,9 +71,18 @@ made.command("ncclDevKernel_AllReduce", 0, MS)
 profile = made.profile(MS)
 """
 
+TORCHRUN = """
+import importlib.util, os, shutil, sys
+shutil.copy(importlib.util.find_spec("tests.children.training").origin, "train.py")
+os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+os.environ.update(PET_RDZV_BACKEND="c10d", PET_RDZV_ENDPOINT="127.0.0.1:0", PET_LOCAL_ADDR="127.0.0.1")
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+"""
+
 BEFORE = {
     "api.md": [OPENCL],
     "benchmark.md": [OPENCL],
+    "children.md": [TORCHRUN],
     "cluster.md": [DASK],
     "collectives.md": [COLLECTIVE],
     "files.md": [OPENCL, PROFILED],

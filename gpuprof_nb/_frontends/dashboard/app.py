@@ -193,7 +193,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
         shown = self._profiles.get(self._controls.profile.value)
         self._list_devices({} if shown is None else shown._recording.device_names)
         self._controls.cells.chosen, self._cells_seen = "", 0
-        self._controls.cells.list_cells(shown and shown._recording)
+        self._controls.cells.list_cells(None if shown is None else shown._recording)
         self._draw()
         self._show_comparison()
 
@@ -235,7 +235,7 @@ class Dashboard(widgets.VBox):  # type: ignore[misc]
         # Only between cells, so that none of them pays for it.
         if len(snapshot.cells) > self._cells_seen and snapshot.cells[-1].end_ns is not None:
             self._cells_seen, profile = len(snapshot.cells), self.profile
-            self._controls.cells.list_cells(profile and profile._recording)
+            self._controls.cells.list_cells(None if profile is None else profile._recording)
             self._show_comparison(profile)
 
     def _show_comparison(self, after: Profile | None = None) -> None:

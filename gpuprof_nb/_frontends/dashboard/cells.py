@@ -64,4 +64,4 @@ def _first_line(recording: Recording, count: int | None) -> str:
         return ""
     lines = "".join(shell.history_manager.input_hist_raw[count : count + 1]).splitlines()
     line = next((line.strip() for line in lines if line.strip() and not line.startswith(("%%", "#"))), "")
-    return encodable(line if len(line) <= _LONGEST_CODE else f"{line[: _LONGEST_CODE - 1]}…")
+    return str(encodable(line if len(line) <= _LONGEST_CODE else f"{line[: _LONGEST_CODE - 1]}…"))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuprof_nb import Profile
+from gpuprof_nb._model.holders import Holder
 from gpuprof_nb._model.missing import OWN_SPANS
 from gpuprof_nb._model.records import SHADOW_GAPS
 from gpuprof_nb._views.lead.change import CURES
@@ -104,6 +105,13 @@ def test_a_cluster_is_not_called_busy_because_one_worker_is():
         "Workers ran tasks for 60% of the 100 ms on average, from 20% (worker b) to 100% (worker a).",
         {"kernels": 50, "tasks on the host": 10, "idle": 40},
     )
+
+
+def test_running_out_of_memory_comes_before_speed():
+    holders = [Holder("history", "a", 5_000_000, 1, None), Holder("model", "a", 9_000_000, 1, None)]
+    lead = Explorer(replace(recording_of(two_callers()), holders=holders)).lead
+    assert lead.split == ("Memory ran out after 100 ms, and model holds the most: 9 MB.", [])
+    assert lead.change is None
 
 
 @pytest.mark.parametrize("kind", CURES)

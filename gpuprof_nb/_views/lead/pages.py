@@ -24,7 +24,6 @@ class Lead(NamedTuple):
     change: Change | None
     findings: list[FindingText]
     best: Best | None
-    alarm: str = ""  # what matters more than the time
 
 
 def _shares(parts: Sequence[Part]) -> list[tuple[Part, float]]:
@@ -103,7 +102,7 @@ def as_html(lead: Lead, most_findings: int | None = None) -> str:
     rest = [_finding_html(one, name) for one, name in named if not change or one is not change.basis]
     if len(more := rest[TOP_FINDINGS:]) > 1:
         rest[TOP_FINDINGS:] = [folded(format_count(len(more), "more finding"), "".join(more), "gpuprof-more")]
-    sentence = escape(f"{lead.alarm} {lead.split.sentence}".strip())
+    sentence = escape(lead.split.sentence)
     return (
         '<div class="gpuprof-lead" style="overflow-wrap:break-word;margin-bottom:8px">'
         f'<div class="gpuprof-sentence" style="font-size:16px;margin:2px 0 8px"><b>{sentence}</b></div>'
@@ -114,7 +113,7 @@ def as_html(lead: Lead, most_findings: int | None = None) -> str:
 
 def as_lines(lead: Lead) -> list[str]:
     """Without the evidence, which a text has further down."""
-    lines = wrap(printable(f"{lead.alarm} {lead.split.sentence}".strip()), _WIDTH)
+    lines = wrap(printable(lead.split.sentence), _WIDTH)
     if shares := list(zip(_FILLS, _shares(lead.split.parts), strict=False)):
         bar = "".join(fill * max(1, round(share * _BAR_LENGTH)) for fill, (_, share) in shares)
         key = (f"{fill} {printable(part.name)} {share_text(share)}" for fill, (part, share) in shares)

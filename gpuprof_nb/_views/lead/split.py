@@ -1,7 +1,7 @@
 """Where the time went, split in the way that says most about this kind of profile."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +18,13 @@ from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, profiled_ns, u
 from gpuprof_nb._analysis.intervals import covered
 from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.collectives import COMMUNICATION
+from gpuprof_nb._model.holders import Holder
 from gpuprof_nb._model.missing import KERNELS_ALONE
+from gpuprof_nb._model.names import cut
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import PHASE, PHASES
 from gpuprof_nb._model.tables import Recording, rows_of
-from gpuprof_nb._model.units import format_duration
+from gpuprof_nb._model.units import format_duration, format_value
 from gpuprof_nb._model.workers import NOTEBOOK, titled
 from gpuprof_nb._views import labels, step_split
 
@@ -64,6 +66,8 @@ class Split(NamedTuple):
 
 
 def split_of(recording: Recording) -> Split:
+    if recording.holders is not None:
+        return _out_of_memory(recording, recording.holders)
     commands = compact(recording)
     if len(commands) and (commands["end_ns"] == MISSING).all() and commands.sums("duration_ns")[1].any():
         return _by_kernel(recording)
@@ -98,6 +102,13 @@ def _kernel_totals(recording: Recording, kinds: Iterable[str]) -> Counter[str]:
     for name, ns in zip(commands.sites["name"][chosen], commands.sums("duration_ns")[1][chosen], strict=True):
         totals[name] += int(ns)
     return totals
+
+
+def _out_of_memory(recording: Recording, holders: Sequence[Holder]) -> Split:
+    sentence = f"Memory ran out after {format_duration(recording.duration_ns)}"
+    if (top := max(holders, key=lambda one: one.bytes, default=None)) is not None:
+        sentence += f", and {cut(top.holder)} holds the most: {format_value(top.bytes, 'B')}"
+    return Split(f"{sentence}.", [])
 
 
 def _by_kernel(recording: Recording) -> Split:

@@ -73,9 +73,9 @@ class Explorer:
     def lead(self) -> pages.Lead:
         recording, found, best = self.recording, findings(self.recording), self.what_if.best
         texts = tables.finding_texts(found, recording.label_of)
-        change = best_change(recording, found, texts, best)
-        alarm = "" if recording.holders is None else "The device ran out of memory."
-        return pages.Lead(split_of(recording), change, texts, best, alarm)
+        # After running out of memory, speed is not the question.
+        change = best_change(recording, found, texts, best) if recording.holders is None else None
+        return pages.Lead(split_of(recording), change, texts, best)
 
     @property
     def notes(self) -> list[str]:

@@ -72,6 +72,16 @@ def test_time_that_may_hold_missing_work_is_not_called_idle():
     assert Explorer(recording_of(made)).lead.change is None
 
 
+def test_a_large_profile_has_the_same_device_time_without_the_causes_of_the_rest(monkeypatch):
+    made = two_callers()
+    made.command("copy", 50 * MS, 70 * MS, kind="copy")
+    made.command("ncclAllReduce", 45 * MS, 55 * MS)
+    on_device = {"kernels": 40, "communication": 10, "copies": 5}
+    assert split(recording := recording_of(made))[1] == on_device | {"host code": 45}
+    monkeypatch.setattr("gpuprof_nb._views.lead.split.MOST_COMMANDS", 3)
+    assert split(recording)[1] == on_device | {"idle": 45}
+
+
 def test_the_profilers_own_time_is_in_no_part():
     recording = recording_of(kernels(scale=45))
     recording = replace(recording, stats={**recording.stats, OWN_SPANS: [[50 * MS, 100 * MS]]})

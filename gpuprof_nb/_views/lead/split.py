@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuprof_nb._analysis.breakdown import breakdown
+from gpuprof_nb._analysis.breakdown import breakdown, coarse_breakdown, command_kinds
 from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.collectives.members import are_collectives
 from gpuprof_nb._analysis.framework.steps import loop_of
 from gpuprof_nb._analysis.grouping import compact
 from gpuprof_nb._analysis.host import period_of
-from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, profiled_ns, users_time, watched
+from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, profiled_ns, unwatched, users_time, watched
 from gpuprof_nb._analysis.intervals import covered
 from gpuprof_nb._analysis.names import kernel_label
 from gpuprof_nb._model.collectives import COMMUNICATION
@@ -51,6 +51,7 @@ _DOINGS = dict(
         strict=False,
     )
 )
+MOST_COMMANDS = 500_000  # past this, the result does not wait for the causes of idle time
 _NOTABLE, _UNEVEN, _FEWEST_PERIODS = 0.2, 1.25, 3
 
 
@@ -73,7 +74,7 @@ def split_of(recording: Recording) -> Split:
         return _by_kernel(recording)
     if found := _by_worker(recording):
         return found
-    rows = breakdown(recording)
+    rows = (breakdown if len(commands) <= MOST_COMMANDS else coarse_breakdown)(recording)
     return _by_kind(recording, rows) if len(commands) else _by_phase(recording) or _by_line(recording, rows)
 
 
@@ -132,14 +133,7 @@ def _by_worker(recording: Recording) -> Split | None:
     chosen = np.flatnonzero(np.array(names) != NOTEBOOK) if len(tasks) else working
     if len(chosen) < 2:
         return None
-    is_collective = are_collectives(commands)
-    is_copy = commands["kind"].isin(["copy", "fill", "map"]) & ~is_collective
-    layers = {
-        "kernel": commands[~is_copy & ~is_collective],
-        COMMUNICATION: commands[is_collective],
-        "copy": commands[is_copy],
-        _IN_TASKS: tasks,
-    }
+    layers = {kind: commands[own] for kind, own in command_kinds(commands).items()} | {_IN_TASKS: tasks}
     whole_ns, spans, so_far = recording.duration_ns, BusyIntervals.none(), {}
     totals: dict[str, float] = {}
     for kind, rows in layers.items():
@@ -164,12 +158,15 @@ def _by_kind(recording: Recording, rows: pd.DataFrame) -> Split:
     totals = Counter[str]()
     for kind, ns in rows_of(rows[["kind", "time_ns"]]):
         totals[kind] += ns
-    gaps = idle_gaps(recording)[:2]
-    in_users, in_watched = (int(covered(*of(recording), *gaps).sum()) for of in (users_time, watched))
-    # The time between a dashboard's cells, and the profiler's own, is nobody's.
-    totals[_UNKNOWN] = max(0, totals[_UNKNOWN] - int((gaps[1] - gaps[0]).sum()) + in_users)
+    unwatched_ns = 0  # of the gaps in the user's time
+    if len(unwatched(recording)[0]):
+        gaps = idle_gaps(recording)[:2]
+        in_users, in_watched = (int(covered(*of(recording), *gaps).sum()) for of in (users_time, watched))
+        # The time between a dashboard's cells, and the profiler's own, is nobody's.
+        totals[_UNKNOWN] = max(0, totals[_UNKNOWN] - int((gaps[1] - gaps[0]).sum()) + in_users)
+        unwatched_ns = in_users - in_watched
     if knows_idle_time(recording) and KERNELS_ALONE not in recording.notes:
-        totals[_IDLE] = max(0, totals[_UNKNOWN] - (in_users - in_watched))
+        totals[_IDLE] = max(0, totals[_UNKNOWN] - unwatched_ns)
         totals[_UNKNOWN] -= totals[_IDLE]
     whole_ns, parts = max(1, totals.total()), _parts({**totals})
     idle_ns = sum(totals[kind] for kind in ("compile", "launch", "host", _IDLE))

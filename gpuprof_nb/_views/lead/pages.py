@@ -54,7 +54,7 @@ def _bar_html(parts: Sequence[Part]) -> str:
     bar = "".join(_piece_html(*one) for one in shares)
     key = " ".join(
         styled(
-            f"{styled('■', f'color:{colour}')} {escape(name)} {styled(format_duration(ns), MUTED)}",
+            f"{styled('■', f'color:{colour}')} {escape(name)}{':' * name[-1:].isdigit()} {styled(format_duration(ns), MUTED)}",
             "display:inline-block;margin-right:14px",
         )
         for (name, colour, ns), _ in shares

@@ -42,7 +42,7 @@ _LOOKS = {
     _UNKNOWN: (_UNKNOWN, "#b4b9c0"),
 }
 _GREY = _LOOKS[_UNKNOWN][1]
-_RANKED_COLOURS = ("#f4a659", "#e3c44d", "#ec8a9a", "#c9a48c")
+_RANKED_COLOURS = ("#f09a45", "#f5b574", "#f9cc9e", "#fbe0c4")  # shades, so none is taken for a line's own
 _ON_DEVICE = {"kernel": "Kernels", COMMUNICATION: "Communication", "copy": "Copies"}
 _DOINGS = dict(
     zip(

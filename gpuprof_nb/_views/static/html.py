@@ -23,7 +23,7 @@ from gpuprof_nb._views.static.text import (
 )
 
 # In a narrow window, long names wrap and the figures stay in sight.
-_WORDS, _FIGURES = "text-align:left", "text-align:right;white-space:nowrap"
+_WORDS, _FIGURES = "text-align:left", "text-align:right"
 
 
 def wrapped(content: str) -> str:
@@ -45,14 +45,14 @@ def image(svg: str, description: str) -> str:
 
 
 def _breakable(html: str) -> str:
-    return styled(html, "word-break:break-all") if re.search(r"[^\s<>]{24}", html) else html
+    return styled(html, "word-break:break-all") if re.search(r"[^\s<>]{20}", html) else html
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 2) -> str:
     """Of cells that are HTML already. The first `words` columns are words, and the rest figures."""
 
     def row(tag: str, cells: Sequence[str]) -> str:
-        styles = [_WORDS] * words + [_FIGURES] * len(cells)
+        styles = [_WORDS] * words + [_FIGURES + ";white-space:nowrap" * (tag == "td")] * len(cells)
         aligned = (
             f'<{tag} style="{styles[i]}">{_breakable(cell) if i < words else cell}</{tag}>'
             for i, cell in enumerate(cells)

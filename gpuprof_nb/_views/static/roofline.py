@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from html import escape
 from textwrap import wrap
 from typing import Any
@@ -22,12 +23,12 @@ _NOTHING = (
     "No region declares its work, and no operator's work is known. Put the launches inside "
     "`with gp.region(name, flops=..., bytes=...):`."
 )
-_MOST_ROWS, _MOST_CHARTS, _WIDTH = 16, 4, 100
+_MOST_ROWS, _MOST_CHARTS, _LONGEST_NAME, _WIDTH = 16, 4, 100, 100
 _Row = dict[str, Any]
 
 
 def _name(row: _Row) -> str:
-    return cut(printable(row["name"]))
+    return cut(printable(row["name"]), _LONGEST_NAME)
 
 
 def _share(row: _Row) -> str:
@@ -45,6 +46,12 @@ def _cells(row: _Row) -> list[str]:
         *("NA" if row[column] is None else rate_text(row[column], unit) for column, unit in rates),
         _share(row),
     ]
+
+
+def _stacked(cells: Sequence[str]) -> list[str]:
+    """The two rates share a column, so that the table fits a narrow window."""
+    *firsts, arithmetic, memory, share = cells
+    return [*firsts, f"{arithmetic}<br>{memory}", share]
 
 
 def _is_drawable(row: _Row) -> bool:
@@ -140,7 +147,8 @@ class Roofline(pd.DataFrame):
             remarks.insert(0, f"The chart is left out for {format_count(more, 'more device')}.")
         description = "Roofline: each region's rate of arithmetic against its intensity, under the ceilings"
         images = "".join(f"<div>{html.image(one, description)}</div>" for one in charts[:_MOST_CHARTS])
-        return html.wrapped(images + html.table(_HEADINGS, cells, 3) + html.remarks(remarks))
+        shown = html.table(_stacked(_HEADINGS), map(_stacked, cells), 3)
+        return html.wrapped(images + shown + html.remarks(remarks))
 
 
 def roofline_table(table: pd.DataFrame, roofs: dict[str, Roof]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import gpuprof_nb as gp
+from tests.analysis.test_roofline import PEAKS, one_ms_each, region
 from tests.lab import notebook_of
 from tests.made_up import MS
 from tests.stacked import recording_of, two_callers
@@ -56,14 +57,14 @@ def test_long_names_fit_a_narrow_window(offline, tmp_path):
 
 
 def test_the_saved_result_keeps_the_size_of_its_text_and_its_figures_in_sight(offline):
-    sizes = {}
+    sizes, roofline = {}, one_ms_each(region(LONG, 1e8, 10**8)).roofline(**PEAKS)
     for width in (1000, 580):
         offline.set_viewport_size({"width": width, "height": 1000})
         compared = gp.compare(long_names(), long_names())
-        offline.set_content("".join(one._repr_html_() for one in (long_names(), compared)))
+        offline.set_content("".join(one._repr_html_() for one in (long_names(), compared, roofline)))
         offline.get_by_text("Tables", exact=True).click()
         sizes[width] = [image.bounding_box() for image in offline.locator("img").all()]
-    assert offline.locator(".gpuprof-picture").evaluate(TOO_WIDE) == []
+    assert offline.locator("body").evaluate(TOO_WIDE) == []
     assert [box["height"] for box in sizes[580]] == [box["height"] for box in sizes[1000]]
     assert max(box["width"] for box in sizes[580]) < 580
 

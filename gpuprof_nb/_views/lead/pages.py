@@ -47,18 +47,18 @@ def _piece_html(part: Part, share: float) -> str:
     )
 
 
+def _key_html(part: Part) -> str:
+    name = escape(part.name) + ":" * part.name[-1:].isdigit()  # or a line's number would run into its time
+    words = styled("■", f"color:{part.colour}"), name, styled(format_duration(part.ns), MUTED)
+    return styled(" ".join(words), "display:inline-block;margin-right:14px")
+
+
 def _bar_html(parts: Sequence[Part]) -> str:
     """A part that has room is named on the bar. The key names all, in the same order."""
     if not (shares := _shares(parts)):
         return ""
     bar = "".join(_piece_html(*one) for one in shares)
-    key = " ".join(
-        styled(
-            f"{styled('■', f'color:{colour}')} {escape(name)}{':' * name[-1:].isdigit()} {styled(format_duration(ns), MUTED)}",
-            "display:inline-block;margin-right:14px",
-        )
-        for (name, colour, ns), _ in shares
-    )
+    key = " ".join(_key_html(part) for part, _ in shares)
     return (
         f'<div class="gpuprof-split" style="white-space:nowrap">{bar}</div>'
         f'<div class="gpuprof-key" style="margin:3px 0 8px">{key}</div>'

@@ -45,7 +45,8 @@ def image(svg: str, description: str) -> str:
 
 
 def _breakable(html: str) -> str:
-    return styled(html, "word-break:break-all") if re.search(r"[^\s<>]{20}", html) else html
+    is_long = re.search(r"\S{20}", re.sub("<[^>]*>", "", html))
+    return styled(html, "word-break:break-all") if is_long else html
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 2) -> str:

@@ -22,7 +22,7 @@ long_names().show()"""
 # What would have to be scrolled sideways.
 TOO_WIDE = """root => [root, ...root.querySelectorAll("div")].filter((one) =>
     getComputedStyle(one).overflowX !== "hidden"
-    && one.scrollWidth > one.clientWidth + 1).map((one) => one.className)"""
+    && one.scrollWidth > one.clientWidth + 1).map((one) => one.textContent.slice(0, 40))"""
 
 
 def long_names():
@@ -61,7 +61,9 @@ def test_the_saved_result_keeps_the_size_of_its_text_and_its_figures_in_sight(of
     for width in (1000, 580):
         offline.set_viewport_size({"width": width, "height": 1000})
         compared = gp.compare(long_names(), long_names())
-        offline.set_content("".join(one._repr_html_() for one in (long_names(), compared, roofline)))
+        # The style is Jupyter's.
+        shown = "".join(one._repr_html_() for one in (long_names(), compared, roofline))
+        offline.set_content(f"<style>table {{ font: 12px sans-serif }} td {{ padding: 6px }}</style>{shown}")
         offline.get_by_text("Tables", exact=True).click()
         sizes[width] = [image.bounding_box() for image in offline.locator("img").all()]
     assert offline.locator("body").evaluate(TOO_WIDE) == []

@@ -22,9 +22,6 @@ from gpuprof_nb._views.static.text import (
     sheet_tables,
 )
 
-# In a narrow window, long names wrap and the figures stay in sight.
-_WORDS, _FIGURES = "text-align:left", "text-align:right"
-
 
 def wrapped(content: str) -> str:
     # Without the first two classes, Jupyter would typeset whatever stands between dollar signs.
@@ -52,13 +49,15 @@ def _breakable(html: str) -> str:
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 2) -> str:
     """Of cells that are HTML already. The first `words` columns are words, and the rest figures."""
 
+    def cell(tag: str, html: str, is_word: bool) -> str:
+        """In a narrow window, long names and pairs of figures wrap, so that all stays in sight."""
+        if is_word:
+            return f'<{tag} style="text-align:left">{_breakable(html)}</{tag}>'
+        is_whole = tag == "td" and " → " not in html
+        return f'<{tag} style="text-align:right{";white-space:nowrap" * is_whole}">{html}</{tag}>'
+
     def row(tag: str, cells: Sequence[str]) -> str:
-        styles = [_WORDS] * words + [_FIGURES + ";white-space:nowrap" * (tag == "td")] * len(cells)
-        aligned = (
-            f'<{tag} style="{styles[i]}">{_breakable(cell) if i < words else cell}</{tag}>'
-            for i, cell in enumerate(cells)
-        )
-        return f"<tr>{''.join(aligned)}</tr>"
+        return f"<tr>{''.join(cell(tag, one, i < words) for i, one in enumerate(cells))}</tr>"
 
     return (
         f'<div style="overflow-x:auto"><table class="gpuprof-top"><thead>{row("th", headings)}</thead>'

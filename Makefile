@@ -18,7 +18,7 @@ NATIVE := $(wildcard gpuprof_nb/_native/*/*.[ch])
 
 .PHONY: lab demo test test-quick test-oldest test-newest lint bench gpu-bundle device
 
-lab: device $(VENV)/.torch
+lab: device
 	$(BIN)/jupyter lab notebooks/00-tour.ipynb $(ARGS)
 
 demo: device
@@ -57,14 +57,6 @@ $(VENV)/.lab: pyproject.toml $(NATIVE) | $(BIN)/python
 	@echo "Installing into $(VENV); the first time takes a few minutes."
 	$(INSTALL) --editable '.[cpu,dask,lab]'
 	@touch $@
-
-# For lesson 8. PyPI's build for Linux brings several GB of CUDA, so it is only for a machine with NVIDIA's driver.
-# The other lessons need no PyTorch, and the next `make lab` tries again.
-TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu)
-$(VENV)/.torch: | $(VENV)/.lab
-	@echo "Installing PyTorch for lesson 8."
-	-{ $(BIN)/python -c "import torch" 2>/dev/null || $(INSTALL) torch --constraint tests/requirements-torch.txt \
-		$(addprefix --extra-index-url ,$(TORCH_INDEX)); } && touch $@
 
 # PyTorch and the other front ends are not in the extra: they are too large to install for the oldest and newest dependencies as well.
 $(VENV)/.dev: $(VENV)/.lab $(wildcard tests/requirements-*.txt)

@@ -9,8 +9,8 @@ from gpuprof_nb.lessons._brief import Brief
 
 _CURE = "This lesson needs PyTorch. Install it from a cell, and run this one again:\n\n    %pip install torch"
 _SMALLER = (
-    "\n\nThat is a CUDA build of several GB. If you have no NVIDIA GPU, take the CPU build:\n\n"
-    "    %pip install torch --index-url https://download.pytorch.org/whl/cpu"
+    "\n\nThat is a CUDA build of several GB. If you have no NVIDIA GPU, take the much smaller CPU build. "
+    "PyTorch's Get Started page gives the command."
 )
 
 

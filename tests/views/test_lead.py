@@ -157,3 +157,10 @@ def test_a_kernel_has_one_label_live_in_the_tables_in_findings_and_in_what_if():
     assert [Explorer(profile._recording, device).top[0][1].name for device in (None, "a")] == [label] * 2
     assert f"most often {label})" in profile.findings()["evidence"][0]
     assert profile.what_if(label, 1)["target"].item() == names[1]
+
+
+def test_steps_with_no_phases_are_not_called_other_code():
+    made = MadeUp()
+    for start in range(0, 80, 20):
+        made.step(start * MS, (start + 20) * MS)
+    assert "Steps of 20 ms each took 80% of the 100 ms." in repr(made.profile(100 * MS))

@@ -227,10 +227,13 @@ def _by_phase(recording: Recording) -> Split | None:
     if 2 * (stepping_ns := phase_ns.sum() + warm_ns) < whole_ns or not steady.any():
         return None
     whole_ns, top = max(whole_ns, stepping_ns), int(phase_ns.argmax())
-    parts = [*map(Part, step_split.PARTS, step_split.COLOURS, phase_ns), Part("warm-up", "#c9a48c", warm_ns)]
-    parts.append(Part("outside steps", "#d0d3d8", whole_ns - stepping_ns))
-    doing = _DOINGS.get(step_split.PARTS[top], "your other code")
+    rest = Part("warm-up", "#c9a48c", warm_ns), Part("outside steps", "#d0d3d8", whole_ns - stepping_ns)
     own, step = (format_duration(ns[steady].mean()) for ns in (loop.phase_ns[top], loop.ns))
+    if not loop.tree.of_kind(PHASE).any():  # as in a trace of JAX
+        parts = [Part("steps", _RANKED_COLOURS[0], phase_ns[top]), *rest]
+        return Split(f"Steps of {step} each took {_of(phase_ns[top], whole_ns)}.", parts)
+    parts = [*map(Part, step_split.PARTS, step_split.COLOURS, phase_ns), *rest]
+    doing = _DOINGS.get(step_split.PARTS[top], "your other code")
     in_step = f"{own} of each {step} step"
     if warm_ns > phase_ns[top]:
         return Split(f"Warm-up took {_of(warm_ns, whole_ns)}; after it, {doing} took {in_step}.", parts)

@@ -32,8 +32,9 @@ export class Pacer {
   // The cell may need the same cores, so a slow drawing is followed by a rest twice as long.
   async drawNow() {
     const began = performance.now();
-    [this.isDrawing, this.isDue] = [true, false];
-    this.draw();
+    this.isDue = false;
+    this.draw(); // if it throws, the next update tries again
+    this.isDrawing = true;
     for (let frames = 0; frames < 2; frames++) await nextFrame(); // Bokeh's, and the one after
     const now = performance.now();
     this.restUntil = now + Math.min(LONGEST_REST_MS, 2 * (now - began - FREE_MS));

@@ -11,7 +11,7 @@ from gpuprof_nb._native.sources import FLAGS, c_files
 from tests.backends.nvidia.building import CXX, STAND_INS, require_tools, run
 from tests.importers.written_traces import cells
 
-C_FILES = [file for file in c_files() if file.parent.name != "opencl"]
+C_FILES = [file for file in c_files() if file.parent.name not in ("opencl", "hip")]
 
 
 @pytest.mark.parametrize("sanitisers", ["address,undefined", "thread"])

@@ -77,6 +77,15 @@ def test_the_time_between_monitored_cells_is_not_idle_time():
     assert stakes(gp.Profile(recording.with_tables(cells=cells))) == [("idle device", 100 * MS, 2)]
 
 
+@pytest.mark.parametrize(("ending", "cure"), [("", "second queue"), (" (migration)", "cudaMemPrefetchAsync")])
+def test_migrations_are_overlapped_by_prefetching(ending, cure):
+    made = MadeUp()
+    for start in range(0, 100 * MS, 10 * MS):
+        made.command(f"copy to device{ending}", start, start + 4 * MS, kind="copy")
+        made.command("k", start + 4 * MS, start + 10 * MS)
+    assert cure in made.profile(100 * MS).findings()["advice"].item()
+
+
 @pytest.mark.parametrize(
     ("name", "lag", "expected"),
     [

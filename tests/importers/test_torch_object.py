@@ -37,7 +37,8 @@ def test_the_object_gives_what_its_file_does_before_and_after_the_export(recorde
     for other in (gp.load(path), gp.load(result)):
         pd.testing.assert_frame_equal(profile.spans[COMPARED], other.spans[COMPARED])
         assert list(other.regions["name"]).count('read "train" split') == 3
-        assert list(other.allocations["bytes"]) == list(profile.allocations["bytes"]) != []
+        sizes = [list(one._recording.allocations["bytes"]) for one in (other, profile)]
+        assert sizes[0] == sizes[1] != []
 
 
 def test_a_real_loop_has_its_steps_and_links(recorded):

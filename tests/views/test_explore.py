@@ -140,7 +140,7 @@ def test_kernels_that_shorten_alike_are_told_apart_by_what_differs_in_any_order(
 
 @pytest.mark.traces
 def test_every_real_trace_can_be_shown_explored_compared_and_exported(traces, tmp_path):
-    for path in [*traces.glob("*/*.json.gz"), traces / "rocprofv3"]:
+    for path in [*traces.glob("*/*.json.gz"), *traces.glob("rocprofv3/*_trace.csv")]:
         profile = gp.load(path)
         explorer = Explorer(profile._recording)
         json.dumps(explorer.message()[0], allow_nan=False)

@@ -16,6 +16,13 @@ from gpuprof_nb._model.units import format_duration, format_value
 _WITH_HOST = re.compile(r"host|HtoD|DtoH|^copy to device", re.IGNORECASE)
 _FEWEST_TURNS = 4
 _SOME_OVERLAP = 0.1
+_OVERLAP = (
+    "If the chunks are independent, copy the next one on a second queue, without blocking, while this one is "
+    "computed."
+)
+_PREFETCH = (
+    "These are migrations of unified memory. Start them early with cudaMemPrefetchAsync on a second stream."
+)
 
 
 def find(recording: Recording) -> Iterator[Finding]:
@@ -70,6 +77,7 @@ def _on_one_device(recording: Recording, copies: Compact, computing: Intervals) 
             *place,
             f"Copies ({format_duration(copy_ns)}) and kernels ({format_duration(kernel_ns)}) took turns "
             f"{turns:,} times, and {overlap}.",
-            "If the chunks are independent, copy the next one on a second queue, without blocking, while "
-            "this one is computed.",
+            _PREFETCH
+            if copies.sites["name"][copies.counts > 0].str.endswith("(migration)").all()
+            else _OVERLAP,
         )

@@ -10,7 +10,7 @@ from gpuprof_nb import lessons
 from gpuprof_nb.lessons import _checks
 
 EXERCISES = [module.name for module in pkgutil.iter_modules(_checks.__path__) if module.name[0] != "_"]
-pytestmark = pytest.mark.usefixtures("any_opencl")
+pytestmark = [pytest.mark.usefixtures("any_opencl"), pytest.mark.alone]
 
 
 def verdict_on(exercise, answer):

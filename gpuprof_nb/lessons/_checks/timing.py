@@ -27,8 +27,8 @@ _SOURCE = (
     "kernel void probe(global uint *x, int n) { for (int i = 0; i < n; i++) *x = *x * (2 * *x + 1) + i; }"
 )
 _KERNEL_S = 0.02
-_COMPILING_S, _COLD_TIMES = 0.15, 3  # what the first launch adds on the host, and its length on the device
-_TRIALS = 3
+_COMPILING_S = (0.2, 0.1, 0.3)  # what the first launch adds on the host, in each trial
+_COLD_TIMES = 3  # its length on the device
 _SLACK = 0.02  # two clocks do not run at quite the same rate
 _COLD = "The first launch is slow, and your time includes it. Launch once, and wait, before the clock starts."
 
@@ -88,10 +88,11 @@ def _judge(seconds: float, on_device: list[float], batches: list[_Batch]) -> Non
     )
     later = batches[1:]
     if not later or seconds > (1 + _SLACK) * max(*warm, *(one.most / one.launches for one in later)):
-        require(not _includes_first(seconds, batches), _COLD)
-        require(
-            not _is_total(seconds, later), "That is the time of several launches. Divide by their number."
-        )
+        is_cold, is_total = _includes_first(seconds, batches), _is_total(seconds, later)
+        if is_cold and is_total:  # the next trial's first launch takes another time, and tells them apart
+            return
+        require(not is_cold, _COLD)
+        require(not is_total, "That is the time of several launches. Divide by their number.")
         require(batches[0].launches > 1, _COLD)
         raise Hint("The warm-up may still be running when your clock starts. Wait for that launch too.")
     require(
@@ -101,13 +102,15 @@ def _judge(seconds: float, on_device: list[float], batches: list[_Batch]) -> Non
     )
 
 
-def _trial(timer: Timer, run: Callable[[int], cl.Event], rounds: int, queue: cl.CommandQueue) -> bool:
+def _trial(
+    timer: Timer, run: Callable[[int], cl.Event], rounds: int, queue: cl.CommandQueue, compiling_s: float
+) -> bool:
     """Whether the answer happens to be a mean with the first launch in it."""
     events: list[cl.Event] = []
 
     def launch() -> cl.Event:
         with region("launch"):
-            time.sleep(0 if events else _COMPILING_S)
+            time.sleep(0 if events else compiling_s)
             events.append(run(rounds if events else _COLD_TIMES * rounds))
         return events[-1]
 
@@ -131,6 +134,6 @@ def verify(honest_seconds: Timer) -> str:
     rounds = _device.calibrate(run, _KERNEL_S)
     # A delay at the wrong moment can make a wrong answer look right, or a median look like a mean, but not
     # in every trial.
-    coincidences = [_trial(honest_seconds, run, rounds, queue) for _ in range(_TRIALS)]
+    coincidences = [_trial(honest_seconds, run, rounds, queue, delay) for delay in _COMPILING_S]
     require(not all(coincidences), _COLD)
     return "That is the time of one warm launch, from its start until the device had finished it."

@@ -124,7 +124,7 @@ def test_time_that_other_processes_took_is_allowed_for():
 
     result = gp.compare(run(1, 0), run(3, 2))
     assert (result.verdict, result.kernels["verdict"].item()) == ("cannot tell",) * 2
-    assert "0% of the run from before, and 67% of the run from after" in result.notes[0]
+    assert "for about 67% of the run from after." in result.notes[0]
     assert verdicts(run(2, 1), run(4, 2)) == ("slower", "slower")
 
 

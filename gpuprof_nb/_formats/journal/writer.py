@@ -52,13 +52,14 @@ class Journal:
     def open(self, snapshot: Snapshot, run: Run) -> None:
         """It takes the place of no other file."""
         self._rewind()
-        self._is_of_several = isinstance(snapshot, ClusterSnapshot)
         start = FIRST_LINE + self._entry(snapshot, run, process=[os.getpid(), psutil.Process().create_time()])
         self.close()
         self._is_whole = self._is_listed = False
+        self.discard()  # only now that all of its rows are ready to be written again
         self._file = self._create()
         self._identity = os.fstat(self._file.fileno())
         write_all(self._file, start)
+        self._is_of_several = isinstance(snapshot, ClusterSnapshot)
         self._is_whole, self._synced_s = True, time.monotonic()
 
     def _create(self) -> FileIO:
@@ -76,10 +77,11 @@ class Journal:
     def append(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> None:
         if not self._is_whole:  # nothing after a failed write could be read
             return
-        if isinstance(snapshot, ClusterSnapshot) != self._is_of_several:  # all rows have new ids and codes
-            self.discard()
+        is_stale = (
+            isinstance(snapshot, ClusterSnapshot) != self._is_of_several
+        )  # all rows have new ids and codes
         # The cell may have emptied the folder, or a session on another machine took this one for dead.
-        if not self.is_in_place and self.path.parent.is_dir():
+        if (is_stale or not self.is_in_place) and self.path.parent.is_dir():
             self.open(snapshot, run)
         assert self._file is not None
         self._is_whole = False

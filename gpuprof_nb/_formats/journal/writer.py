@@ -77,9 +77,8 @@ class Journal:
     def append(self, snapshot: Snapshot, run: Run, is_last: bool = False) -> None:
         if not self._is_whole:  # nothing after a failed write could be read
             return
-        is_stale = (
-            isinstance(snapshot, ClusterSnapshot) != self._is_of_several
-        )  # all rows have new ids and codes
+        # Once a child joins, all rows have new ids and codes.
+        is_stale = isinstance(snapshot, ClusterSnapshot) != self._is_of_several
         # The cell may have emptied the folder, or a session on another machine took this one for dead.
         if (is_stale or not self.is_in_place) and self.path.parent.is_dir():
             self.open(snapshot, run)

@@ -58,7 +58,7 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
     """While a test that is marked `alone` runs, the other workers wait."""
-    if "PYTEST_XDIST_WORKER" not in os.environ:
+    if not hasattr(item.config, "workerinput"):
         return (yield)
     folder = Path(item.config.option.basetemp).parent
     with (folder / "turn.lock").open("w") as turn, (folder / "cores.lock").open("w") as cores:

@@ -12,6 +12,7 @@ import asyncio, ctypes, os, select, signal, socket, subprocess, sys, tempfile, t
 if "-c" in sys.orig_argv and "--gpuprof-helper" not in sys.argv:
     import pandas
 from collections import namedtuple
+import multiprocessing  # the standard library cannot be fooled
 Memory = namedtuple("Memory", ["rss", {faults!r}])
 real = psutil.Process.memory_info
 psutil.Process.memory_info = lambda self: Memory(real(self).rss, int(1000 * time.monotonic()))

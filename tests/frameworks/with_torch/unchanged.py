@@ -180,7 +180,7 @@ def test_an_error_in_the_middle_of_a_step_ends_it(kind):
 def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind):
     """The error comes from a trace function, before each line in turn of those that a step runs."""
     model, optimizer = trainable()
-    kept = []  # as IPython keeps the last traceback
+    kept, raised_at = [], []  # as IPython keeps the last traceback
 
     def interrupt(frame, event, _):
         nonlocal left
@@ -189,6 +189,7 @@ def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind):
             linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).lstrip().startswith("with ")
         )
         if event == "line" and not is_with and not (left := left - 1):
+            raised_at.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
             raise kind
         return interrupt
 
@@ -201,8 +202,10 @@ def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind):
             except kind as error:
                 kept.append(error)
             else:
-                assert left > 0
-                break
+                if left > 0:
+                    break
+                # Code that reads a file may take this one for its own, as it is an OSError.
+                assert kind is TimeoutError, raised_at[-1]
             finally:
                 sys.settrace(before)
                 torch.set_grad_enabled(True)

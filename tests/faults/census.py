@@ -32,4 +32,5 @@ def objects():
     gc.collect()
     kinds = Counter(map(type, gc.get_objects()))
     found = {kind.__name__: count for kind, count in kinds.items() if str(kind.__module__).startswith(_OURS)}
+    found.pop("Frame", None)  # their number follows where the samples fell, and their owners are counted
     return found | {"comms": len(get_ipython().kernel.comm_manager.comms)}

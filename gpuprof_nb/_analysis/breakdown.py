@@ -64,7 +64,7 @@ def claims(recording: Recording, tree: CallTree) -> Iterator[tuple[str, np.ndarr
         yield "launch", nodes[slow.command], ledger.claim(slow.start, slow.end)
     if len(samples := HostSamples(recording, tree)):
         gaps = idle_gaps(recording)
-        following = np.append(gaps.after, -1)[holding(gaps.since, gaps.until, ledger.left[0])]
+        following = np.append(gaps.after, [-1])[holding(gaps.since, gaps.until, ledger.left[0])]
         yield "host", samples.node, samples.share_of(samples.of_launchers(ledger.left, following))
 
 

@@ -31,7 +31,7 @@ def with_forward_lines(recording: Recording) -> Recording:
     rows = np.flatnonzero(commands.where(commands.sites["line"].isna() | places[0].isin(places[1])))
     spans = np.where(tree.origin == NONE, NONE, tree.placed)[tree.launcher[rows]]
     lenders = np.full(len(commands), NONE)  # sites of spans
-    lenders[rows] = np.append(tree.site, NONE)[spans]
+    lenders[rows] = np.append(tree.site, [NONE])[spans]
     if (lenders == NONE).all():
         return recording
     _extend(loop, rows, lenders)

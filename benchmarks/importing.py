@@ -109,7 +109,7 @@ def timed_load(path: Path, kernels: int, script: str = _OURS) -> tuple[float, in
     """Seconds, and the bytes added at the peak."""
     child = subprocess.run([sys.executable, "-c", script, path], check=True, capture_output=True)
     seconds, added, loaded = json.loads(child.stdout.splitlines()[-1])
-    if loaded != kernels:
+    if loaded < kernels or (loaded > kernels and script is _OURS):  # a peer may list some twice
         raise RuntimeError(f"{loaded:,} of {kernels:,} kernels were loaded")
     return seconds, added
 

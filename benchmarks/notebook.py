@@ -68,7 +68,7 @@ def _in_kernel(kernel: Kernel) -> Iterator[Result]:
 def cell_seconds(tab: Tab, index: int) -> float:
     tab.command("notebook:clear-all-cell-outputs")
     tab.run(index)
-    seconds = float(tab.output(index).get_by_text("took").inner_text().split()[1])
+    seconds = float(tab.output(index).locator("pre", has_text="took").first.inner_text().split()[1])
     tab.page.wait_for_timeout(300)
     return seconds
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib.util import find_spec
+from queue import Empty
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -151,6 +152,9 @@ def traceml(training: Training) -> Iterator[Result]:
             child.start()
             try:
                 pairs.append(answers.get(timeout=60))
+            except Empty:
+                yield Result(f"{training.name}: TraceML", "not measured: no answer in 60 s")
+                return
             finally:
                 child.kill()
                 child.join()

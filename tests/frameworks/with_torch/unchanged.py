@@ -177,8 +177,10 @@ def test_an_error_in_the_middle_of_a_step_ends_it(kind):
 
 
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, TimeoutError])
-def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind):
+def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind, request):
     """The error comes from a trace function, before each line in turn of those that a step runs."""
+    gc.disable()  # Python drops an error in the callbacks that a collection runs, with or without us
+    request.addfinalizer(gc.enable)
     model, optimizer = trainable()
     kept, raised_at = [], []  # as IPython keeps the last traceback
 
@@ -202,10 +204,8 @@ def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind):
             except kind as error:
                 kept.append(error)
             else:
-                if left > 0:
-                    break
-                # Code that reads a file may take this one for its own, as it is an OSError.
-                assert kind is TimeoutError, raised_at[-1]
+                assert left > 0, raised_at[-1]
+                break
             finally:
                 sys.settrace(before)
                 torch.set_grad_enabled(True)

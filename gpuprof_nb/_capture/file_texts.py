@@ -9,13 +9,14 @@ import os
 import sys
 import time
 import tokenize
-from contextlib import suppress
+from functools import lru_cache
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import psutil
 
 from gpuprof_nb._capture.callsite import is_users_file
+from gpuprof_nb._capture.interrupts import is_from_a_signal_handler
 from gpuprof_nb._capture.loaded_code import alive, compiled, lines_that_ran, placed, running, within
 
 LONGEST_TEXT = 1_000_000
@@ -59,7 +60,9 @@ def loaded_files() -> dict[str, tuple[int, Any]]:
 def _stamp(file: str) -> tuple[int, ...] | None:
     try:
         status = os.stat(file)  # noqa: PTH116 (quicker)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if is_from_a_signal_handler(error):  # a `TimeoutError` is an `OSError`
+            raise
         return None
     return max(status.st_mtime_ns, status.st_ctime_ns), status.st_mtime_ns, status.st_size, status.st_ino
 
@@ -71,10 +74,14 @@ def _state(file: str, modules: dict[str, tuple[int, Any]]) -> _State:
 def _read(file: str, state: _State) -> str | None:
     if state.stamp is None or not 0 < state.stamp[2] <= LONGEST_TEXT:
         return None
-    with suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as opened:
-        text = opened.read()
-        return text if _stamp(file) == state.stamp else None
-    return None
+    try:
+        with tokenize.open(file) as opened:
+            text = opened.read()
+    except (OSError, SyntaxError, ValueError) as error:
+        if is_from_a_signal_handler(error):
+            raise
+        return None
+    return text if _stamp(file) == state.stamp else None
 
 
 def _is_new(state: _State) -> bool:
@@ -164,9 +171,14 @@ def text_of(file: str, is_final: bool = True) -> str | None:
     return _known.get(file, _Known(state, None)).text
 
 
-def text_at_hand(file: str) -> str | None:
+def lines_at_hand(file: str) -> list[str]:
     known = _known.get(file)
-    return _read(file, _state(file, {})) if known is None else known.text
+    return _lines_on_disk(file, _stamp(file)) if known is None else (known.text or "").split("\n")
+
+
+@lru_cache(64)  # each reader of stacks, in each profile, needs the same few files of a library
+def _lines_on_disk(file: str, stamp: tuple[int, ...] | None) -> list[str]:
+    return (_read(file, _State(stamp, None, None)) or "").split("\n")
 
 
 def is_imported(file: str) -> bool:

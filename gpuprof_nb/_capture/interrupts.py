@@ -7,6 +7,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from itertools import pairwise
+from traceback import walk_tb
 from types import FrameType
 
 # After this long, a further interrupt goes through: what holds the first one back may be stuck.
@@ -80,6 +82,15 @@ def pending() -> bool:
     """Whether an interrupt is being held back, so that a long wait should end."""
     held = _in_force()
     return held is not None and held._since is not None
+
+
+def is_from_a_signal_handler(error: BaseException) -> bool:
+    """Such an error is the user's, whatever its type. A handler is given the frame that it interrupted."""
+    for (interrupted, _), (frame, _) in pairwise(walk_tb(error.__traceback__)):
+        for given in frame.f_locals.values():
+            if any(one is interrupted for one in (given if type(given) is tuple else [given])):
+                return True
+    return False
 
 
 def _forget_after_fork() -> None:

@@ -92,7 +92,7 @@ def blank_lines_above(file: str) -> int:
 
 def lines_at_hand(file: str) -> list[str]:
     """Quick, and so without `source_of`'s search for which version of a file ran."""
-    return (_text_in_memory(file) if _is_in_memory(file) else file_texts.text_at_hand(file) or "").split("\n")
+    return _text_in_memory(file).split("\n") if _is_in_memory(file) else file_texts.lines_at_hand(file)
 
 
 def begin() -> None:

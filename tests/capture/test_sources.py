@@ -3,6 +3,7 @@
 import importlib
 import linecache
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -160,6 +161,21 @@ def test_a_file_that_is_older_than_the_process_costs_no_search(module, path, mon
     monkeypatch.setattr(file_texts, "alive", lambda files: pytest.fail(f"searched for {files}"))
     monkeypatch.setattr(file_texts, "_known", {})
     assert shown(profiled(module.other)) == {10: call(333)}
+
+
+@pytest.mark.parametrize("owner, name", [(file_texts.tokenize, "open"), (file_texts.os, "stat")])
+def test_a_timeout_that_comes_while_a_file_is_read_reaches_the_user(tmp_path, monkeypatch, owner, name):
+    def time_is_up(*_):
+        raise TimeoutError
+
+    (file := tmp_path / "library.py").write_text("x = 1")
+    assert sources.lines_at_hand(str(tmp_path / "absent.py")) == [""]
+    before = signal.signal(signal.SIGUSR1, time_is_up)
+    with pytest.raises(TimeoutError), monkeypatch.context() as patch:
+        patch.setattr(owner, name, lambda _: signal.raise_signal(signal.SIGUSR1))
+        sources.lines_at_hand(str(file))
+    signal.signal(signal.SIGUSR1, before)
+    assert sources.lines_at_hand(str(file)) == ["x = 1"]
 
 
 def test_a_line_that_two_versions_claim_has_no_text():

@@ -17,17 +17,8 @@ FOLDER = Path(__file__).parent / "with_torch"
 @pytest.mark.parametrize("names", ["steps operators unchanged", "compiled libraries answers"])
 def test_with_real_pytorch(names):
     files = [FOLDER / f"{name}.py" for name in names.split()]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--tb=short",
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "no:rerunfailures",
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    command += ["-p", "no:rerunfailures"]
     command += ["-p", "no:logging", *files]  # which would turn torch.compile's slow logs on
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -12,7 +12,7 @@ from threading import get_ident
 from time import perf_counter_ns
 from typing import Any
 
-from gpuprof_nb._capture import callsite
+from gpuprof_nb._capture.interrupts import is_from_a_signal_handler
 from gpuprof_nb._capture.stacks import Stacks
 from gpuprof_nb._frameworks.torch.loop import BACKWARD, DATA, FORWARD, OPTIMIZER, Call
 from gpuprof_nb._frameworks.torch.modules import Known, Modules
@@ -62,7 +62,7 @@ class Calls:
                 return listener(argument, stack, now_ns)
             except BaseException as error:
                 self._threads.forget_this_one()
-                if not isinstance(error, Exception) or _is_from_a_signal_handler(error):
+                if not isinstance(error, Exception) or is_from_a_signal_handler(error):
                     raise
                 self._fail(error)
                 return None
@@ -137,10 +137,3 @@ class Calls:
         while code is not None and self._frames[code].function.rpartition(".")[2] != "generate":
             code = self._frames[code].parent
         return code is not None
-
-
-def _is_from_a_signal_handler(error: BaseException) -> bool:
-    traceback = error.__traceback__
-    while traceback is not None and traceback.tb_next is not None:
-        traceback = traceback.tb_next
-    return traceback is not None and callsite.is_users_file(traceback.tb_frame.f_code.co_filename)

@@ -182,6 +182,7 @@ def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind, r
     gc.disable()  # Python drops an error in the callbacks that a collection runs, with or without us
     request.addfinalizer(gc.enable)
     model, optimizer = trainable()
+    train(model, optimizer, 1)  # PyTorch drops an error in an import of its first step
     kept, raised_at = [], []  # as IPython keeps the last traceback
 
     def interrupt(frame, event, _):
@@ -196,7 +197,7 @@ def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind, r
         return interrupt
 
     with session() as running:
-        for number in range(1, 10_000, 7):
+        for number in range(1, 10_000):
             left, before = number, sys.gettrace()
             try:
                 sys.settrace(interrupt)
@@ -210,7 +211,7 @@ def test_a_signal_at_any_line_reaches_the_user_and_later_steps_are_right(kind, r
                 sys.settrace(before)
                 torch.set_grad_enabled(True)
         train(model, optimizer, 5)
-    assert len(kept) > 30
+    assert len(kept) > 300
     # An interrupt can hide where the loop begins, so `zero_grad` may count for the step before.
     assert outline(running.profile)[-4:-1] in (["train OFBO"] * 3, ["train FBOO"] * 3)
     assert running.profile.notes == []

@@ -40,13 +40,6 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a skip, unless for a GPU or real traces")
 
 
-def pytest_collection_modifyitems(config, items):
-    """A stall of the machine can change what real timings show. No other kind of test is tried twice."""
-    for item in items if config.pluginmanager.hasplugin("rerunfailures") else ():
-        if item.get_closest_marker("alone") or item.get_closest_marker("browser"):
-            item.add_marker(pytest.mark.flaky(reruns=1))
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("browser"):
         from tests.lab import find_chromium  # a GPU machine has no browser's packages

@@ -13,7 +13,7 @@ from gpuprof_nb._capture.subprocesses import MARK
 from gpuprof_nb._native import library
 from gpuprof_nb._sampler import process
 from gpuprof_nb._session import pipeline
-from tests.helpers import our_threads
+from tests.helpers import eventually, our_threads
 
 
 def patches():
@@ -65,6 +65,8 @@ def suspended(pid):
     os.kill(pid, signal.SIGSTOP)
     sampler = psutil.Process(pid)
     try:
+        # Until the signal reaches a thread, that thread can still answer.
+        eventually(lambda: all(psutil.Process(one.id).status() == "stopped" for one in sampler.threads()))
         yield
     finally:
         with suppress(psutil.NoSuchProcess):

@@ -40,6 +40,7 @@ class Subscription:
     failure: str | None = None  # what became of its sampler process
     started: threading.Event = field(default_factory=threading.Event)
     stopped: threading.Event = field(default_factory=threading.Event)
+    has_samples: threading.Event = field(default_factory=threading.Event)  # whoever waits for it clears it
 
     def count_missing_samples(self, end_ns: int) -> None:
         """Count what broken series would have given, and say so where they gave nothing."""
@@ -189,6 +190,8 @@ class SamplerClient:
                     subscription.started.set()
                 elif kind == Kind.STOPPED:
                     subscription.stopped.set()
+                elif kind == Kind.SAMPLES:
+                    subscription.has_samples.set()
         except Exception:
             self._process.kill()
             self._failure = self._failure or f"ended unexpectedly ({self._process.last_words()})"

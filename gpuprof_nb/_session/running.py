@@ -45,7 +45,8 @@ if TYPE_CHECKING:
 # How long the stop waits for commands in flight when the user has asked to be let out.
 INTERRUPTED_TIMEOUT_S = 0.5
 _JOURNAL_PERIOD_NS = 4 * BEAT_NS
-_AFTER_BEAT_NS = 3_000_000  # for the newest samples to arrive
+_AFTER_BEAT_NS = 1_000_000  # for the newest samples to arrive
+_LATE_SAMPLES_S = 0.03
 
 
 _sessions: WeakSet[Running] = WeakSet()
@@ -98,6 +99,7 @@ class Running:
         self._own_spans: list[list[int]] = []
         self._end_ns: int | None = None
         self._covered: set[str | None] = set()  # the interfaces that an external profiler has traced
+        self._has_samples: threading.Event | None = None  # where every beat brings some
         self.left_out: list[str] = []  # the GPUs that other processes poll as this one starts
 
     def start(self, set_up: Callable[[], object] = lambda: None) -> None:
@@ -122,6 +124,7 @@ class Running:
         if sampler is not None:
             self._held.callback(self._unsubscribe, sampler, subscription)
             sampler.subscribe(subscription, polled, self.metrics, self.interval_ns)
+            self._has_samples = subscription.has_samples if self.interval_ns < BEAT_NS else None
         for backend in self._backends:
             if backend.external is not None:
                 self._external[backend.name] = external = backend.external(self._is_traced)
@@ -185,7 +188,17 @@ class Running:
 
     def watch(self, show: Callable[[Snapshot, int], None]) -> None:
         """Until the stop, call `show` with a fresh snapshot and the elapsed time, on a thread of its own."""
-        self._repeat("view", BEAT_NS, "The live view stopped", show)
+
+        def update() -> None:
+            # Samples that miss an update would wait a whole beat for the next.
+            if self._has_samples is not None:
+                self._has_samples.wait(_LATE_SAMPLES_S)
+            snapshot = self._snapshot()
+            if self._has_samples is not None:
+                self._has_samples.clear()
+            show(snapshot, self._end_ns or self._elapsed_ns())
+
+        self._repeat("view", BEAT_NS, "The live view stopped", update)
 
     def keep_journal(self, journal: Journal) -> None:
         failure = "The journal stopped, so a crash would lose what came later"
@@ -196,11 +209,11 @@ class Running:
             self.store.note(f"{failure} ({cause(error)}).")
         else:
             self._watchers.callback(self._finish_journal, journal)
-            self._repeat("journal", _JOURNAL_PERIOD_NS, failure, lambda now, _: self._append(journal, now))
+            self._repeat("journal", _JOURNAL_PERIOD_NS, failure, lambda: self._append(journal))
             self._journal = journal
 
-    def _append(self, journal: Journal, snapshot: Snapshot) -> None:
-        journal.append(snapshot, self._run(snapshot))
+    def _append(self, journal: Journal) -> None:
+        journal.append(snapshot := self._snapshot(), self._run(snapshot))
         self._keep_tail(snapshot.as_of_ns)
 
     def _keep_tail(self, written_ns: int) -> None:
@@ -212,7 +225,7 @@ class Running:
         with suppress(Exception):
             journal.append(snapshot := self._snapshot(), self._run(snapshot), is_last=True)
 
-    def _repeat(self, name: str, period_ns: int, failure: str, act: Callable[[Snapshot, int], None]) -> None:
+    def _repeat(self, name: str, period_ns: int, failure: str, act: Callable[[], None]) -> None:
         stopping = threading.Event()
 
         def next_ns() -> int:
@@ -225,7 +238,7 @@ class Running:
                 while not stopping.wait(max(due_ns - time.perf_counter_ns(), period_ns / 4) / 1e9):
                     due_ns = next_ns()
                     if self._has_begun:
-                        act(self._snapshot(), self._end_ns or self._elapsed_ns())
+                        act()
             except Exception as error:
                 self.store.note(f"{failure} ({cause(error)}).")
 

@@ -16,9 +16,8 @@ async function unpack(bytes) {
     urls[name] = moduleUrl(source.replace(/from "\.\/(.+?)"/g, (_, file) => `from "${urls[file]}"`));
   }
   const style = document.head.appendChild(Object.assign(document.createElement("style"), { textContent: css }));
-  const [{ Run }, { View }] = await Promise.all([import(urls["run.js"]), import(urls["view.js"])]);
-  // Bokeh takes a button held for 300 ms as a long press, which never turns into a pan. This is a timer's longest.
-  scope.Bokeh.require("core/ui_gestures").UIGestures.press_threshold = 2 ** 31 - 1;
+  const [{ adjust }, { Run }, { View }] = await Promise.all(["bokeh.js", "run.js", "view.js"].map((name) => import(urls[name])));
+  adjust(scope.Bokeh);
   return (model) => new Run(model, (run) => new View(run, { Bokeh: scope.Bokeh, style }));
 }
 

@@ -42,3 +42,20 @@ export class Pacer {
     this.schedule(GAP_MS);
   }
 }
+
+// Acts at once, or else when a period has passed since the last time. The last request is never lost.
+export class Throttle {
+  constructor(act, periodMs) {
+    Object.assign(this, { act, periodMs, isResting: false, isDue: false });
+  }
+
+  request() {
+    if ((this.isDue = this.isResting)) return;
+    this.isResting = true;
+    setTimeout(() => {
+      this.isResting = false;
+      if (this.isDue) this.request();
+    }, this.periodMs);
+    this.act();
+  }
+}

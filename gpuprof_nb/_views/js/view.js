@@ -7,12 +7,14 @@ import { drawHostKey } from "./hostkey.js";
 import { keepKeys } from "./keys.js";
 import { Mover } from "./moving.js";
 import { Overlay } from "./overlay.js";
+import { Throttle } from "./pacing.js";
 import { SECOND, Timeline } from "./panels.js";
 import { sheet } from "./sheets.js";
 import { Steering } from "./steering.js";
 import { topRow, topTable } from "./tables.js";
 
 const MOST_HIDDEN_CHIPS = 6;
+const TEXT_PERIOD_MS = 500; // tables cost more than plots to draw, and nobody can read them faster
 const FEW_COUNTERS = 2; // so few were asked for by name
 const WHY_SILENT = "The kernel is blocked or gone, or Jupyter is dropping its output.";
 const WHY_GONE = "The kernel is gone, so there will be no result.";
@@ -36,6 +38,7 @@ export class View {
     this.timeline = new Timeline(bundle, this.onMoved);
     this.counters = new Counters(bundle, this.onMoved);
     this.build();
+    this.writer = new Throttle(() => this.writeRunning(), TEXT_PERIOD_MS);
     this.mover = new Mover(this.root);
     this.themeWatch = new MutationObserver(() => this.requestDraw());
     this.themeWatch.observe(document.body, { attributes: true });
@@ -166,16 +169,22 @@ export class View {
     if (frame.final && !this.explorer) this.becomeResult();
     const finest = this.explorer?.frameFor(this.range) ?? frame;
     this.timeline.draw(finest, this.explorer?.picked ?? null, ...this.range, ink);
-    const [start, end] = frame.final ? this.range : [now - 1, now];
-    drawHostKey(this.hostKey, finest, frame.final ? "host in view" : "host now", Math.max(0, start) * SECOND, Math.min(now, end) * SECOND);
+    // While it runs, only regions and lines need names on their bars: the table gives the commands' colours.
+    if (frame.final || frame.workers || frame.lanes.some(([, label]) => ["regions", "host", "phases"].includes(label))) this.timeline.caption(...this.range);
     if (finest.heat) this.drawHeat(finest.heat, ink);
     this.counters.draw(finest.tracks.filter(({ key, points }) => this.shows(key) && points.length), frame.final, ...this.range, ink);
     this.drawControls(frame);
     this.overlay.draw(frame.cells, this.explorer?.selection);
     this.explorer?.whatIf?.draw(this.range, ink);
-    // While it runs, only regions and lines need names on their bars: the table gives the commands' colours.
-    if (frame.final || frame.workers || frame.lanes.some(([, label]) => ["regions", "host", "phases"].includes(label))) this.timeline.caption(...this.range);
-    if (!frame.final) this.running.replaceChildren(frame.steps ? sheet(frame.steps) : "", frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
+    if (frame.final) drawHostKey(this.hostKey, finest, "host in view", Math.max(0, this.range[0]) * SECOND, Math.min(now, this.range[1]) * SECOND);
+    else this.writer.request();
+  }
+
+  writeRunning() {
+    const { frame } = this;
+    if (frame.final) return;
+    drawHostKey(this.hostKey, frame, "host now", Math.max(0, frame.elapsed - SECOND), frame.elapsed);
+    this.running.replaceChildren(frame.steps ? sheet(frame.steps) : "", frame.top.length ? topTable(frame.top.map(topRow)) : "", ...frame.notes.map(remark));
   }
 
   drawSilence() {

@@ -9,6 +9,7 @@ from pathlib import Path
 
 # Each after those that it imports.
 _MODULES = (
+    "bokeh.js",
     "format.js",
     "dom.js",
     "keys.js",

@@ -19,14 +19,16 @@ total = 0
 for number in range(8_000_000):
     total += number & 3
 print("took", time.perf_counter() - began)"""
-SET_UP = "%load_ext gpuprof_nb\nimport time, pyopencl"
+SET_UP = "%load_ext gpuprof_nb\nimport time, pyopencl, gpuprof_nb as gp"
 
 SAMPLED = """%%gpuprof -o profile
 store = get_ipython()._gpuprof._open[0].profiling._session._running.store
 origin = time.time_ns() - time.perf_counter_ns() + store.origin_ns
 end = time.perf_counter() + 20
 while time.perf_counter() < end:
-    pass"""
+    {}"""
+# The first holds the GIL, so each thread on a sample's way waits 5 ms for it.
+BESIDE = {"a Python loop": "pass", "a cell that waits, as for a GPU": "time.sleep(0.001); gp.progress()"}
 # After each repaint of one counter, note its newest sample and the time of the frame that shows it.
 WATCH_PAINTS = """async () => {
   const { counters } = document.querySelector(".gpuprof-view").gpuprof;
@@ -80,9 +82,9 @@ def _beside_browser(lab: Lab) -> Result:
         return _slow_down("Chromium drawing on the same cores", interleave(variants, ROUNDS // 3))
 
 
-def _latency(lab: Lab) -> Result:
+def _latency(lab: Lab, beside: str) -> Result:
     report = "print(origin / 1e6, *profile.samples.query('metric == \"host.memory\"').time_ns / 1e6)"
-    with lab.open(notebook_of(SET_UP, SAMPLED, report, ""), height=1100) as tab:
+    with lab.open(notebook_of(SET_UP, SAMPLED.format(BESIDE[beside]), report, ""), height=1100) as tab:
         tab.run(0)
         tab.start(1)
         tab.page.wait_for_selector(".gpuprof-label >> text=host.memory")
@@ -96,7 +98,7 @@ def _latency(lab: Lab) -> Result:
     latency = painted_at[np.searchsorted(newest + 1e-3, times)] - origin - times
     median, p95 = np.percentile(latency, (50, 95))
     measured = f"{p95:.0f} ms (median {median:.0f} ms)"
-    return Result("Sample to pixel, p95, beside a Python loop", measured, "150 ms or less", p95 <= 150)
+    return Result(f"Sample to pixel, p95, beside {beside}", measured, "150 ms or less", p95 <= 150)
 
 
 def run() -> Iterator[Result]:
@@ -108,4 +110,5 @@ def run() -> Iterator[Result]:
             return
         with running_lab(Path(folder)) as lab:
             yield _beside_browser(lab)
-            yield _latency(lab)
+            for beside in BESIDE:
+                yield _latency(lab, beside)

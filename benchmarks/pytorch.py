@@ -10,7 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from queue import Empty
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ import gpuprof_nb as gp
 from benchmarks.measure import Result, interleave, ratio
 from gpuprof_nb._model.spans import PHASES
 
-ROUNDS, PEER_ROUNDS = 9, 3
+ROUNDS, PEER_ROUNDS = 15, 7
+_WAKER = "import time\nwhile True: time.sleep(0.005)"  # as often as stacks are sampled
 
 
 class Training:
@@ -29,11 +30,12 @@ class Training:
         self.name, self.steps, self.model, self._loss = name, steps, model, loss
         self._optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9)
         self._loader = lambda steps: torch.utils.data.DataLoader([*batch] * steps, batch_size=len(batch))
-        self.by_hand = np.zeros(len(PHASES))
+        self.by_hand, self.cpu_seconds = np.zeros(len(PHASES)), 0.0
 
     def run(self, steps: int = 0, step: Callable[[], AbstractContextManager[Any]] = nullcontext) -> float:
         """Its seconds. Those of each phase are in `by_hand`."""
         loader, times = self._loader(steps or self.steps), []
+        cpu_began = thread_time()
         began = asked = perf_counter()
         for batch in loader:
             with step():
@@ -47,6 +49,7 @@ class Training:
                 times.append((asked, loaded, forward, backward, perf_counter()))
                 loss.item()
             asked = perf_counter()
+        self.cpu_seconds = thread_time() - cpu_began
         self.by_hand = np.diff(times).sum(axis=0)
         return asked - began
 
@@ -79,21 +82,31 @@ def real() -> Training:
 
 
 def ours(training: Training, rounds: int = ROUNDS) -> Iterator[Result]:
-    waits, errors = [], []
+    waits, errors, held_up = [], [], []
 
     def profiled() -> float:
         seconds, wait, profile = training.profiled()
         steps = profile.steps()
         shares = steps[[f"{name}_ns" for name in PHASES]].sum() / (steps["end_ns"] - steps["start_ns"]).sum()
         waits.append(wait)
+        held_up.append(1 - training.cpu_seconds / seconds)
         errors.append(100 * np.abs(shares.to_numpy(float) - training.by_hand / seconds).max())
         return seconds
 
-    seconds = interleave({"plain": training.run, "ours": profiled}, rounds)
+    def beside_a_waker() -> float:
+        with subprocess.Popen([sys.executable, "-S", "-c", _WAKER]) as waker:
+            try:
+                return training.run()
+            finally:
+                waker.kill()
+
+    seconds = interleave({"plain": training.run, "ours": profiled, "waker": beside_a_waker}, rounds)
     slowdown, text = ratio(seconds["ours"], seconds["plain"])
     each_ms = 1e3 * np.median(seconds["plain"]) / training.steps
     what = f"{training.name}, {training.steps} steps of {each_ms:.3g} ms"
     yield Result(f"{what}: a step", text, "1.03×", slowdown <= 1.03)
+    yield Result(f"{what}: the loop's wait for the GIL", f"{100 * np.median(held_up):.1f}% of the run")
+    yield Result(f"{what}: beside a process that only wakes", ratio(seconds["waker"], seconds["plain"])[1])
     yield Result(f"{what}: to the operator table", f"{np.median(waits):.2f} s", "1 s", np.median(waits) <= 1)
     yield Result(
         f"{what}: worst phase's share", f"{max(errors):.2f} points off", "3 points", max(errors) <= 3
@@ -144,10 +157,9 @@ def traceml(training: Training) -> Iterator[Result]:
             port = free.getsockname()[1]
         serve = [sys.executable, "-m", "traceml_ai.launcher.cli", "serve", "--aggregator-port", str(port)]
         serve += ["--aggregator-bind-host", "127.0.0.1"]
-        with (
-            TemporaryDirectory() as folder,
-            subprocess.Popen(serve, cwd=folder, stdout=subprocess.DEVNULL) as server,
-        ):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with TemporaryDirectory() as folder, subprocess.Popen(serve, cwd=folder, **pipes) as server:
+            any(b"ready" in line for line in server.stdout)  # or its start would slow the plain run
             child = forking.Process(target=_under_traceml, args=(training, port, folder, answers))
             child.start()
             try:

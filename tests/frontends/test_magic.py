@@ -174,7 +174,8 @@ def test_quiet_shows_nothing_and_no_live_only_the_result(kernel):
     quiet = kernel.run("%%gpuprof --quiet -o p\npass")
     assert (quiet.displays, quiet.of_type("comm_open"), kernel.value("p is gp.last()")) == ([], [], "True")
     final_only = kernel.run("%%gpuprof --no-live\npass")
-    assert [sorted(shown) for shown in final_only.displays] == [["text/html", "text/plain"]]
+    place, result = final_only.displays
+    assert (place, sorted(result)) == ({"text/plain": ""}, ["text/html", "text/plain"])
     assert len(results(kernel.run("p.show()"))) == 1
 
 
@@ -195,7 +196,8 @@ def test_the_kernels_own_threads_are_not_sampled(kernel):
         "print(1)\nbox = ipywidgets.Output()\nwith box:\n    clear_output()\n    print(2)\nprint(3)",
     ],
 )
-def test_the_result_outlives_clear_output_and_leaves_the_cells_own_output(kernel, body):
+@pytest.mark.parametrize("flag", ["", "--no-live"])
+def test_the_result_outlives_clear_output_and_leaves_the_cells_own_output(kernel, body, flag):
     def outputs(source):
         """As nbclient would keep them."""
         client = NotebookClient(notebook_of(source), record_timing=False)
@@ -206,7 +208,7 @@ def test_the_result_outlives_clear_output_and_leaves_the_cells_own_output(kernel
         return [one.get("text") or one.get("ename") or one.data["text/plain"] for one in cell.outputs]
 
     kernel.run("import ipywidgets\nfrom IPython.display import clear_output")
-    result, *own = outputs(f"%%gpuprof\n{body}")
+    result, *own = outputs(f"%%gpuprof {flag}\n{body}")
     assert (result, own) == (kernel.value("gp.last()"), outputs(body))
     assert kernel.value("'send' in vars(get_ipython().kernel.session)") == "False"
 

@@ -106,6 +106,8 @@ class _Profiling:
     def start(self) -> None:
         with self._own_time():
             output = self._output if self._live and self._output and self._output.open_live() else None
+            if output is None and self._output is not None:
+                self._output.keep_place()
         self._session._start(partial(self._follow, output))
 
     def _follow(self, output: "Output | None", running: "Running") -> None:

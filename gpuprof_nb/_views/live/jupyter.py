@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuprof_nb._views.live.widget import Channel
 
 _NO_RESULT = "gpuprof has no result yet. It comes when the cell ends, unless the kernel stops first."
+_NOTHING: Bundle = {"text/plain": ""}
 _last_counts: dict[str, int] = {}  # of each cell's newest execution with a profile, by the cell's id
 
 
@@ -42,9 +43,13 @@ class JupyterCell:
             bundle["application/vnd.jupyter.widget-view+json"] = view
         self._slot = Slot(self._shell.display_pub, bundle)
 
+    def keep_place(self) -> None:
+        """A new output at the end would set off a `clear_output(wait=True)`, and take the cell's last one."""
+        self._slot = Slot(self._shell.display_pub, _NOTHING)
+
     def show_nothing(self) -> None:
         if self._slot is not None:
-            self._slot.fill({"text/plain": ""})
+            self._slot.fill(_NOTHING)
 
     def show_result(self, bundle: Bundle, channel: Channel | None) -> None:
         if self._slot is None:

@@ -39,6 +39,11 @@ class Output:
         self._cell.show_live(channel)
         return True
 
+    def keep_place(self) -> None:
+        """For a result that has no live view before it."""
+        if isinstance(self._cell, JupyterCell):
+            self._cell.keep_place()
+
     def follow(self, metrics: list[Metric], interval_ns: int) -> Callable[[Snapshot, int], None]:
         """The function that sends one live update. Call this on the cell's thread."""
         assert self._channel is not None

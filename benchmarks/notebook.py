@@ -28,7 +28,10 @@ end = time.perf_counter() + 20
 while time.perf_counter() < end:
     {}"""
 # The first holds the GIL, so each thread on a sample's way waits 5 ms for it.
-BESIDE = {"a Python loop": "pass", "a cell that waits, as for a GPU": "time.sleep(0.001); gp.progress()"}
+BESIDE = {
+    "a Python loop": "pass",
+    "a cell that waits, as for a GPU": "time.sleep(0.001); gp.progress('step')",
+}
 # After each repaint of one counter, note its newest sample and the time of the frame that shows it.
 WATCH_PAINTS = """async () => {
   const { counters } = document.querySelector(".gpuprof-view").gpuprof;

@@ -62,6 +62,10 @@ class Explorer:
         return tables.worker_rows(self.recording)
 
     @cached_property
+    def host_lines(self) -> list[tuple[str, ...]]:
+        return source.host_lines(self.recording)
+
+    @cached_property
     def memory(self) -> list[memory.Section]:
         return memory.sections(self.recording)
 

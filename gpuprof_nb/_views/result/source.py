@@ -1,17 +1,22 @@
 """The Source tab: each cell or file, with its figures beside its lines."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from gpuprof_nb._analysis.call_tree import Place
+from gpuprof_nb._analysis.idle import profiled_ns
 from gpuprof_nb._analysis.lines import by_line
+from gpuprof_nb._formats.eliding import excerpt
 from gpuprof_nb._model.records import lines_of
 from gpuprof_nb._model.tables import Recording, rows_of
-from gpuprof_nb._model.units import format_count
+from gpuprof_nb._model.units import format_count, format_duration
+from gpuprof_nb._views.labels import TOP_ROWS
 from gpuprof_nb._views.result.tables import cell_text
 
 MOST_LINES = 1500  # with figures, beside each file's costliest
 _LONGEST_CELL, _SHORT_FILE, _LONGEST_LINE, _CONTEXT = 200, 20, 300, 2
+_LONGEST_CODE = 60
 _COLUMNS = {
     "device_ns": ("device time", "ns"),
     "launches": ("launches", ""),
@@ -94,3 +99,27 @@ def listings(recording: Recording, has_commands: bool) -> dict[str, Any]:
         "hasCalls": own != whole,
         "remarks": [remark for remark, applies in remarks.items() if applies],
     }
+
+
+def host_lines(recording: Recording) -> list[tuple[str, ...]]:
+    """Where the main thread's time went, for a profile with no commands to list."""
+    if recording.tables.size("commands"):
+        return []
+    table, whole_ns = by_line(recording), profiled_ns(recording)
+    # With nothing launched, idle time is the main thread's. Another thread may only have waited all along.
+    table["ns"] = table["idle_ns"].fillna(table["host_ns"])
+    top = rows_of(table.nlargest(TOP_ROWS, "ns")[["file", "line", "ns"]])
+    # A notebook saves this, so like any file for others it has no strings or comments.
+    files, numbers = {file for file, _, _ in top}, {line for _, line, _ in top}
+    texts = {file: excerpt(one, numbers) for file, one in recording.sources.items() if file in files}
+    codes = replace(recording, sources=texts).code_at(row[:2] for row in top)
+    return [
+        (
+            recording.place_text(file, line),
+            (code or "")[:_LONGEST_CODE],
+            format_duration(ns),
+            f"{ns / whole_ns:.0%}",
+        )
+        for (file, line, ns), code in zip(top, codes, strict=True)
+        if ns
+    ]

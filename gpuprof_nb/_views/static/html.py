@@ -17,7 +17,6 @@ from gpuprof_nb._views.static.text import (
     HEADINGS,
     LINE_HEADINGS,
     kernel_counter_rows,
-    line_rows,
     more_remarks,
     sheet_tables,
 )
@@ -100,7 +99,7 @@ def as_html(explorer: Explorer, run: str = "") -> str:
     ]
     points = [list(map(escape, row)) for row in explorer.progress[: labels.TOP_ROWS]]
     workers = [list(map(escape, row)) for row in explorer.workers[: labels.TOP_ROWS]]
-    lines = [list(map(escape, row)) for row in line_rows(explorer.recording)]
+    lines = [list(map(escape, row)) for row in explorer.host_lines]
     read = [list(map(escape, row)) for row in kernel_counter_rows(explorer.recording)]
     sheets = (
         table(own[0], (list(map(escape, row)) for row in own[1:]), words) + remarks(said)

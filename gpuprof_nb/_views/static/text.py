@@ -1,21 +1,17 @@
 """The result as text."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from textwrap import wrap
 
 import numpy as np
 
-from gpuprof_nb._analysis.idle import profiled_ns
 from gpuprof_nb._analysis.kernel import read_means
-from gpuprof_nb._analysis.lines import by_line
 from gpuprof_nb._analysis.names import kernel_label
-from gpuprof_nb._formats.sharing import excerpts
 from gpuprof_nb._model.metrics import PROGRESS
-from gpuprof_nb._model.names import cut, place_text, printable, shorten
-from gpuprof_nb._model.tables import Recording, rows_of
-from gpuprof_nb._model.units import format_count, format_duration, format_value
+from gpuprof_nb._model.names import cut, printable, shorten
+from gpuprof_nb._model.tables import Recording
+from gpuprof_nb._model.units import format_count, format_value
 from gpuprof_nb._views.labels import TOP_FINDINGS, TOP_ROWS, devices_text
 from gpuprof_nb._views.lead import pages
 from gpuprof_nb._views.result.explorer import Explorer
@@ -24,25 +20,8 @@ from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, 
 
 HEADINGS = ("name", "kind", "calls", "total", "mean", "share")
 LINE_HEADINGS = ("line", "code", "host time", "share")
-_LONGEST_CODE, _MOST_KERNELS, _KERNEL_WIDTH = 60, 3, 24
+_MOST_KERNELS, _KERNEL_WIDTH = 3, 24
 _MOST_COUNTERS, _WIDTH = 16, 100
-
-
-def line_rows(recording: Recording) -> list[tuple[str, ...]]:
-    """Where the main thread's time went, for a profile with no commands to list."""
-    if recording.tables.size("commands"):
-        return []
-    # A notebook saves this, so like any file for others it has no strings or comments.
-    table, whole_ns = by_line(replace(recording, sources=excerpts(recording))), profiled_ns(recording)
-    # With nothing launched, idle time is the main thread's. Another thread may only have waited all along.
-    table["ns"] = table["idle_ns"].fillna(table["host_ns"])
-    return [
-        (place_text(source, line), (code or "")[:_LONGEST_CODE], format_duration(ns), f"{ns / whole_ns:.0%}")
-        for source, line, code, ns in rows_of(
-            table.nlargest(TOP_ROWS, "ns")[["source", "line", "code", "ns"]]
-        )
-        if ns
-    ]
 
 
 def kernel_counter_rows(recording: Recording) -> list[tuple[str, ...]]:
@@ -128,7 +107,7 @@ def as_text(explorer: Explorer) -> str:
     told = lead.change and lead.change.advice and lead.change.basis
     explained = lead.findings[:TOP_FINDINGS] + ([lead.best.text] if lead.best else [])
     reasons = [one._replace(advice="") if one is told else one for one in explained]
-    lines, read = line_rows(recording), kernel_counter_rows(recording)
+    lines, read = explorer.host_lines, kernel_counter_rows(recording)
     paragraphs = (
         title,
         pages.as_lines(lead),

@@ -6,6 +6,7 @@ import pytest
 
 import gpuprof_nb as gp
 from gpuprof_nb._frontends.magic.flags import help_text
+from gpuprof_nb._model.schema import RECORDED
 from gpuprof_nb._model.tables import SCHEMAS
 from gpuprof_nb._session.registry import known_metrics, known_sets
 from tests.docs.pages import DOCS, PAGES, README, prose
@@ -27,6 +28,11 @@ def test_each_link_has_its_target(page):
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", prose(README)))
     assert linked == {page.name for page in DOCS.glob("*.md")}
+
+
+@pytest.mark.parametrize("table", RECORDED)
+def test_the_file_format_lists_each_tables_columns(table):
+    assert re.search(rf"\| `{table}` \| {', '.join(SCHEMAS[table])}(\.| \|)", prose(DOCS / "formats.md"))
 
 
 def test_every_public_name_is_documented():

@@ -1,5 +1,6 @@
 """Which line of one run is which line of the other, across edits and cells."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from difflib import SequenceMatcher
 from itertools import product
@@ -22,13 +23,14 @@ def code_of(recording: Recording) -> Code:
     }
 
 
-def _homes(own: Recording, other: Recording, places: Collection[Place]) -> dict[str | None, str | None]:
-    """For each file, a name that it has in both runs. All other files and cells share None."""
+def _by_home(own: Recording, other: Recording, code: Code) -> defaultdict[str | None, Code]:
+    """A file's home is a name that it has in both runs. All other files and cells share None."""
     labels = {source.label for source in other.sources.values() if not source.label.startswith("In[")}
-    return {
-        file: file if file in other.sources else label if (label := own.label_of(file)) in labels else None
-        for file, _ in places
-    }
+    homes: defaultdict[str | None, Code] = defaultdict(dict)
+    for (file, line), text in code.items():
+        home = file if file in other.sources else label if (label := own.label_of(file)) in labels else None
+        homes[home][file, line] = text
+    return homes
 
 
 def _aligned(old: Code, new: Code) -> Iterator[tuple[list[Place], list[Place], bool]]:
@@ -44,14 +46,11 @@ def matched(
 ) -> dict[Place, Place]:
     """For those of `olds` that have one, the line after the change, which need not be one of `news`."""
     old, new = code_of(before), code_of(after)
-    old_homes, new_homes = _homes(before, after, old), _homes(after, before, new)
+    old_homes, new_homes = _by_home(before, after, old), _by_home(after, before, new)
     pairs: dict[Place, Place] = {}
     rewritten = []
-    for home in dict.fromkeys(old_homes.values()):
-        for firsts, seconds, are_equal in _aligned(
-            {place: text for place, text in old.items() if old_homes[place[0]] == home},
-            {place: text for place, text in new.items() if new_homes[place[0]] == home},
-        ):
+    for home, code in old_homes.items():
+        for firsts, seconds, are_equal in _aligned(code, new_homes[home]):
             if are_equal:
                 pairs.update(zip(firsts, seconds, strict=True))
             else:

@@ -17,6 +17,7 @@ from gpuprof_nb._model.records import lines_of
 from gpuprof_nb._model.tables import Recording, rows_of
 
 _CLOCK = re.compile(r"\b(time|perf_counter|monotonic|now|default_timer)(_ns)?\(")
+_FIXED = re.compile(r"sleep\([\d.][\d._e*/ -]*\)")
 _ASSIGNED = re.compile(r"([\w.]+)\s*(?::|[-+])?=(?!=)(.*)")
 _NAME = re.compile(r"[\w.]+")
 _MOST_LINES_UP, _LONGEST_LINE = 30, 300
@@ -77,8 +78,10 @@ class Pacing:
             (place,) = rows_of(recording.stacks[["file", "line"]].iloc[samples.node[firsts[own[:1]]]])
             file, line = place
             lines = lines_of(recording.source_of(file).text if file and line else None)
-            is_typed = 0 < (line or 0) <= len(lines) and reads_a_clock(lines[:line][-_MOST_LINES_UP:])
-            if is_typed or _ends_steadily(before[own], after[own], (ends - starts)[own]):
+            lines = lines[:line][-_MOST_LINES_UP:] if 0 < (line or 0) <= len(lines) else [""]
+            if _FIXED.search(lines[-1][:_LONGEST_LINE]):
+                continue  # busy cores can make any sleep end steadily, on the scheduler's ticks
+            if reads_a_clock(lines) or _ends_steadily(before[own], after[own], (ends - starts)[own]):
                 self.places.append(place)
                 usual = int(np.median(turns := np.diff(ends[own])))
                 turns = np.append(usual, np.where(turns > _LONGEST_TURN * usual, usual, turns))

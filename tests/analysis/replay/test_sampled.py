@@ -257,6 +257,12 @@ def test_a_loop_that_sleeps_until_a_deadline_gains_only_before_it(program, lines
     assert (f"deadline at In[1] line {ASLEEP}" in caveat) == (true_gain(program, "kernel", 0.6) == 0)
 
 
+@pytest.mark.parametrize("length", ["0.02", "20 / 1000", "2e-2"])
+def test_a_sleep_whose_length_is_a_number_has_no_deadline_however_steadily_it_ends(length):
+    profile = with_sleep(partial(paced, kernel_ms=(20, 31, 24, 27)), f"time.sleep({length})")
+    assert gains(profile, "kernel", [0.5]) == approx([20 * 25.5 / 2 / 1100], abs=0.01)
+
+
 def test_kernels_that_ran_together_get_a_range_that_holds_whether_or_not_they_took_turns():
     def forked(m):
         m.wait(m.launch("long", 48, queue=0), m.launch("short", 36, queue=1))

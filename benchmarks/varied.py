@@ -10,8 +10,9 @@ import numpy as np
 from gpuprof_nb import Profile
 from gpuprof_nb._analysis.counters import samples_table
 from gpuprof_nb._analysis.lookup import Values
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.records import Source
-from gpuprof_nb._model.tables import SCHEMAS, Recording, Tables, table_of_rows
+from gpuprof_nb._model.tables import Recording, Tables, table_of_rows
 
 DEVICE, CELL, MAIN = "opencl:0", "<cell>", 1
 _PASSES, _SAMPLES = 2, 200

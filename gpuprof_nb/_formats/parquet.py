@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpuprof_nb._formats.sizes import sizes_as_text, sizes_from_text
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.schema import OF_WORKERS
-from gpuprof_nb._model.tables import SCHEMAS, table
+from gpuprof_nb._model.tables import table
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _TYPES = {

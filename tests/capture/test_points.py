@@ -17,7 +17,7 @@ from pytest import approx
 import gpuprof_nb as gp
 from gpuprof_nb._capture.points import calls
 from gpuprof_nb._capture.points.reader import MOST_COUNTERS
-from gpuprof_nb._model.tables import SCHEMAS
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._views.live.feed import Feed
 from gpuprof_nb._views.reduce import BAR
 from gpuprof_nb._views.result.explorer import Explorer

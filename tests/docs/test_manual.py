@@ -6,8 +6,8 @@ import pytest
 
 import gpuprof_nb as gp
 from gpuprof_nb._frontends.magic.flags import help_text
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.schema import RECORDED
-from gpuprof_nb._model.tables import SCHEMAS
 from gpuprof_nb._session.registry import known_metrics, known_sets
 from tests.docs.pages import DOCS, PAGES, README, prose
 

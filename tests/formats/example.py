@@ -6,9 +6,10 @@ import pandas as pd
 
 import gpuprof_nb as gp
 from gpuprof_nb._formats.sharing import shareable
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.records import Source
 from gpuprof_nb._model.schema import RECORDED
-from gpuprof_nb._model.tables import SCHEMAS, Recording, Tables, table_of_rows
+from gpuprof_nb._model.tables import Recording, Tables, table_of_rows
 
 
 def rows(name, *given):

@@ -16,8 +16,8 @@ import gpuprof_nb as gp
 from benchmarks import million
 from gpuprof_nb._api.readers import load_any
 from gpuprof_nb._formats import file
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.records import KINDS, Source
-from gpuprof_nb._model.tables import SCHEMAS
 from tests.formats.example import assert_same, command, full, recording
 
 VERSION_1 = Path(__file__).parent / "data/version1.gpuprof"

@@ -9,9 +9,10 @@ import numpy as np
 import gpuprof_nb as gp
 from gpuprof_nb._analysis.selection import between
 from gpuprof_nb._formats.journal.writer import Journal
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.records import MISSING, Site
 from gpuprof_nb._model.run import Run
-from gpuprof_nb._model.tables import SCHEMAS, rows_of
+from gpuprof_nb._model.tables import rows_of
 from gpuprof_nb._store.codec import decode, encode
 from gpuprof_nb._store.cursor import Cursor
 from tests.formats.test_released import DATA, FILES

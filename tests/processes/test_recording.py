@@ -11,7 +11,7 @@ import pytest
 from distributed import Client
 
 import gpuprof_nb as gp
-from gpuprof_nb._model.tables import SCHEMAS
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._processes.dask import receiver
 from gpuprof_nb._views.result.explorer import Explorer
 from tests.helpers import eventually, our_threads, python

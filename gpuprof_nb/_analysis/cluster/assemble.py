@@ -12,10 +12,11 @@ from gpuprof_nb._analysis.counters import samples_table
 from gpuprof_nb._analysis.framework.backward import with_forward_lines
 from gpuprof_nb._analysis.lookup import Values
 from gpuprof_nb._analysis.regions import RecordedRegions
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.metrics import BUFFER_BYTES, FROM_COMMANDS, USER, Metric
 from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.run import Run
-from gpuprof_nb._model.tables import SCHEMAS, Recording, nullable, plain, stacked, table, table_of_rows
+from gpuprof_nb._model.tables import Recording, nullable, plain, stacked, table, table_of_rows
 from gpuprof_nb._model.workers import ID_BITS
 from gpuprof_nb._store.batch import take
 from gpuprof_nb._store.cluster import ClusterSnapshot

@@ -69,7 +69,8 @@ def by_worker(recording: Recording) -> pd.DataFrame:
     import pandas as pd
 
     from gpuprof_nb._analysis.cluster.labelling import positions
-    from gpuprof_nb._model.tables import SCHEMAS, table
+    from gpuprof_nb._model.columns import SCHEMAS
+    from gpuprof_nb._model.tables import table
 
     workers, count = recording.workers, len(recording.workers)
     if not count:

@@ -14,8 +14,8 @@ from gpuprof_nb._api.benchmark.trial import Trial
 from gpuprof_nb._api.benchmark.waiting import Devices
 from gpuprof_nb._capture.interrupts import Held
 from gpuprof_nb._importers.progress import progress
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.missing import may_have_locked_clocks
-from gpuprof_nb._model.tables import SCHEMAS
 from gpuprof_nb._model.units import parse_interval
 from gpuprof_nb._session.running import is_profiling, notes_so_far
 from gpuprof_nb._views.static.benchmarked import Point, benchmark_table, settings_text, show

@@ -9,8 +9,9 @@ from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
 from gpuprof_nb._analysis.verdicts import Estimate
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.names import printable
-from gpuprof_nb._model.tables import SCHEMAS, rows_of, table_of_rows
+from gpuprof_nb._model.tables import rows_of, table_of_rows
 from gpuprof_nb._views.labels import duration_text
 from gpuprof_nb._views.static import html, text
 from gpuprof_nb._views.static.sweep_chart import Mark, sweep_chart

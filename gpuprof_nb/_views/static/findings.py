@@ -3,7 +3,8 @@
 import pandas as pd
 
 from gpuprof_nb._analysis.findings import as_table, findings
-from gpuprof_nb._model.tables import SCHEMAS, Recording, rows_of
+from gpuprof_nb._model.columns import SCHEMAS
+from gpuprof_nb._model.tables import Recording, rows_of
 from gpuprof_nb._views.result.tables import FindingText, finding_texts
 from gpuprof_nb._views.static import html, text
 

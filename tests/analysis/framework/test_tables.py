@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import gpuprof_nb as gp
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._model.records import MISSING
-from gpuprof_nb._model.tables import SCHEMAS, rows_of
+from gpuprof_nb._model.tables import rows_of
 from tests.analysis.framework.loops import AUTOGRAD, ms, profile_of, training
 from tests.made_up import MS, MadeUp
 

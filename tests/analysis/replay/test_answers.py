@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import gpuprof_nb as gp
-from gpuprof_nb._model.tables import SCHEMAS
+from gpuprof_nb._model.columns import SCHEMAS
 from gpuprof_nb._views.result import what_if as view
 from gpuprof_nb._views.result.explorer import Explorer
 from tests.analysis.replay.simulated import MS, Machine, gains, run

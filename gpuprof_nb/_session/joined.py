@@ -75,7 +75,7 @@ class JoinedRunning(Running):
             if self._inbox is not None:
                 # A cluster's own workers, nannies and scheduler cannot be told from other children.
                 watch = Unrecorded(
-                    self._inbox.failure_of, not self._has_cluster, self._watches_earlier_children
+                    self._inbox.state_of, not self._has_cluster, self._watches_earlier_children
                 )
                 self._children = Receiver(self._inbox, self._aggregator, self.store, watch)
                 self._children.start()

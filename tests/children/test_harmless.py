@@ -17,7 +17,7 @@ from gpuprof_nb._backends.amd.hip.runtime import PACKAGES
 from gpuprof_nb._backends.nvidia.tracer import _FRAMEWORKS
 from gpuprof_nb._backends.protocols import UnavailableError
 from gpuprof_nb._capture.subprocesses import MARK
-from gpuprof_nb._processes.children.folder import FOLLOWED, Outbox
+from gpuprof_nb._processes.children.folder import FOLLOWED, RECORDING, Outbox
 from gpuprof_nb._session.children import environment, hook
 from tests import helpers
 from tests.children.work import IMPORT, ROOT, assert_whole, launch, launched, python
@@ -53,7 +53,7 @@ def outcome(*arguments, **options):
 
 def test_the_hook_agrees_with_what_it_cannot_import():
     assert {*_FRAMEWORKS, *(f"{package}.hip" for package in PACKAGES)} <= hook.LIBRARIES
-    assert (hook._HELPER, hook.FOLLOWED) == (MARK, FOLLOWED)
+    assert (hook._HELPER, hook.FOLLOWED, hook.RECORDING) == (MARK, FOLLOWED, RECORDING)
 
 
 @pytest.mark.parametrize("flag", ["-B", "-I", "-E"])

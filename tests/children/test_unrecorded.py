@@ -1,8 +1,10 @@
 """Work that is not in the profile gets a note, and no idle time is claimed."""
 
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from gpuprof_nb._processes.children import unrecorded
 from gpuprof_nb._processes.children.folder import Outbox
 from gpuprof_nb._session.children import hook
 from gpuprof_nb._session.joined import JoinedRunning
-from tests.children.work import launch, launched, python
+from tests.children.work import assert_whole, launch, launched, python
 from tests.helpers import eventually
 
 pytestmark = [
@@ -121,6 +123,61 @@ def test_a_child_that_is_killed_before_it_reports(start):
         child.wait()
     assert running.profile.stats["partial"] == ["a child process was cut short"]
     assert running.profile.notes[0].startswith(f"Child process {child.pid} was killed, or crashed, before")
+
+
+# Each stalls at one point of a child's start, with OpenCL loaded and CPU time used, until it is terminated.
+STALL = """
+import ctypes, threading
+threading.Thread(target=time.sleep, args=[60], daemon=True).start()  # as a BLAS has, to take the signal
+def stall():
+    ctypes.CDLL("libOpenCL.so.1"), burn(1.3), say(), input()  # its maps are read each second
+"""
+STARTS = {
+    "in the library's import": """
+def stall_once(event, details):
+    if event == "import" and details[0].startswith("pyopencl.") and not hasattr(stall, "is_done"):
+        stall.is_done = True
+        stall()
+sys.addaudithook(stall_once)
+""",
+    "in our import": """
+sys.addaudithook(lambda event, details: event == "import" and details[0] == "gpuprof_nb" and stall())
+""",
+    "after its first message": """
+from gpuprof_nb._processes.children.folder import Outbox
+def send(*arguments, original=Outbox.send):
+    Outbox.send = original
+    original(*arguments), stall()
+Outbox.send = send
+""",
+}
+
+
+@pytest.mark.parametrize("moment", STARTS)
+def test_a_child_that_is_terminated_as_it_starts_has_lost_nothing(start, moment):
+    with session() as running:
+        child = start(f"{STALL}{STARTS[moment]}import pyopencl; say('went on')")
+        assert child.stdout.readline() == "\n"
+        child.terminate()
+        with suppress(BrokenPipeError):
+            os.write(child.stdin.fileno(), b"\n")
+        assert (child.wait(), child.stdout.read()) == (-signal.SIGTERM, "")
+    assert_whole(running.profile)
+
+
+def test_nor_has_one_that_is_terminated_inside_an_import(start):
+    with session() as running:
+        child = start("import _imp, pyopencl; _imp.acquire_lock(); say(); burn(60)")
+        child.stdout.readline()
+        child.terminate()
+        assert child.wait() == -signal.SIGTERM
+    assert_whole(running.profile)
+
+
+def test_a_child_whose_known_library_fails_to_import_is_still_watched(tmp_path):
+    (tmp_path / "warp.py").write_text("raise ImportError")
+    code = "import ctypes\ntry: import warp\nexcept ImportError: ctypes.CDLL('libOpenCL.so.1'), burn(60)"
+    assert_unrecorded(noticed(python(code), cwd=tmp_path), "only once it imports a device library")
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@
 
 struct python {
     int (*add_pending_call)(int (*call)(void *), void *argument);
+    void (*release_import_lock)(void);
     void *(*release_gil)(void);
 };
 
-/* Call it only where Python has no handler for the signal. */
+/* Call it only where Python has no handler for the signal. The caller counts as sending. */
 EXPORT void core_sigterm_catch(const struct python *functions);
 /* Sleeps, and returns early with true if the signal has come. */
 EXPORT bool core_sigterm_await(int64_t nanoseconds);
@@ -32,6 +33,7 @@ static struct python python;
 static _Atomic pid_t catcher; /* a fork inherits the handler, but not the thread that it would wake */
 static _Atomic int has_come;
 static _Atomic int64_t came_ns, sender;
+static _Thread_local bool is_sending; /* two threads may set out to, and either may get the lock */
 
 static void die(void) {
     signal(SIGTERM, SIG_DFL);
@@ -41,7 +43,8 @@ static void die(void) {
 /* The program must do nothing more, as if it were dead already. */
 static int hold_main_thread(void *unused) {
     (void)unused;
-    if (catcher != getpid() || sender == this_thread()) return 0;
+    if (catcher != getpid() || is_sending) return 0;
+    python.release_import_lock();
     python.release_gil();
     for (;;) pause();
 }
@@ -74,7 +77,8 @@ static void on_sigterm(int number) {
 void core_sigterm_catch(const struct python *functions) {
     struct sigaction before, ours = {.sa_handler = on_sigterm, .sa_flags = SA_RESTART | SA_NODEFER};
     python = *functions;
-    came_ns = sender = has_come = 0;
+    came_ns = has_come = 0;
+    core_sigterm_sending();
     catcher = getpid();
     sigaction(SIGTERM, NULL, &before);
     /* LLVM, inside many OpenCL runtimes, has a one-shot handler that only passes the signal on. */
@@ -84,12 +88,16 @@ void core_sigterm_catch(const struct python *functions) {
 bool core_sigterm_await(int64_t nanoseconds) {
     struct timespec longest = {nanoseconds / 1000000000, nanoseconds % 1000000000};
     int64_t self = this_thread();
+    is_sending = false;
     if (!has_come) atomic_compare_exchange_strong(&sender, &self, 0);
     syscall(SYS_futex, &has_come, FUTEX_WAIT_PRIVATE, 0, &longest, NULL, 0);
     return has_come;
 }
 
-void core_sigterm_sending(void) { sender = this_thread(); }
+void core_sigterm_sending(void) {
+    is_sending = true;
+    sender = this_thread();
+}
 
 void core_sigterm_release(void) {
     struct sigaction now;

@@ -21,6 +21,7 @@ from gpuprof_nb._backends import device_keys
 from gpuprof_nb._backends.protocols import UnavailableError
 
 FOLLOWED = "followed"  # it has a file for each process whose device work would be recorded
+RECORDING = "recording"  # what that file says of one that has met a known library
 _SETTINGS, _CLOSED, _DRAFTS = "settings.json", "closed", "drafts"
 _MESSAGE = re.compile(r"(\d{1,9}-[0-9a-f]{8})\.(\d{1,9})")
 _LARGEST_MESSAGE = 2**26
@@ -101,8 +102,11 @@ class Inbox:
         with suppress(OSError):
             (self.folder / name).unlink()
 
-    def failure_of(self, pid: int) -> str | None:
-        """Empty for a process that is followed, and None for one that never heard of the profile."""
+    def state_of(self, pid: int) -> str | None:
+        """Empty while a process waits for a known library, then `RECORDING` or why that failed.
+
+        None for one that never heard of the profile.
+        """
         try:
             with (self.folder / FOLLOWED / str(pid)).open(errors="replace") as file:
                 return file.read(200)

@@ -12,7 +12,7 @@ from gpuprof_nb._backends.machine import machine
 from gpuprof_nb._backends.protocols import cause
 from gpuprof_nb._capture import interrupts
 from gpuprof_nb._processes.aggregator import Aggregator
-from gpuprof_nb._processes.children.folder import Inbox, is_alive
+from gpuprof_nb._processes.children.folder import RECORDING, Inbox, is_alive
 from gpuprof_nb._processes.children.loaders import LoaderDecoder
 from gpuprof_nb._processes.children.unrecorded import Unrecorded
 from gpuprof_nb._store.store import Store
@@ -177,7 +177,7 @@ class Receiver:
 
     def _end(self, sender: _Sender) -> None:
         sender.is_done = True
-        if self._inbox.failure_of(sender.pid):  # it goes on as another program
+        if self._inbox.state_of(sender.pid) not in (None, "", RECORDING):  # it goes on as another program
             self._unrecorded.watch(sender.pid)
 
     def _cut_off(self, identity: str, sender: _Sender, reason: str) -> None:

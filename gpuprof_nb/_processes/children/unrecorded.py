@@ -14,6 +14,7 @@ import psutil
 from gpuprof_nb._backends.host.descendants import Descendants, descendants_of
 from gpuprof_nb._backends.host.processes import GONE, parent_and_usage
 from gpuprof_nb._model.units import format_duration
+from gpuprof_nb._processes.children.folder import RECORDING
 
 # Work is CPU time beyond this share of a core, which an idle Dask worker's heartbeat stays below.
 _IDLE_SHARE = 0.1
@@ -63,14 +64,14 @@ class _Child:
     work_ns: int = 0  # the highest level
     device: re.Pattern[bytes] | None = None  # what gave its use of a device away
     maps_due_ns: int = 0
-    failure: str | None = None  # as `Inbox.failure_of` gives it
+    state: str | None = None  # as `Inbox.state_of` gives it
 
 
 class Unrecorded:
     """One thread calls `look`. Any may read `notes` and `missing`."""
 
-    def __init__(self, failure_of: Callable[[int], str | None], is_on: bool, counts_earlier: bool) -> None:
-        self._failure_of, self._is_on = failure_of, is_on
+    def __init__(self, state_of: Callable[[int], str | None], is_on: bool, counts_earlier: bool) -> None:
+        self._state_of, self._is_on = state_of, is_on
         self._descendants: Descendants | None = None
         self._children: dict[int, _Child] = {}
         self._ended: list[_Child] = []
@@ -110,7 +111,7 @@ class Unrecorded:
         self._looked_ns = now_ns
         for pid, child in list(self._children.items()):
             if child.work_ns or child.device:
-                child.failure = self._failure_of(pid)
+                child.state = self._state_of(pid)
             if pid not in pids and self._counts(self._children.pop(pid)):
                 self._ended.append(child)
         self._judge([*self._ended, *filter(self._counts, self._children.values())])
@@ -139,7 +140,9 @@ class Unrecorded:
     def _counts(child: _Child) -> bool:
         if _TOOLS.fullmatch(child.name):
             return False
-        if child.failure == "" and child.is_python:  # it is followed, but may use a library unknown to us
+        if child.state == RECORDING and child.is_python:  # it speaks for itself
+            return False
+        if child.state == "" and child.is_python:  # it is followed, but may use a library unknown to us
             return child.device is not None and child.work_ns >= _LEAST_WORK_NS
         return child.work_ns >= _LEAST_EACH_NS or (child.device is _GPU and child.work_ns > 0)
 
@@ -167,10 +170,10 @@ def _reason(child: _Child) -> str:
         return "Only processes that start during the profile are recorded, so start a pool inside it."
     if not child.is_python:
         return "Only Python programs are recorded."
-    if child.failure is None:
+    if child.state is None:
         return "A child needs this package, the profile's environment variables, and none of -I, -E and -S."
-    if child.failure:
-        return f"Recording failed there ({child.failure})."
+    if child.state:
+        return f"Recording failed there ({child.state})."
     return "A child is recorded only once it imports a device library that the profiler knows."
 
 

@@ -3,6 +3,7 @@
 It starts no process. The profile's own sampler polls the devices, and counts its children's CPU and memory.
 """
 
+import _imp
 import atexit
 import ctypes
 import os
@@ -33,7 +34,9 @@ _originals: dict[tuple[ModuleType, str], tuple[object, object]] = {}  # each wit
 
 def begin(folders: list[str]) -> None:
     with _signals_blocked(), _lock:
-        is_first = not _reports
+        is_first = bool(folders) and not _reports
+        if is_first:  # before the first message, after which a silent death would count as lost work
+            _catch_sigterm()
         for folder in set(folders) - _reports.keys():
             try:
                 _reports[folder] = Report(Path(folder))
@@ -43,6 +46,10 @@ def begin(folders: list[str]) -> None:
             _catch_endings()
             _hide_threads()
             threading.Thread(target=_run, name="gpuprof-child", daemon=True).start()
+        elif is_first:
+            _release_sigterm()
+    if is_first and _await_sigterm(0):
+        _end(0)
 
 
 def leave(folder: str | None) -> None:
@@ -67,10 +74,35 @@ def _signals_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def _release_import_lock() -> None:
+    """The main thread may be stopped for good inside an import, and our thread has imports to make."""
+    with suppress(RuntimeError):
+        while True:
+            _imp.release_lock()
+
+
+_RELEASE_IMPORT_LOCK = ctypes.PYFUNCTYPE(None)(_release_import_lock)  # kept, since C holds its address
+
+
+def _catch_sigterm() -> None:
+    """This thread goes on until it calls `_await_sigterm`."""
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        calls = (ctypes.pythonapi.Py_AddPendingCall, _RELEASE_IMPORT_LOCK, ctypes.pythonapi.PyEval_SaveThread)
+        addresses = (ctypes.c_void_p * len(calls))(*(ctypes.cast(call, ctypes.c_void_p) for call in calls))
+        function("core_sigterm_catch", None, ctypes.c_void_p, is_quick=True)(addresses)
+
+
+def _await_sigterm(nanoseconds: int) -> bool:
+    return bool(function("core_sigterm_await", ctypes.c_bool, ctypes.c_int64)(nanoseconds))
+
+
+def _release_sigterm() -> None:
+    function("core_sigterm_release", None, is_quick=True)()
+
+
 def _run() -> None:
-    is_terminated = function("core_sigterm_await", ctypes.c_bool, ctypes.c_int64)
     while _reports:
-        if is_terminated(_PERIOD_NS):
+        if _await_sigterm(_PERIOD_NS):
             _end(0)
         with _lock:
             function("core_sigterm_sending", None, is_quick=True)()
@@ -82,9 +114,11 @@ def _run() -> None:
 
 
 def _end(drain_s: float = _EXIT_DRAIN_S) -> None:
-    if _originals and _lock.acquire(timeout=_LOCK_TIMEOUT_S):
+    if not _originals:
+        return
+    function("core_sigterm_sending", None, is_quick=True)()  # first, so that it is never held with the lock
+    if _lock.acquire(timeout=_LOCK_TIMEOUT_S):
         try:
-            function("core_sigterm_sending", None, is_quick=True)()
             while _reports:
                 _reports.popitem()[1].finish(drain_s)
         finally:
@@ -125,15 +159,11 @@ def _catch_endings() -> None:
     atexit.register(_end)
     for name in _NEVER_RETURN:
         _replace(os, name, _ending_first(name, getattr(os, name)))
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        calls = (ctypes.pythonapi.Py_AddPendingCall, ctypes.pythonapi.PyEval_SaveThread)
-        addresses = (ctypes.c_void_p * 2)(*(ctypes.cast(call, ctypes.c_void_p) for call in calls))
-        function("core_sigterm_catch", None, ctypes.c_void_p, is_quick=True)(addresses)
 
 
 def _restore() -> None:
     if _originals:
-        function("core_sigterm_release", None, is_quick=True)()
+        _release_sigterm()
     while _originals:
         (module, name), (original, ours) = _originals.popitem()
         if getattr(module, name) is ours:

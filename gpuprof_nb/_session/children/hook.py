@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, ModuleType
 
 VARIABLE = "GPUPROF_CHILDREN"  # the folders of the running profiles
 FOLLOWED = "followed"
+RECORDING = "recording"  # its mark from the first line of a known library's import
 # A child is recorded from the moment that it has one of these.
 LIBRARIES = frozenset(
     (
@@ -29,17 +30,22 @@ _modules_seen = 0
 _newest: list[object] = []  # of the handlers that we have given to forks, which cannot be taken back
 
 
-def mark(folder: str, failure: str = "") -> bool:
+def mark(folder: str, state: str = "") -> bool:
     """Tell a profile that this process's device work would be recorded, or why not. False if it has ended."""
     try:
         # Once the folder is removed, another user could make one of its name.
         if sys.platform != "win32" and os.lstat(folder).st_uid != os.getuid():
             return False
         with open(os.path.join(folder, FOLLOWED, str(os.getpid())), "wb") as file:
-            file.write(failure.encode(errors="replace"))
+            file.write(state.encode(errors="replace"))
     except OSError:
         return False
     return True
+
+
+def _mark_all(state: str) -> None:
+    for folder in folders:
+        mark(folder, state)
 
 
 def join() -> None:
@@ -88,7 +94,7 @@ def _record() -> None:
         sys.meta_path.remove(_watcher)
     # Under gevent or eventlet our threads would be the user's own, and would never let it run.
     failure = "" if isinstance(_thread.start_new_thread, BuiltinFunctionType) else "it has green threads"
-    folders[:] = [folder for folder in folders if mark(folder, failure)]
+    folders[:] = [folder for folder in folders if mark(folder, failure or RECORDING)]
     if failure or not folders:
         return
     path, loaded = sys.path, set(sys.modules)
@@ -99,8 +105,7 @@ def _record() -> None:
 
         agent.begin([folder for folder in folders if owners.get(folder) != os.getpid()])
     except Exception as error:
-        for folder in folders:
-            mark(folder, f"{type(error).__name__}: {error}")
+        _mark_all(f"{type(error).__name__}: {error}")
     finally:
         sys.path = path
         _forget_namesakes(sys.modules.keys() - loaded)
@@ -138,10 +143,15 @@ class _Watcher:
 
         def exec_module(module: ModuleType) -> None:
             members.pop("exec_module", None)
+            is_outermost = not self.depth and self in sys.meta_path and module.__name__ in LIBRARIES
+            if is_outermost:  # a pool may end an idle worker in this import, and that loses no work
+                _mark_all(RECORDING)
             self.depth += 1
             try:
                 original(module)
             except BaseException as error:  # its traceback is not to show this frame
+                if is_outermost and self in sys.meta_path:
+                    _mark_all("")
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
             finally:

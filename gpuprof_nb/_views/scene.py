@@ -31,6 +31,7 @@ COLLECTIVES = MISSING + 1  # in place of a queue: those of a device share one la
 _SHOWN_AT_FIRST = {RATE: 2, DEPARTURES: 1, LATENCY: 2, IN_FLIGHT: 1, USER: 4}
 # So too of the sampled ones, where these give way first.
 _MOST_SAMPLED, _MOST_HARDWARE = 12, 7
+_FEW_COUNTERS = 2
 _SECONDARY = ("energy", "temperature", "clock", "throttle", "pcie", "queue_depth", "page_faults")
 
 Look = tuple[str, str]  # a name's text and colour
@@ -81,6 +82,12 @@ class Scene:
             shown[position] = False
         return shown
 
+    @property
+    def starts_unfolded(self) -> bool:
+        """Whether a result shows its counters at once, since they seem to have been asked for."""
+        sampled = (track for track in self.tracks if track.device not in (PROGRESS, USER))
+        return len(self.tracks) <= _FEW_COUNTERS or any(map(_is_hardware, sampled))
+
     def _sampled_by_rank(self) -> list[int]:
         """Devices with commands come first. Hardware counters were asked for, so they lead the rest."""
         in_use = {label for own in self.device_names for label in (own, *self.counter_devices.get(own, ()))}
@@ -107,7 +114,7 @@ class Scene:
                 "colour": track_colour(track),
                 "shown": shown,
                 "reported": track.device in (PROGRESS, USER),
-                "special": _is_special(track),
+                "special": is_special(track),
             }
             for track, shown in zip(self.tracks, self.shown(), strict=True)
         ]
@@ -131,6 +138,7 @@ class Scene:
                 described | {"count": len(track.points)}
                 for track, described in zip(self.tracks, self._descriptions, strict=True)
             ],
+            "unfolded": self.starts_unfolded,
             "cells": self.cells,
             "unfinished": [],
         }
@@ -142,7 +150,7 @@ def _is_hardware(track: Track) -> bool:
     return not track.metric.name.startswith(("device.", "host."))
 
 
-def _is_special(track: Track) -> bool:
+def is_special(track: Track) -> bool:
     """Whether it stays in sight in a result: a user's counter or rate, or a hardware counter."""
     return (
         track.metric.name.endswith(f".{RATE}")

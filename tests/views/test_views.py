@@ -137,9 +137,19 @@ def test_names_and_notes_stay_text():
     made.store.note(NASTY)
     profile = made.profile(MS)
     html = profile._repr_html_()
-    assert (html.count("<img"), html.count("&lt;img src=x onerror=alert(1)&gt; &amp; $x$")) == (1, 4)
+    assert (html.count("<img"), html.count("&lt;img src=x onerror=alert(1)&gt; &amp; $x$")) == (2, 4)
     assert "<b> q0" in picture_of(html).itertext()
     assert "\x1b" not in repr(profile)
+
+
+@pytest.mark.parametrize(("count", "are_folded"), [(2, False), (3, True)])
+def test_the_saved_result_folds_its_counters_as_the_view_does(count, are_folded):
+    made, names = MadeUp(), [metric.name for metric in METRICS if metric.name.startswith("host.")][:count]
+    for name in names:
+        made.samples(name, [0, MS], [1.0, 2.0])
+    in_sight, _, folded = made.profile(MS)._repr_html_().partition(">Counters</summary>")
+    labels = [{*names} & {*picture_of(html).itertext()} for html in (in_sight, folded) if html]
+    assert (len(names), labels) == (count, [set(), {*names}] if are_folded else [{*names}])
 
 
 def test_the_saved_result_is_under_100_kb_whatever_was_recorded():

@@ -15,7 +15,6 @@ import { topRow, topTable } from "./tables.js";
 
 const MOST_HIDDEN_CHIPS = 6;
 const TEXT_PERIOD_MS = 500; // tables cost more than plots to draw, and nobody can read them faster
-const FEW_COUNTERS = 2; // so few were asked for by name
 const WHY_SILENT = "The kernel is blocked or gone, or Jupyter is dropping its output.";
 const WHY_GONE = "The kernel is gone, so there will be no result.";
 const ENDED = "The recording has ended. Resume to see its result.";
@@ -198,9 +197,7 @@ export class View {
     this.explorer = new Explorer(this);
     this.running.replaceWith(this.explorer.root);
     this.hostKey.before(this.explorer.lead, element("div", { className: "gpuprof-bar gpuprof-tools" }, this.opener, this.controls));
-    const { tracks } = this.frame;
-    const wereAskedFor = tracks.length <= FEW_COUNTERS || tracks.some(({ special, reported }) => special && !reported);
-    this.countersOpen = wereAskedFor || this.chosen.size > 0;
+    this.countersOpen = this.frame.unfolded || this.chosen.size > 0;
     if (this.frame.chosenCell) this.showSpan(this.frame.chosenCell.map((time) => time / SECOND));
   }
 

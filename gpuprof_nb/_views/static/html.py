@@ -12,7 +12,7 @@ from gpuprof_nb._views.notes import notes_html
 from gpuprof_nb._views.result.explorer import Explorer
 from gpuprof_nb._views.result.memory import Section, notable
 from gpuprof_nb._views.result.tables import PROGRESS_HEADINGS, WORKER_HEADINGS, FindingText
-from gpuprof_nb._views.static.picture import WIDEST, as_svg
+from gpuprof_nb._views.static.picture import WIDEST, as_svg, folded_counters
 from gpuprof_nb._views.static.text import (
     HEADINGS,
     LINE_HEADINGS,
@@ -107,6 +107,8 @@ def as_html(explorer: Explorer, run: str = "") -> str:
     )
     heat = None if explorer.timeline.heat is None else explorer.timeline.heat.between(0, scene.elapsed_ns)
     memory = sections_html(notable(explorer.memory))
+    plots = folded_counters(scene)  # with no indent, so that they keep the timeline's axis
+    counters = plots and folded("Counters", image(plots, "Counters over time"), "gpuprof-curves", indent_px=0)
     is_out_of_memory = explorer.recording.holders is not None
     tables = (
         "".join(sheets)
@@ -123,7 +125,8 @@ def as_html(explorer: Explorer, run: str = "") -> str:
         f"<div><b>gpuprof</b> {escape(title)}</div>"
         + pages.as_html(explorer.lead, labels.TOP_FINDINGS)
         + (memory if is_out_of_memory else "")
-        + image(as_svg(scene, heat), "Timeline of device commands, and counters")
+        + image(as_svg(scene, heat), "Timeline of the host and the devices")
+        + (counters or "")
         + (tables and folded("Tables", tables, "gpuprof-tables"))
         + notes_html(explorer.notes)
         + "</div></gpuprof-plot>"

@@ -15,7 +15,7 @@ from gpuprof_nb._model.units import format_duration, format_value
 from gpuprof_nb._views.heat import Heat
 from gpuprof_nb._views.host_lines import BEFORE_PLACE
 from gpuprof_nb._views.reduce import merge_bars, thin_points
-from gpuprof_nb._views.scene import HOST, Scene, Track, track_colour
+from gpuprof_nb._views.scene import HOST, Scene, Track, is_special, track_colour
 from gpuprof_nb._views.worker_lanes import short_name
 
 WIDEST, _LEFT, _RIGHT = 900, 126, 12
@@ -28,26 +28,41 @@ _LONGEST_NAME = 20
 _INK = "#7d838c"  # readable on light and dark pages alike, since an image cannot see the theme
 
 
+def _tracks(scene: Scene, is_folded: bool) -> list[tuple[Track, int]]:
+    """Those in sight, or those that are folded away. Each has its share of the points."""
+    tracks = list(compress(scene.tracks, scene.shown()))[:_MOST_TRACKS]
+    budget, folds = min(600, _MOST_POINTS // max(1, len(tracks))), not scene.starts_unfolded
+    return [(track, budget) for track in tracks if (folds and not is_special(track)) == is_folded]
+
+
+def folded_counters(scene: Scene) -> str | None:
+    if not (tracks := _tracks(scene, is_folded=True)):
+        return None
+    return _with_tracks(scene, [], _AXIS, tracks)
+
+
 def as_svg(scene: Scene, heat: Heat | None = None) -> str:
     lanes = scene.lanes
     lane_height = min(26.0, 364 / len(lanes))
-    tracks = list(compress(scene.tracks, scene.shown()))[:_MOST_TRACKS]
     tracks_top = _AXIS + lane_height * len(lanes) + 4
     bars = scene.bars
     is_command = (bars["lane"] >= 0) & (bars["name"] >= 0) & (not scene.workers)
     keys = [own for own in (bars[bars["lane"] == HOST], bars[is_command]) if len(own)]
     key_top, tracks_top = tracks_top, tracks_top + _KEY * len(keys)
     heat_top, heat_height = round(tracks_top), 0 if heat is None else min(14 * len(heat.names), _HEAT) + 20
-    tracks_top += heat_height
-    height = round(tracks_top + _TRACK * len(tracks) + 2)
-    parts = [*_time_axis(scene.elapsed_ns, height), *_timeline(scene, lanes, lane_height)]
+    parts = _timeline(scene, lanes, lane_height)
     for row, own in enumerate(keys):
         parts += _key(scene, own, key_top + 12 + row * _KEY)
     if heat is not None:
         parts += _heat(heat, heat_top + 16, heat_height - 20)
-    for row, track in enumerate(tracks):
-        budget = min(600, _MOST_POINTS // len(tracks))
-        parts += _track(scene, track, round(tracks_top + row * _TRACK), budget)
+    return _with_tracks(scene, parts, tracks_top + heat_height, _tracks(scene, is_folded=False))
+
+
+def _with_tracks(scene: Scene, above: list[str], top: float, tracks: list[tuple[Track, int]]) -> str:
+    height = round(top + _TRACK * len(tracks) + 2)
+    parts = [*_time_axis(scene.elapsed_ns, height), *above]
+    for row, (track, budget) in enumerate(tracks):
+        parts += _track(scene, track, round(top + row * _TRACK), budget)
     shapes = "".join(part for part in parts if not part.startswith(_TEXT))
     stretched = (
         f'<svg viewBox="0 0 {WIDEST} {height}" preserveAspectRatio="none">'

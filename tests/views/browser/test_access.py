@@ -64,7 +64,8 @@ def test_the_saved_result_keeps_the_size_of_its_text_and_its_figures_in_sight(of
         # The style is Jupyter's.
         shown = "".join(one._repr_html_() for one in (long_names(), compared, roofline))
         offline.set_content(f"<style>table {{ font: 12px sans-serif }} td {{ padding: 6px }}</style>{shown}")
-        offline.get_by_text("Tables", exact=True).click()
+        for name in ("Counters", "Tables"):
+            offline.get_by_text(name, exact=True).click()
         sizes[width] = [image.bounding_box() for image in offline.locator("img").all()]
     assert offline.locator("body").evaluate(TOO_WIDE) == []
     assert [box["height"] for box in sizes[580]] == [box["height"] for box in sizes[1000]]

@@ -103,7 +103,7 @@ def test_the_plot_catches_up_after_the_gil_was_held_and_after_lost_messages(lab)
 
 
 def assert_static_result(scope):
-    image = scope.locator(".gpuprof-picture img")
+    image = scope.locator(".gpuprof-picture > img")
     expect(image).to_be_visible()
     assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
     expect(scope.locator("table")).to_contain_text("grind")

@@ -12,6 +12,10 @@ INSTALL := $(BIN)/python -m pip install --quiet
 endif
 
 PARALLEL ?= --numprocesses 2 --dist loadfile
+# tinygrad reads a variable of that name.
+unexport PARALLEL
+# As an install does. Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
+COMPILE := -m compileall -q gpuprof_nb tests
 QUICK := model store analysis importers formats/test_file.py formats/test_released.py \
 	backends/opencl/test_commands.py backends/opencl/test_differential.py
 NATIVE := $(wildcard gpuprof_nb/_native/*/*.[ch])
@@ -25,12 +29,14 @@ demo: device
 	$(BIN)/python notebooks/demo.py build/tour.html
 
 test: $(VENV)/.dev
+	$(BIN)/python $(COMPILE)
 	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 test-quick: $(VENV)/.dev
 	$(BIN)/python -m pytest $(PARALLEL) $(addprefix tests/,$(QUICK)) $(ARGS)
 
 test-oldest test-newest: test-%: build/%/.installed
+	build/$*/bin/python $(COMPILE)
 	build/$*/bin/python -m pytest $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.installed
@@ -41,6 +47,7 @@ lint: $(VENV)/.dev node_modules/.installed
 	npx eslint gpuprof_nb
 
 bench: $(VENV)/.dev device
+	$(BIN)/python $(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu-bundle: $(VENV)/.dev

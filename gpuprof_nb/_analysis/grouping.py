@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.schema import RECORDED, Via
 from gpuprof_nb._model.tables import Compact, Recording, narrow, plain
 
@@ -45,3 +46,11 @@ def compact(recording: Recording, name: str = "commands") -> Compact:
     if name not in known:
         known[name] = as_compact(name, recording.tables[name])
     return known[name]
+
+
+def has_only_durations(recording: Recording) -> bool:
+    """Some files say how long commands took, but not when they ran."""
+    commands = compact(recording)
+    return bool(
+        len(commands) and (commands["end_ns"] == MISSING).all() and commands.sums("duration_ns")[1].any()
+    )

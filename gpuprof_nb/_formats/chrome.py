@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from gpuprof_nb._analysis import flame
 from gpuprof_nb._analysis.call_tree import CallTree
 from gpuprof_nb._analysis.framework.tree import span_tree
-from gpuprof_nb._analysis.grouping import compact
+from gpuprof_nb._analysis.grouping import compact, has_only_durations
 from gpuprof_nb._formats.json_columns import (
     Texts,
     as_json,
@@ -40,6 +40,8 @@ _NEVER = 2**63 - 1
 
 
 def write(recording: Recording, path: Path) -> None:
+    if has_only_durations(recording):
+        raise ValueError("this profile has durations but no timeline to export; use .csv or .html instead")
     trace = _Trace(recording)
     other = {"recorder": "gpuprof_nb"} | ({"shift_ns": trace.shift_ns} if trace.shift_ns else {})
     with atomically(path) as file, ExitStack() as stack:

@@ -8,6 +8,7 @@ import re
 import pytest
 
 import gpuprof_nb as gp
+from gpuprof_nb._analysis.grouping import has_only_durations
 from gpuprof_nb._api.readers import read_trace
 from tests.faults.fuzzing import SCALE, SEED
 from tests.importers.test_torch import STEP
@@ -72,7 +73,7 @@ def use(profile, folder):
     assert (times > 0).all()
     for method in ("utilization", "by_line", "by_cell", "by_kernel", "progress", "timeseries", "_repr_html_"):
         getattr(profile, method)()
-    profile.export(folder / "out.json")
+    profile.export(folder / ("out.csv" if has_only_durations(profile._recording) else "out.json"))
     profile.save(folder / "out.gpuprof")
     assert gp.load(folder / "out.gpuprof").commands.equals(profile.commands)
 

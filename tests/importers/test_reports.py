@@ -32,6 +32,12 @@ def test_nsight_compute_gives_counters_and_claims_no_idle_time(tmp_path):
     assert "node7" not in str(profile)
 
 
+def test_without_a_timeline_there_is_no_chrome_trace(tmp_path):
+    with pytest.raises(ValueError, match="durations but no timeline"):
+        load(saved(tmp_path, reports.DETAILS)).export(tmp_path / "empty.json")
+    assert not (tmp_path / "empty.json").exists()
+
+
 def test_nsight_compute_s_raw_page(tmp_path):
     profile = load(saved(tmp_path, "the program printed this\n" * 100 + reports.RAW))
     readings = cells(profile.command_counters, "metric", "value")

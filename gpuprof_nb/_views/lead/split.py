@@ -12,7 +12,7 @@ from gpuprof_nb._analysis.cluster.busy import Busy, BusyIntervals, task_rows
 from gpuprof_nb._analysis.cluster.labelling import positions
 from gpuprof_nb._analysis.collectives.members import are_collectives
 from gpuprof_nb._analysis.framework.steps import loop_of
-from gpuprof_nb._analysis.grouping import compact
+from gpuprof_nb._analysis.grouping import compact, has_only_durations
 from gpuprof_nb._analysis.host import period_of
 from gpuprof_nb._analysis.idle import idle_gaps, knows_idle_time, profiled_ns, unwatched, users_time, watched
 from gpuprof_nb._analysis.intervals import covered
@@ -21,7 +21,6 @@ from gpuprof_nb._model.collectives import COMMUNICATION
 from gpuprof_nb._model.holders import Holder
 from gpuprof_nb._model.missing import KERNELS_ALONE
 from gpuprof_nb._model.names import cut
-from gpuprof_nb._model.records import MISSING
 from gpuprof_nb._model.spans import PHASE, PHASES
 from gpuprof_nb._model.tables import Recording, rows_of
 from gpuprof_nb._model.units import format_duration, format_value
@@ -69,11 +68,11 @@ class Split(NamedTuple):
 def split_of(recording: Recording) -> Split:
     if recording.holders is not None:
         return _out_of_memory(recording, recording.holders)
-    commands = compact(recording)
-    if len(commands) and (commands["end_ns"] == MISSING).all() and commands.sums("duration_ns")[1].any():
+    if has_only_durations(recording):
         return _by_kernel(recording)
     if found := _by_worker(recording):
         return found
+    commands = compact(recording)
     rows = (breakdown if len(commands) <= MOST_COMMANDS else coarse_breakdown)(recording)
     return _by_kind(recording, rows) if len(commands) else _by_phase(recording) or _by_line(recording, rows)
 
@@ -113,7 +112,6 @@ def _out_of_memory(recording: Recording, holders: Sequence[Holder]) -> Split:
 
 
 def _by_kernel(recording: Recording) -> Split:
-    """Some files give durations, and no times."""
     totals = _kernel_totals(recording, compact(recording).sites["kind"].unique())
     parts = _ranked(((kernel_label(recording, name), ns) for name, ns in totals.most_common()), "others")
     top = f"{parts[0].name} took {_of(parts[0].ns, max(1, totals.total()))}"

@@ -21,8 +21,7 @@ from benchmarks.shapes import Bench
 from gpuprof_nb._analysis.comparison.pair import Pair
 
 TRIALS, PAIRS, BUDGET_S, CHANGE = 100, 50, 1.0, 1.1
-# Long enough that the launch and the wait, which do not grow, take under 0.3% off the true ratio.
-KERNEL_MS = 2
+KERNEL_MS, PAIRS_A_TRIAL = 2, 20
 Variant = Callable[[], object]
 
 
@@ -68,20 +67,37 @@ def _torch(first: Variant, second: Variant, finish: Variant) -> Answer:
     return _by_ranges(quartiles(first), quartiles(second))
 
 
+def _timed_pair(bench: Bench) -> float:
+    """One pair's ratio. The launch and the wait do not grow, so the true ratio is less than the work's."""
+
+    def seconds(ratio: float) -> float:
+        began = timeit.default_timer()
+        bench.launch("a", KERNEL_MS * ratio)
+        bench.queue.finish()
+        return timeit.default_timer() - began
+
+    taken = {ratio: seconds(ratio) for ratio in random.sample((1, CHANGE), 2)}
+    return taken[CHANGE] / taken[1]
+
+
 def _benchmarks(bench: Bench) -> Iterator[Result]:
     tools = {"`gp.benchmark`": _ours, "`%timeit`": _timeit}
     tools |= {"`torch.utils.benchmark`": _torch} if find_spec("torch") else {}
     turns = [(tool, ratio) for tool in tools for ratio in (1, CHANGE)]
     answers: dict[tuple[str, float], list[Answer]] = {turn: [] for turn in turns}
+    ratios: list[float] = []
     for trial in range(TRIALS):
+        ratios += (_timed_pair(bench) for _ in range(PAIRS_A_TRIAL))
         for tool, ratio in random.Random(trial).sample(turns, len(turns)):
             variants = (lambda ms=KERNEL_MS * own: bench.launch("a", ms) for own in (1, ratio))
             answers[tool, ratio].append(tools[tool](*variants, bench.queue.finish))
+    truth = float(np.median(ratios))
+    yield Result(f"The true ratio, from {len(ratios):,} pairs timed between the trials", f"{truth:.4f}")
     for tool, function in tools.items():
         same, changed = answers[tool, 1], answers[tool, CHANGE]
         alarms = sum(one.called is not None for one in same)
         found = sum(one.called == "slower" for one in changed)
-        held = sum(one.low <= CHANGE <= one.high for one in changed)
+        held = sum(one.low <= truth <= one.high for one in changed)
         width = np.median([one.high - one.low for one in changed]) / 2
         for what, count, target, is_met in (
             ("the same code is called different", alarms, "at most 5", alarms <= 5),
